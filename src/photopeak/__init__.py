@@ -1,0 +1,51 @@
+"""Photopeak: from the description of a scintillation gamma imager to a measured image.
+
+Each command is a function here. They load on first use, so that importing the package costs nothing.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+__version__ = "0.1.0"
+
+if TYPE_CHECKING:
+    from photopeak.api.files import load as load
+    from photopeak.api.files import save as save
+    from photopeak.api.flash import flash as flash
+    from photopeak.api.measure import measure as measure
+    from photopeak.api.new import new as new
+    from photopeak.api.position import position as position
+    from photopeak.api.reconstruct import reconstruct as reconstruct
+    from photopeak.api.show import show as show
+    from photopeak.api.simulate import simulate as simulate
+    from photopeak.api.train import train as train
+    from photopeak.data.events import Events as Events
+    from photopeak.data.image import Image as Image
+    from photopeak.data.lines import Lines as Lines
+    from photopeak.detector.model import Detector as Detector
+    from photopeak.detector.model import load_detector as load_detector
+    from photopeak.errors import InputError as InputError
+    from photopeak.studies.run import run as run
+
+_COMMANDS = ("new", "show", "flash", "simulate", "train", "position", "reconstruct", "measure")
+_HOMES = {name: f"api.{name}" for name in _COMMANDS} | {
+    "run": "studies.run",
+    "load": "api.files",
+    "save": "api.files",
+    "load_detector": "detector.model",
+    "Detector": "detector.model",
+    "Events": "data.events",
+    "Image": "data.image",
+    "Lines": "data.lines",
+    "InputError": "errors",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'photopeak' has no attribute {name!r}")
+    return getattr(import_module(f"photopeak.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted(_HOMES)

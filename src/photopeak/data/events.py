@@ -1,0 +1,46 @@
+"""Events: one row for each light pattern in one module."""
+
+from photopeak.data.table import Column, Table
+
+ABSORBED, SCATTERED = 1, 2  # the bits of `event_class`
+EVENT_CLASSES = {
+    ABSORBED: "photoelectric",
+    SCATTERED: "compton_escape",
+    ABSORBED | SCATTERED: "compton_absorbed",
+}
+THRESHOLD_KEV = 200.0  # the usual lower energy cut in PET
+
+IDENTITY = {
+    "event_id": Column((), "1", "equal in the rows that one decay caused"),
+    "module": Column((), "1", "which module, counting from 0"),
+    "time_ns": Column((), "ns", "when"),
+}
+ESTIMATES = {
+    "position": Column((3,), "mm", "estimated first interaction, in the module's frame"),
+    "energy_kev": Column((), "keV", "estimated energy"),
+    "sigma": Column((3,), "mm", "half-width of the position's 68% interval, along x, y and z"),
+}
+TRUTH = {
+    "first_position": Column((3,), "mm", "true first interaction, Rayleigh aside, in the module's frame"),
+    "second_position": Column((3,), "mm", "true second interaction, or NaN"),
+    "deposit_kev": Column((), "keV", "energy that the gamma ray left in the module's crystal"),
+    "event_class": Column((), "1", "1 photoelectric; 2 Compton, escaped; 3 Compton, absorbed; 0 neither"),
+}
+
+
+class Events(Table):
+    """Light, estimated positions and truth, each where known.
+
+    If both gamma rays of a pair light one crystal, their light is summed in one row, and the `partner_`
+    columns hold the truth of the one that left less energy.
+    """
+
+    KIND = "events"
+    COLUMNS = (
+        IDENTITY
+        | {"light": Column(None, "photons", "counts per channel")}
+        | ESTIMATES
+        | TRUTH
+        | {f"partner_{name}": column for name, column in TRUTH.items()}
+        | {"fates": Column(None, "photons", "where the light went, in the order of the budget")}
+    )

@@ -1,0 +1,58 @@
+"""Our own file format for tables. docs/files.md describes it."""
+
+import json
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import h5py
+
+from photopeak import __version__
+from photopeak.data.events import Events
+from photopeak.data.lines import Lines
+from photopeak.data.table import Batch, Table
+from photopeak.errors import InputError
+
+FORMAT_VERSION = 1
+_KINDS = {kind.KIND: kind for kind in (Events, Lines)}
+_CHUNK_BYTES = 2**18
+
+
+def stamp(kind: str) -> dict[str, str]:
+    """What every file of ours says about itself."""
+    return {"photopeak_kind": kind, "format_version": str(FORMAT_VERSION), "photopeak_version": __version__}
+
+
+def check_version(path: Path, stamps: Any) -> None:
+    if int(stamps["format_version"]) > FORMAT_VERSION:
+        raise InputError(
+            f"{path} has format version {stamps['format_version']}, and this Photopeak reads up to "
+            f"{FORMAT_VERSION}. Upgrade Photopeak."
+        )
+
+
+def write_hdf5(path: Path, kind: type[Table], batches: Iterable[Batch], info: dict[str, Any]) -> None:
+    """`info` is stored last, so the maker of the batches may still add to it."""
+    with h5py.File(path, "w", rdcc_nbytes=0) as file:
+        datasets: dict[str, h5py.Dataset] = {}
+        for batch in batches:
+            for name, values in batch.items():
+                if name not in datasets:
+                    row = values.shape[1:]
+                    rows = min(max(_CHUNK_BYTES // max(values[:1].nbytes, 1), 1), 4096)
+                    datasets[name] = file.create_dataset(
+                        name, (0, *row), values.dtype, maxshape=(None, *row), chunks=(rows, *row)
+                    )
+                    column = kind.COLUMNS[name]
+                    datasets[name].attrs.update(units=column.units, meaning=column.meaning)
+                start = len(datasets[name])
+                datasets[name].resize(start + len(values), axis=0)
+                datasets[name][start:] = values
+        file.attrs.update(stamp(kind.KIND), info=json.dumps(info))
+
+
+def read_hdf5(path: Path, file: h5py.File) -> Table:
+    check_version(path, file.attrs)
+    kind = _KINDS[file.attrs["photopeak_kind"]]
+    columns = {name: file[name] for name in kind.COLUMNS if name in file}
+    return kind(columns, json.loads(file.attrs["info"]), str(path))

@@ -1,0 +1,24 @@
+"""Lines of response: one row for each coincidence."""
+
+from typing import Any, ClassVar
+
+from photopeak.data.table import Column, Table
+from photopeak.errors import InputError
+
+
+class Lines(Table):
+    """Continuous endpoints, in the scanner's frame."""
+
+    KIND = "lines"
+    COLUMNS: ClassVar = {
+        "endpoints": Column((6,), "mm", "x, y and z of one end, then of the other"),
+        "energies_kev": Column((2,), "keV", "estimated energy at each end"),
+        "sigmas": Column((6,), "mm", "half-widths of the endpoints' 68% intervals"),
+        "event_id": Column((), "1", "of the events that were paired"),
+        "time_ns": Column((), "ns", "when"),
+    }
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        if "endpoints" not in self:
+            raise InputError(f"{self.origin} has no endpoints. Add x1_mm, y1_mm, z1_mm, x2_mm, y2_mm, z2_mm.")

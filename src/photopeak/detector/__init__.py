@@ -1,0 +1,1 @@
+"""A detector's description, and the geometry that it compiles to."""

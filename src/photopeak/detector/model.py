@@ -1,0 +1,102 @@
+"""A checked description, together with the geometry that follows from it."""
+
+import copy
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from photopeak.detector.description import apply_settings, read_toml, validate
+from photopeak.detector.formula import mass_fractions
+from photopeak.detector.placement import FieldOfView, Placement, build_placement, field_of_view
+from photopeak.detector.readout import Readout, build_readout
+from photopeak.detector.schema import Description
+from photopeak.detector.shapes import Solid, build_solid
+from photopeak.errors import InputError
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Detector:
+    """Get one from `load_detector`."""
+
+    description: Description
+    origin: str  # what messages call it
+    solid: Solid
+    readout: Readout
+    placement: Placement
+
+    @property
+    def name(self) -> str:
+        return self.description.name
+
+    @property
+    def channels(self) -> int:
+        """Per module."""
+        return self.readout.channels
+
+    @property
+    def modules(self) -> int:
+        return len(self.description.modules)
+
+    @property
+    def field_of_view(self) -> FieldOfView | None:
+        return field_of_view(self.placement, self.solid)
+
+    @property
+    def sees_pairs(self) -> bool:
+        return self.field_of_view is not None and (self.solid.is_ring or self.modules > 1)
+
+    def tables(self) -> dict[str, Any]:
+        """The description as plain data, which `load_detector` takes back."""
+        return self.description.model_dump(mode="json", exclude_none=True)
+
+    def same_module_as(self, other: "Detector") -> bool:
+        """Whether the crystal's size and every channel's place agree."""
+        return self.channels == other.channels and all(
+            np.allclose(mine, theirs, atol=1e-3)
+            for mine, theirs in [
+                (self.readout.positions, other.readout.positions),
+                (self.solid.local_bounds, other.solid.local_bounds),
+            ]
+        )
+
+    def __repr__(self) -> str:
+        return f"Detector({self.name!r}, {self.modules} x {self.channels} channels)"
+
+
+DetectorLike: TypeAlias = Detector | str | Path | Mapping[str, Any]
+Settings: TypeAlias = Mapping[str, Any] | None
+
+
+def load_detector(detector: DetectorLike, set: Settings = None) -> Detector:
+    """A detector from a preset's name, a TOML file or its tables, with the dotted keys in `set` changed."""
+    if isinstance(detector, Detector):
+        if not set:
+            return detector
+        tables, origin = detector.tables(), detector.origin
+    elif isinstance(detector, Mapping):
+        tables, origin = copy.deepcopy(dict(detector)), str(detector.get("name", "the description"))
+    else:
+        tables, origin = {"name": Path(detector).stem} | read_toml(detector), str(detector)
+    apply_settings(tables, set or {})
+    description = validate(tables, origin)
+    try:
+        for name, material in description.materials.items():
+            mass_fractions(material.formula, f"materials.{name}.formula")
+        solid = build_solid(description.crystal)
+        _check_faces(description, solid)
+        readout = build_readout(description, solid)
+        return Detector(description, origin, solid, readout, build_placement(description.modules, solid))
+    except InputError as error:
+        raise InputError(f"{origin}: {error}") from None
+
+
+def _check_faces(description: Description, solid: Solid) -> None:
+    for face in description.faces:
+        if face not in solid.faces:
+            raise InputError(f"faces.{face} is not a face of this shape. Use: {', '.join(solid.faces)}.")
+    for face in solid.faces:
+        if face not in description.faces:
+            raise InputError(f'faces.{face} is missing. Give it a surface, such as {face} = "black".')

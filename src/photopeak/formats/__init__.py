@@ -1,0 +1,1 @@
+"""Plain files and other people's formats, in and out."""

@@ -1,0 +1,51 @@
+"""Numba decorators, with a disk cache that notices edits to callees in other files.
+
+Neither enables fastmath: plain IEEE arithmetic gives a photon the same bits in a vector lane and in a
+loop's scalar remainder, which is why results do not depend on how the work was split.
+"""
+
+import hashlib
+import os
+import re
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import numba
+from platformdirs import user_cache_path
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+_SOURCE_ROOT = Path(__file__).parents[1]
+
+
+def inline(function: Function) -> Function:
+    """A helper that allocates nothing and is inlined into its callers, so that their loops vectorise."""
+    return cast(Function, numba.njit(function, error_model="numpy", forceinline=True, _nrt=False))
+
+
+def subroutine(function: Function) -> Function:
+    """A larger part of a kernel, compiled once. It allocates nothing, so it counts no references."""
+    return cast(Function, numba.njit(function, error_model="numpy", _nrt=False))
+
+
+def kernel(function: Function) -> Function:
+    """An entry point from Python that fills its arguments: serial, free of the GIL, cached on disk."""
+    users_folder = numba.config.CACHE_DIR
+    numba.config.CACHE_DIR = str(cache_folder() / "kernels" / source_hash(function.__module__))
+    try:  # Numba reads the folder now, so the user's own functions keep theirs
+        return cast(Function, numba.njit(function, error_model="numpy", nogil=True, cache=True, _nrt=False))
+    finally:
+        numba.config.CACHE_DIR = users_folder
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("PHOTOPEAK_CACHE") or user_cache_path("photopeak"))
+
+
+@cache
+def source_hash(module: str) -> str:
+    """A digest of one of our modules and of all the stages' modules that it imports, directly or not."""
+    source = _SOURCE_ROOT.joinpath(*module.split(".")).with_suffix(".py").read_text("utf-8")
+    imports = re.findall(r"^from (photopeak\.(?:\w+\.\w+|jit)) import", source, re.MULTILINE)
+    return hashlib.sha256("".join([source, *map(source_hash, imports)]).encode()).hexdigest()[:16]

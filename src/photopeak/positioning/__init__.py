@@ -1,0 +1,1 @@
+"""Where an event struck, estimated from its light pattern."""

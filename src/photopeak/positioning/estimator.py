@@ -1,0 +1,49 @@
+"""What every positioning method shares."""
+
+from abc import ABC, abstractmethod
+from typing import Any, ClassVar
+
+import numpy as np
+
+from photopeak.arrays import Array
+from photopeak.data.table import Batch
+from photopeak.detector.model import Detector
+from photopeak.positioning.windows import Windows
+
+COVERAGE = 0.6827  # the share of errors that lie within one sigma
+
+
+class Estimator(ABC):
+    """A trained positioning model. `info` says how it was made."""
+
+    METHOD: ClassVar[str]
+
+    def __init__(self, windows: Windows, parameters: dict[str, Array], info: dict[str, Any]) -> None:
+        self.windows, self.parameters, self.info = windows, parameters, info
+
+    @property
+    def detector(self) -> Detector:
+        return self.windows.detector
+
+    @abstractmethod
+    def local(self, light: Array, anchors: Array) -> tuple[Array, Array, Array]:
+        """Offsets from the anchors, their sigmas, and energies."""
+
+    def estimate(self, light: Array, anchors: Array) -> Batch:
+        """The event at each anchor, in the module's frame. A dark pattern gives NaN and no energy."""
+        offsets, sigmas, energy = self.local(light, anchors)
+        position, sigma = self.windows.to_module(offsets, sigmas, anchors)
+        dark = light[np.arange(len(light)), anchors] <= 0
+        position[dark], sigma[dark], energy[dark] = np.nan, np.nan, 0
+        return {"position": position, "energy_kev": energy.astype(np.float32), "sigma": sigma.astype(np.float32)}
+
+    def __repr__(self) -> str:
+        return f"Model({self.METHOD!r} for {self.detector.name!r})"
+
+
+def kev_per_count(counts: Array, energies: Array) -> float:
+    """From the labels' energies. Without any, the fullest patterns are taken for 511 keV."""
+    known = np.isfinite(energies) & (counts > 0)
+    if known.any():
+        return float(np.median(energies[known] / counts[known]))
+    return float(511 / np.median(counts[counts > 0.6 * np.quantile(counts, 0.99)]))

@@ -1,0 +1,42 @@
+"""Labelled events as training examples. Anchors come from the light alone, exactly as when positioning."""
+
+import numpy as np
+
+from photopeak.data.table import Batch, concatenate, take
+from photopeak.errors import InputError
+from photopeak.positioning.windows import Windows
+
+FEWEST_EXAMPLES = 100
+
+
+def require_examples(count: int) -> None:
+    if count < FEWEST_EXAMPLES:
+        raise InputError(
+            f"only {count} events have light and a position in the crystal, and training needs "
+            f"{FEWEST_EXAMPLES}. Give more, with all of x, y and z in mm in the module's frame."
+        )
+
+
+def label_anchors(windows: Windows, batch: Batch) -> Batch:
+    """For each gamma ray with a known position: its event's row, its anchor, offset from it, and energy."""
+    light = batch["light"]
+    anchors = windows.brightest(light)
+    rays = [("", anchors)]
+    if "partner_first_position" in batch and windows.detector.solid.is_ring:
+        other = windows.second_brightest(light, anchors)
+        to_first, to_other = (
+            np.linalg.norm(windows.to_local(batch["first_position"], a), axis=1) for a in (anchors, other)
+        )
+        swap = to_other < to_first
+        rays = [("", np.where(swap, other, anchors)), ("partner_", np.where(swap, anchors, other))]
+
+    parts = []
+    for prefix, chosen in rays:
+        offsets = windows.to_local(batch[prefix + "first_position"], chosen)
+        energy = batch.get(prefix + "deposit_kev", np.full(len(light), np.nan)).astype(np.float32)
+        rows = np.arange(len(light))
+        usable = np.isfinite(offsets).all(axis=1) & (light[rows, chosen] > 0)
+        # A ray that struck the far side of a ring left no trace in this window.
+        usable &= np.abs(offsets[:, 2]) < 2 * windows.detector.solid.thickness
+        parts.append(take({"row": rows, "anchor": chosen, "offset": offsets, "energy": energy}, usable))
+    return concatenate(parts)

@@ -1,0 +1,1 @@
+"""Gamma rays and scintillation light, from a source to counts on the sensors."""
