@@ -33,6 +33,19 @@ def check_positive(name: str, value: float) -> None:
         raise InputError(f"{name} is {value!r}. Give a number above 0.")
 
 
+def check_not_negative(name: str, value: float) -> None:
+    if not isinstance(value, Real) or not 0 <= value < math.inf:
+        raise InputError(f"{name} is {value!r}. Give 0 or more.")
+
+
+def check_seed(seed: int) -> None:
+    check_count("seed", seed, least=0, most=2**63 - 1)
+
+
+def check_device(device: str) -> None:
+    check_choice("device", device, ("auto", "cpu", "cuda"))
+
+
 def existing_file(name: str | Path) -> Path:
     path = Path(name)
     if not path.is_file():

@@ -5,7 +5,6 @@ loop's scalar remainder, which is why results do not depend on how the work was 
 """
 
 import hashlib
-import os
 import re
 from collections.abc import Callable
 from functools import cache
@@ -13,7 +12,8 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
-from platformdirs import user_cache_path
+
+from photopeak.cache import cache_folder
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 _SOURCE_ROOT = Path(__file__).parents[1]
@@ -37,10 +37,6 @@ def kernel(function: Function) -> Function:
         return cast(Function, numba.njit(function, error_model="numpy", nogil=True, cache=True, _nrt=False))
     finally:
         numba.config.CACHE_DIR = users_folder
-
-
-def cache_folder() -> Path:
-    return Path(os.environ.get("PHOTOPEAK_CACHE") or user_cache_path("photopeak"))
 
 
 @cache

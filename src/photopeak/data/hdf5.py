@@ -7,28 +7,13 @@ from typing import Any
 
 import h5py
 
-from photopeak import __version__
 from photopeak.data.events import Events
 from photopeak.data.lines import Lines
+from photopeak.data.stamp import check_version, stamp
 from photopeak.data.table import Batch, Table
-from photopeak.errors import InputError
 
-FORMAT_VERSION = 1
 _KINDS = {kind.KIND: kind for kind in (Events, Lines)}
 _CHUNK_BYTES = 2**18
-
-
-def stamp(kind: str) -> dict[str, str]:
-    """What every file of ours says about itself."""
-    return {"photopeak_kind": kind, "format_version": str(FORMAT_VERSION), "photopeak_version": __version__}
-
-
-def check_version(path: Path, stamps: Any) -> None:
-    if int(stamps["format_version"]) > FORMAT_VERSION:
-        raise InputError(
-            f"{path} has format version {stamps['format_version']}, and this Photopeak reads up to "
-            f"{FORMAT_VERSION}. Upgrade Photopeak."
-        )
 
 
 def write_hdf5(path: Path, kind: type[Table], batches: Iterable[Batch], info: dict[str, Any]) -> None:

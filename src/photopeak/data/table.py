@@ -1,6 +1,7 @@
 """Named columns of equal length, in memory or in a file, read in batches."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import cached_property
 from typing import Any, ClassVar, NamedTuple, Self, TypeAlias
 
 import numpy as np
@@ -27,6 +28,7 @@ class Table:
 
     KIND: ClassVar[str]
     COLUMNS: ClassVar[Mapping[str, Column]]
+    _read: Callable[[], "Table"]
 
     def __init__(
         self, columns: Mapping[str, Any], info: dict[str, Any] | None = None, origin: str | None = None
@@ -57,6 +59,17 @@ class Table:
     @classmethod
     def collect(cls, batches: Iterable[Batch], info: dict[str, Any] | None = None) -> Self:
         return cls(concatenate(list(batches)), info)
+
+    @classmethod
+    def deferred(cls, read: Callable[[], "Table"], info: dict[str, Any], origin: str) -> Self:
+        """A table whose columns come from `read` when they are first needed."""
+        table = cls.__new__(cls)
+        table._read, table.info, table.origin = read, info, origin
+        return table
+
+    @cached_property
+    def _columns(self) -> dict[str, Any]:
+        return self._read()._columns
 
     @property
     def names(self) -> list[str]:

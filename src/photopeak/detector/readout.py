@@ -29,6 +29,10 @@ class Panel:
         """Sensors along u and v on each rectangle."""
         return self.channels.shape[0] // len(self.rectangles), self.channels.shape[1]
 
+    @property
+    def pattern_shape(self) -> tuple[int, ...]:
+        return (len(self.rectangles), *self.array_shape) if self.wraps else self.array_shape
+
 
 @dataclass(frozen=True)
 class Readout:
@@ -42,7 +46,7 @@ class Readout:
     def accepts(self, shape: tuple[int, ...]) -> bool:
         """Whether a pattern of this shape is in channel order once flattened."""
         first = self.panels[0]
-        folded = [first.channels.shape, (len(first.rectangles), *first.array_shape)]
+        folded = [first.channels.shape, first.pattern_shape]
         return shape == (self.channels,) or (len(self.panels) == 1 and shape in folded)
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 import nibabel
 import numpy as np
 
+from photopeak.atomic import replacing
 from photopeak.data.image import Grid, Image
 from photopeak.data.table import MOST_BYTES_IN_MEMORY
 from photopeak.errors import InputError
@@ -24,7 +25,8 @@ def write_nifti(path: Path, image: Image) -> None:
     file.set_sform(affine, "scanner")
     file.header.set_xyzt_units("mm")
     file.header.extensions.append(nibabel.nifti1.Nifti1Extension(_COMMENT, _MARK + json.dumps(image.info).encode()))
-    nibabel.save(file, path)
+    with replacing(path) as scratch:
+        nibabel.save(file, scratch)
 
 
 def read_nifti(path: Path) -> Image:

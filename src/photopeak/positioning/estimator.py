@@ -1,13 +1,17 @@
 """What every positioning method shares."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, ClassVar
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from photopeak.arrays import Array
 from photopeak.data.table import Batch
 from photopeak.detector.model import Detector
+from photopeak.parallel import thread_count
 from photopeak.positioning.windows import Windows
 
 COVERAGE = 0.6827  # the share of errors that lie within one sigma
@@ -24,6 +28,15 @@ class Estimator(ABC):
     @property
     def detector(self) -> Detector:
         return self.windows.detector
+
+    @contextmanager
+    def running(self, device: str, threads: int | None) -> Iterator[None]:
+        """Estimate on this device and this many threads."""
+        with threadpool_limits(thread_count(threads)):
+            yield
+
+    def anchors(self, light: Array) -> Array:
+        return self.windows.brightest(light)
 
     @abstractmethod
     def local(self, light: Array, anchors: Array) -> tuple[Array, Array, Array]:

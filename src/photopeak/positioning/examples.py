@@ -23,7 +23,7 @@ def label_anchors(windows: Windows, batch: Batch) -> Batch:
     anchors = windows.brightest(light)
     rays = [("", anchors)]
     if "partner_first_position" in batch and windows.detector.solid.is_ring:
-        other = windows.second_brightest(light, anchors)
+        other = windows.brightest(light, besides=anchors)
         to_first, to_other = (
             np.linalg.norm(windows.to_local(batch["first_position"], a), axis=1) for a in (anchors, other)
         )

@@ -13,6 +13,7 @@ from photopeak.detector.model import Detector
 from photopeak.detector.readout import Panel
 
 _REACH_IN_THICKNESSES = 2.5  # beyond the cone of direct light, and beyond most Compton scatters
+_LIT_ADVANTAGE = 3.0  # too little to raise a ripple of reflected light above a real peak
 _HALF_WIDTHS = 3, 8  # the least and the most sensors on each side of the centre
 
 
@@ -35,6 +36,8 @@ class Windows:
         local = solid.to_local(readout.positions, self.sectors).round(4) + 0.0
         self.places, kinds = np.unique(local, axis=0, return_inverse=True)
         self.kinds = kinds.ravel()
+        # Each anchor's column round a ring; 0 in a block.
+        self.columns = np.arange(readout.channels) // readout.panels[0].channels.shape[1] * solid.is_ring
 
     @property
     def size(self) -> int:
@@ -58,19 +61,35 @@ class Windows:
         slots = np.stack([np.broadcast_to(first.normal, offsets.shape), offsets], axis=1)
         return np.where(exists, panel.channels[u % nu, v % nv], -1), slots @ self.detector.solid.frames[0].T
 
-    def brightest(self, light: Array) -> Array:
-        return light.argmax(axis=1)
+    def brightest(self, light: Array, besides: Array | None = None, lit: Array | None = None) -> Array:
+        """The anchors. In a ring, `besides` asks for a second one, far enough round to be another ray's.
 
-    def second_brightest(self, light: Array, anchors: Array) -> Array:
-        """In a ring, the brightest channel far enough round to be another gamma ray's."""
-        columns, rows = self.detector.readout.panels[0].channels.shape
-        apart = np.abs((np.arange(columns) - anchors[:, None] // rows + columns // 2) % columns - columns // 2)
-        far = apart >= min(2 * self.half_width - 2, columns // 4)
-        return (light.reshape(-1, columns, rows) * far[..., None]).reshape(light.shape).argmax(axis=1)
+        There the brightest stretch is found first. A small deposit at the sensors can outshine a large one
+        across the bore in any one channel, but not in total. A peak in the channels that the source is known
+        to have `lit` wins over a brighter one elsewhere, which must then be the scattered photon's.
+        """
+        if not self.detector.solid.is_ring:
+            return light.argmax(axis=1)
+        count, rows = self.detector.readout.panels[0].channels.shape
+        light, columns = light.reshape(-1, count, rows), np.arange(count)
+        apart = np.abs((columns[:, None] - columns + count // 2) % count - count // 2)
+        profile = light.astype(np.float32) @ np.ones(rows, np.float32)
+        reach = min(self.half_width // 2, count // 8)
+        score = profile @ np.maximum(reach + 1 - apart, 0).astype(np.float32)
+        if lit is not None and lit.any():
+            is_peak = (score >= np.roll(score, 1, axis=1)) & (score >= np.roll(score, -1, axis=1))
+            score[is_peak & lit[::rows]] *= _LIT_ADVANTAGE
+        if besides is not None:
+            score[apart[self.columns[besides]] < min(2 * self.half_width - 2, count // 4)] = -np.inf
+        stretch = (score.argmax(axis=1)[:, None] + np.arange(-reach, reach + 1)) % count
+        events = np.arange(len(light))
+        column, row = np.divmod(light[events[:, None], stretch].reshape(len(light), -1).argmax(axis=1), rows)
+        return stretch[events, column] * rows + row
 
     def cut(self, light: Array, anchors: Array) -> Array:
         """[event, slot]: the light in each event's window."""
-        return np.take_along_axis(light, self._channels[anchors], axis=1) * self._exists[anchors]
+        starts = np.arange(0, light.size, light.shape[1])[:, None]
+        return light.ravel().take(self._channels[anchors] + starts) * self._exists[anchors]
 
     def to_local(self, points: Array, anchors: Array) -> Array:
         """Tangential, axial and depth offsets from the anchors."""
@@ -83,20 +102,22 @@ class Windows:
         return points.astype(np.float32), np.sqrt(np.einsum("ni,nij->nj", sigmas**2, frames**2))
 
     def mirrors(self) -> tuple[Array, Array, Array]:
-        """For each mirror symmetry, doing nothing included: the order of slots, of kinds, and the signs."""
+        """For each mirror symmetry, doing nothing included: where slots and anchors go, and the signs."""
         faces = self.detector.description.faces
         allowed = [[1, -1] if faces[a] == faces[b] else [1] for a, b in self.detector.solid.opposite_faces]
-        found = []
+        solid, found = self.detector.solid, []
+        places = (self.detector.readout.positions - solid.centre) @ solid.frames[0].T
         for signs in (np.array([t, a, 1]) for t in allowed[0] for a in allowed[1]):
-            slots, kinds = _match(self._slots, self._slots * signs), _match(self.places, self.places * signs)
-            if slots is not None and kinds is not None:
-                found.append((slots, kinds, signs.astype(np.float32)))
-        slot_orders, kind_orders, all_signs = map(np.array, zip(*found, strict=True))
-        return slot_orders, kind_orders, all_signs
+            slots, anchors = _match(self._slots, self._slots * signs), _match(places, places * signs)
+            if slots is not None and anchors is not None:
+                found.append((slots, anchors, signs.astype(np.float32)))
+        slot_orders, anchor_orders, all_signs = map(np.array, zip(*found, strict=True))
+        return slot_orders, anchor_orders, all_signs
 
 
 def _match(rows: Array, images: Array) -> Array | None:
     """Where each image stands among the rows; None if one is not there."""
-    index = {(row.round(3) + 0.0).tobytes(): k for k, row in enumerate(rows)}
-    places = [index.get((image.round(3) + 0.0).tobytes()) for image in images]
-    return None if None in places else np.array(places)
+    from scipy.spatial import KDTree  # slow to import, and only training needs it
+
+    distances, places = KDTree(rows.reshape(len(rows), -1)).query(images.reshape(len(rows), -1))
+    return places if distances.max() < 1e-6 else None

@@ -9,7 +9,7 @@ import numpy as np
 from photopeak.arrays import Array
 from photopeak.data.table import Batch
 from photopeak.detector.model import Detector
-from photopeak.errors import InputError, check_choice, check_count
+from photopeak.errors import InputError, check_choice, check_seed
 from photopeak.jit import source_hash
 from photopeak.simulation.cross_sections import gamma_tables
 from photopeak.simulation.flash import collection_efficiency
@@ -33,7 +33,7 @@ class Simulator:
         self, detector: Detector, source: SourceLike, optics: str, seed: int, purpose: int = EVENTS
     ) -> None:
         check_choice("optics", optics, OPTICS)
-        check_count("seed", seed, least=0, most=2**63 - 1)
+        check_seed(seed)
         self.detector, self.optics, self.seed, self.purpose = detector, optics, int(seed), purpose
         self.source = find_source(detector, source)
         self._emitters = build_emitters(detector, self.source)

@@ -1,0 +1,18 @@
+"""The `new` command."""
+
+from pathlib import Path
+
+from photopeak.atomic import check_output, write_text
+from photopeak.detector.description import PRESETS
+from photopeak.errors import check_choice
+
+
+def new(preset: str, output: str | Path | None = None, *, force: bool = False) -> str:
+    """A preset's commented description, to edit."""
+    check_choice("preset", preset, PRESETS)
+    text = PRESETS[preset].read_text("utf-8")
+    if output is not None:
+        path = Path(output)
+        check_output(path, force, [".toml"])
+        write_text(path, text)
+    return text

@@ -1,0 +1,103 @@
+"""The `position` command."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from photopeak.api.files import PathLike, TableLike, deliver, obtain, output_path
+from photopeak.api.light import check_light, light_batches
+from photopeak.data.events import IDENTITY, THRESHOLD_KEV, TRUTH, Events
+from photopeak.data.lines import Lines
+from photopeak.data.table import Batch, concatenate, rows_in
+from photopeak.detector.model import Detector, load_detector
+from photopeak.errors import InputError, check_device, check_not_negative
+from photopeak.formats.tables import WRITABLE
+from photopeak.positioning.estimator import Estimator
+from photopeak.positioning.pairs import find_singles, pair_singles
+from photopeak.progress import progress
+
+
+def position(
+    model: Estimator | PathLike,
+    events: TableLike,
+    *,
+    output: PathLike | None = None,
+    pairs: bool | None = None,
+    threshold_kev: float = THRESHOLD_KEV,
+    threads: int | None = None,
+    device: str = "auto",
+    force: bool = False,
+) -> Events | Lines:
+    """Each event's position, energy and uncertainty, in order; or lines of response, if events are paired.
+
+    Events are paired if a source of pairs made them, or if rows of different modules share an `event_id`;
+    `pairs` overrules that. Both ends of a line must reach `threshold_kev`.
+    """
+    check_device(device)
+    check_not_negative("threshold_kev", threshold_kev)
+    path = output_path(output, force, WRITABLE, model, events)
+    table = obtain(events, Events)
+    estimator: Estimator = obtain(model, Estimator)  # type: ignore[type-abstract]
+    check_light(table, estimator.detector)
+    info = {
+        "events": len(table),
+        "method": estimator.METHOD,
+        # The events know where their modules stood, which may have changed since the training.
+        "detector": table.info.get("detector") or estimator.detector.tables(),
+    }
+    scanner = load_detector(info["detector"])
+    with estimator.running(device, threads):
+        if _is_paired(table, scanner) if pairs is None else pairs:
+            return deliver(Lines, [_lines(estimator, table, scanner, threshold_kev, info)], info, path)
+        return deliver(Events, _positions(estimator, table, scanner, info), info, path)
+
+
+def _is_paired(events: Events, scanner: Detector) -> bool:
+    if not scanner.sees_pairs:
+        return False
+    if "paired" in events.info:
+        return bool(events.info["paired"])
+    if "event_id" not in events or "module" not in events or scanner.modules == 1:
+        return False
+    ids = events["event_id"]
+    order = np.argsort(ids, stable=True)
+    return bool(np.any((np.diff(ids[order]) == 0) & (np.diff(events["module"][order]) != 0)))
+
+
+def _with_progress(events: Events, scanner: Detector, also: list[str]) -> Iterator[Batch]:
+    with progress("Positioning", len(events)) as done:
+        seen = 0
+        for batch in light_batches(events, scanner, also):
+            seen += rows_in(batch)
+            yield batch
+            done(seen)
+
+
+def _positions(model: Estimator, events: Events, scanner: Detector, info: dict[str, Any]) -> Iterator[Batch]:
+    info["events_without_light"] = 0
+    for batch in _with_progress(events, scanner, [*IDENTITY, *TRUTH]):
+        light = batch.pop("light")
+        estimates = model.estimate(light, model.anchors(light))
+        info["events_without_light"] += int(np.isnan(estimates["position"][:, 0]).sum())
+        yield estimates | batch
+    if info["events_without_light"] == len(events):
+        raise InputError(f"{events.origin}: no event has any light. Check that signals are positive.")
+
+
+def _lines(model: Estimator, events: Events, scanner: Detector, threshold_kev: float, info: dict[str, Any]) -> Batch:
+    if scanner.modules > 1 and not ("event_id" in events and "module" in events):
+        raise InputError(f"{events.origin}: pairing events needs their event_id and module. Add both.")
+    parts, start = [], 0
+    for batch in _with_progress(events, scanner, [*IDENTITY]):
+        rows = np.arange(start, start := start + rows_in(batch))
+        parts.append(find_singles(model, {"event_id": rows, "module": 0 * rows} | batch, threshold_kev))
+    singles = concatenate(parts)
+    lines, left_over = pair_singles(singles, scanner.placement)
+    if not rows_in(lines):
+        raise InputError(
+            f"{events.origin}: no two events above {threshold_kev:g} keV belong together, so there are no "
+            "lines. Lower --threshold-kev, or get positions with --no-pairs."
+        )
+    info |= {"lines": rows_in(lines), "threshold_kev": threshold_kev, **left_over}
+    return lines

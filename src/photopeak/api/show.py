@@ -1,0 +1,85 @@
+"""The `show` command."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from matplotlib.figure import Figure
+
+from photopeak.api.files import PathLike, load, output_path
+from photopeak.api.summary import describe_detector, describe_info
+from photopeak.atomic import replacing
+from photopeak.cache import cache_folder
+from photopeak.data.events import Events
+from photopeak.data.image import Image
+from photopeak.data.table import Table
+from photopeak.detector.description import PRESETS
+from photopeak.detector.model import Detector, DetectorLike, Settings, load_detector
+from photopeak.errors import InputError
+from photopeak.positioning.estimator import Estimator
+from photopeak.report.event_figures import draw_events, draw_lines
+from photopeak.report.geometry_figure import draw_detector
+from photopeak.report.image_figures import draw_projections
+from photopeak.report.style import png
+
+_DRAWN_ROWS = 5000
+
+
+@dataclass(frozen=True)
+class Shown:
+    """A notebook displays the figure."""
+
+    summary: dict[str, Any]
+    figure: Figure
+    picture: Path
+
+    def _repr_png_(self) -> bytes:
+        return png(self.figure)
+
+
+def show(
+    subject: DetectorLike | Table | Image | Estimator,
+    *,
+    output: PathLike | None = None,
+    set: Settings = None,
+    force: bool = False,
+) -> Shown:
+    """A summary and a picture of a detector, of one of our files, or of what such a file holds."""
+    path = output_path(output, force, (".png", ".pdf", ".svg"))
+    if isinstance(subject, str | Path) and str(subject) not in PRESETS and Path(subject).suffix.lower() not in ("", ".toml"):
+        name, thing = Path(subject).name, load(subject)
+    elif isinstance(subject, Table | Image | Estimator):
+        name, thing = type(subject).__name__, subject
+    else:
+        detector = load_detector(subject, set)
+        return _saved(describe_detector(detector), draw_detector(detector), path, detector.name)
+    if set:
+        raise InputError(f"--set changes a detector, and {name} is none. Leave it out.")
+    return _saved(*_describe(thing), path, name)
+
+
+def _describe(thing: Table | Image | Estimator) -> tuple[dict[str, Any], Figure]:
+    info = describe_info(thing.info)
+    if isinstance(thing, Estimator):
+        return {"kind": "model"} | info | {"detector": thing.detector.name}, draw_detector(thing.detector)
+    if isinstance(thing, Image):
+        grid = {"voxels": thing.grid.shape, "voxel_mm": thing.grid.voxel_mm, "origin_mm": thing.grid.origin_mm}
+        return {"kind": "image"} | grid | info, draw_projections({"": thing})
+    if not len(thing):
+        raise InputError(f"{thing.origin} holds no {thing.KIND}. Check that it is the right file.")
+    summary = {"kind": thing.KIND} | info | {thing.KIND: len(thing), "columns": thing.names}
+    rows = thing.read(slice(_DRAWN_ROWS))
+    if isinstance(thing, Events):
+        detector: Detector | None = load_detector(thing.info["detector"]) if "detector" in thing.info else None
+        return summary, draw_events(rows, detector)
+    return summary, draw_lines(rows["endpoints"])
+
+
+def _saved(summary: dict[str, Any], figure: Figure, path: Path | None, name: str) -> Shown:
+    if path is None:
+        path = cache_folder() / "pictures" / (re.sub(r"[^\w-]+", "-", name)[:60] + ".png")
+        path.parent.mkdir(parents=True, exist_ok=True)
+    with replacing(path) as scratch:
+        figure.savefig(scratch)
+    return Shown(summary, figure, path)

@@ -1,0 +1,31 @@
+"""Short descriptions of detectors and files."""
+
+from typing import Any
+
+from photopeak.detector.model import Detector
+
+
+def describe_info(info: dict[str, Any]) -> dict[str, Any]:
+    """A file's `info`, with its detector and source by name, and without its training curve."""
+    names = {key: info[key][label] for key, label in (("detector", "name"), ("source", "kind")) if key in info}
+    return {key: value for key, value in (info | names).items() if key != "curve"}
+
+
+def describe_detector(detector: Detector) -> dict[str, Any]:
+    description, view = detector.description, detector.field_of_view
+    summary = {
+        "detector": detector.name,
+        "crystal": description.crystal.model_dump(exclude_none=True),
+        "thickness_mm": detector.solid.thickness,
+        "modules": detector.modules,
+        "channels_per_module": detector.channels,
+        "sensors": {
+            panel.face: f"{' x '.join(map(str, panel.pattern_shape))}, "
+            f"channels {panel.channels.min()} to {panel.channels.max()}"
+            for panel in detector.readout.panels
+        },
+        "faces": description.faces,
+    }
+    if view is not None and detector.sees_pairs:
+        summary["field_of_view_mm"] = {"diameter": 2 * view.radius_mm, "length": view.z_high_mm - view.z_low_mm}
+    return summary

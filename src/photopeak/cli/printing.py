@@ -1,0 +1,41 @@
+"""Results on standard output, for people or as JSON."""
+
+import json
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from photopeak.plain import plain
+
+_LONGEST_LIST = 12
+
+
+def print_result(result: Mapping[str, Any], as_json: bool) -> None:
+    data = plain(result)
+    print(json.dumps(data) if as_json else "\n".join(_lines(data, "")))
+
+
+def _lines(data: dict[str, Any], indent: str) -> Iterator[str]:
+    width = max(map(len, data), default=0)
+    for key, value in data.items():
+        if isinstance(value, list) and value and isinstance(value[0], dict):
+            value = {str(k + 1): item for k, item in enumerate(value)}
+        if key == "budget":
+            total = max(sum(value.values()), 1)
+            value = {fate: f"{photons / total:7.2%}  {photons:,}" for fate, photons in value.items()}
+        if isinstance(value, dict):
+            yield indent + key
+            yield from _lines(value, indent + "  ")
+        else:
+            yield f"{indent}{key:<{width}}  {_text(value)}"
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, list):
+        if len(value) > _LONGEST_LIST and not isinstance(value[0], str):
+            return f"{len(value):,} values; --json prints them"
+        return ", ".join(map(_text, value))
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    if isinstance(value, float):
+        return f"{value:.4g}"
+    return f"{value:,}" if isinstance(value, int) else "unknown" if value is None else str(value)

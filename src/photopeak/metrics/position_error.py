@@ -1,0 +1,42 @@
+"""How far estimated positions lie from the true ones."""
+
+from typing import Any
+
+import numpy as np
+
+from photopeak.arrays import Array
+from photopeak.data.events import EVENT_CLASSES
+from photopeak.detector.shapes import Solid
+
+LOCAL_AXES = ("tangential", "axial", "depth")
+
+
+def local_errors(solid: Solid, estimated: Array, true: Array) -> tuple[Array, Array]:
+    """True positions and errors, as tangential, axial and depth coordinates of the sector that was hit."""
+    sector = solid.sector(true)
+    place = solid.to_local(true, sector)
+    return place, solid.to_local(estimated, sector) - place
+
+
+def error_summary(errors: Array, axes: tuple[str, ...], classes: Array | None = None) -> dict[str, Any]:
+    """Mean absolute error and bias by axis, and the spread of the distance; the same for each class."""
+    size, distance = np.abs(errors), np.linalg.norm(errors, axis=1)
+    summary = {
+        "events": len(errors),
+        "mae_mm": dict(zip(axes, size.mean(axis=0).tolist(), strict=True)) | {"mean": float(size.mean())},
+        "mae_standard_error_mm": float(size.mean(axis=1).std() / np.sqrt(len(errors))),
+        "bias_mm": dict(zip(axes, errors.mean(axis=0).tolist(), strict=True)),
+        "median_distance_mm": float(np.median(distance)),
+        "distance_90_mm": float(np.quantile(distance, 0.9)),
+    }
+    if classes is not None:
+        present = {name: classes == code for code, name in EVENT_CLASSES.items() if code in classes}
+        summary["classes"] = {name: error_summary(errors[rows], axes) for name, rows in present.items()}
+    return summary
+
+
+def miss_distances(endpoints: Array, points: Array) -> Array:
+    """[point, line]: how far each line passes from each point."""
+    start, direction = endpoints[:, :3], endpoints[:, 3:] - endpoints[:, :3]
+    direction = direction / np.linalg.norm(direction, axis=1, keepdims=True)
+    return np.array([np.linalg.norm(np.cross(point - start, direction), axis=1) for point in points])

@@ -1,0 +1,36 @@
+"""The Muon optimiser (Jordan et al., 2024): momentum, made orthogonal before each step.
+
+PyTorch's own iterates in bfloat16, which most CPUs only emulate. This one uses float32, and treats all
+matrices of one shape in a single call.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable
+
+import torch
+from torch import Tensor
+
+_MOMENTUM = 0.95
+_NEWTON_SCHULZ = 3.4445, -4.7750, 2.0315
+
+
+class Muon:
+    def __init__(self, matrices: Iterable[Tensor], weight_decay: float) -> None:
+        groups = defaultdict(list)
+        for matrix in matrices:
+            groups[matrix.shape].append(matrix)
+        self._groups = [(group, torch.zeros_like(torch.stack(group).detach())) for group in groups.values()]
+        self._weight_decay = weight_decay
+
+    @torch.no_grad()
+    def step(self, rate: float) -> None:
+        a, b, c = _NEWTON_SCHULZ
+        for group, momentum in self._groups:
+            gradient = torch.stack([matrix.grad for matrix in group if matrix.grad is not None])
+            x = gradient.lerp_(momentum.lerp_(gradient, 1 - _MOMENTUM), _MOMENTUM)
+            x /= x.norm(dim=(1, 2), keepdim=True) + 1e-12
+            for _ in range(5):
+                gram = x @ x.mT
+                x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=b, alpha=c), x, beta=a)
+            for matrix, update in zip(group, x, strict=True):
+                matrix.mul_(1 - rate * self._weight_decay).sub_(update, alpha=rate)

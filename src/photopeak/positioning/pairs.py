@@ -1,0 +1,34 @@
+"""Coincidences: from light patterns to pairs of positioned events, and on to lines of response."""
+
+import numpy as np
+
+from photopeak.data.table import Batch, concatenate, take
+from photopeak.detector.placement import Placement
+from photopeak.positioning.estimator import Estimator
+
+
+def find_singles(model: Estimator, batch: Batch, threshold_kev: float) -> Batch:
+    """The events above the threshold. A ring's one pattern can hold two, told apart by their light alone."""
+    light, windows = batch["light"], model.windows
+    anchors = [windows.brightest(light)]
+    if model.detector.solid.is_ring:
+        anchors.append(windows.brightest(light, besides=anchors[0]))
+    identity = {name: column for name, column in batch.items() if name != "light"}
+    singles = concatenate([identity | model.estimate(light, chosen) for chosen in anchors])
+    return take(singles, (singles["energy_kev"] >= threshold_kev) & np.isfinite(singles["position"][:, 0]))
+
+
+def pair_singles(singles: Batch, placement: Placement) -> tuple[Batch, dict[str, int]]:
+    """A line for each `event_id` that has exactly two singles, and a count of the singles left over."""
+    singles = take(singles, np.argsort(singles["event_id"], stable=True))
+    _, starts, sizes = np.unique(singles["event_id"], return_index=True, return_counts=True)
+    first = starts[sizes == 2]
+    ends = take(singles, np.column_stack([first, first + 1]).ravel())
+    turns = placement.rotations[ends["module"]]
+    lines = {
+        "endpoints": placement.to_scanner(ends["position"], ends["module"]).reshape(-1, 6).astype(np.float32),
+        "energies_kev": ends["energy_kev"].reshape(-1, 2),
+        "sigmas": np.sqrt(np.einsum("nij,nj->ni", turns**2, ends["sigma"] ** 2)).reshape(-1, 6).astype(np.float32),
+    }
+    lines |= {name: ends[name][::2] for name in ("event_id", "time_ns") if name in ends}
+    return lines, {"singles_without_partner": int(np.sum(sizes == 1)), "singles_in_multiples": int(sizes[sizes > 2].sum())}

@@ -1,0 +1,29 @@
+"""The report: one HTML page with its pictures inside."""
+
+import base64
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from matplotlib.figure import Figure
+
+from photopeak.report.style import CLASS_LABELS, METHOD_LABELS, png
+
+
+def render_page(results: dict[str, Any], figures: dict[str, Figure], title: str, remark: str) -> str:
+    environment = Environment(
+        loader=PackageLoader("photopeak.report", "."), autoescape=True, undefined=StrictUndefined, trim_blocks=True
+    )
+    environment.filters |= {
+        "mm": lambda value: "\N{EN DASH}" if value is None else f"{value:.2f}",
+        "count": "{:,}".format,
+        "percent": "{:.1%}".format,
+        "short": lambda value: f"{value:.4g}",
+    }
+    return environment.get_template("page.html").render(
+        results,
+        title=title,
+        remark=remark,
+        methods=METHOD_LABELS,
+        classes=CLASS_LABELS,
+        pictures={name: base64.b64encode(png(figure)).decode() for name, figure in figures.items()},
+    )

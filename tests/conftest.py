@@ -1,0 +1,89 @@
+import copy
+import json
+import sys
+from pathlib import Path
+from typing import NamedTuple
+
+import pytest
+
+import photopeak
+from photopeak.cli.main import main
+
+GEANT4 = Path(__file__).parent / "data" / "geant4"
+SHARED = Path(__file__).parents[2] / "shared"
+
+# Two modules that face each other, each of two glued blocks.
+HEADS = {
+    "name": "heads",
+    "crystal": {
+        "shape": "box",
+        "material": "LYSO",
+        "size_mm": [24, 10, 16],
+        "centre_mm": [0, 25, 0],
+        "pieces": [1, 1, 2],
+        "glue": "epoxy",
+        "glue_mm": 0.2,
+    },
+    "faces": {"back": "sensor", "front": "black", "left": "sensor", "right": "sensor", "top": "black", "bottom": "black"},
+    "sensor": {"pitch_mm": 4.0, "active_mm": 3.6, "pde": 0.4, "coupling": "epoxy"},
+    "materials": {
+        "LYSO": {
+            "formula": "Lu1.8Y0.2SiO5",
+            "density_g_cm3": 7.1,
+            "refractive_index": 1.82,
+            "absorption_length_mm": 400,
+            "photons_per_mev": 30000,
+        },
+        "epoxy": {"formula": "CHO", "density_g_cm3": 1.0, "refractive_index": 1.5},
+    },
+    "modules": [{}, {"rotate_deg": [0, 0, 180]}],
+}  # fmt: skip
+
+
+@pytest.fixture
+def heads():
+    return copy.deepcopy(HEADS)
+
+
+@pytest.fixture(scope="session")
+def geant4_events():
+    path = SHARED / "reference" / "geant4" / "annpet.h5"
+    if not path.exists():
+        pytest.skip("the Geant4 event file is too large for the repository, and ../shared is absent")
+    return path
+
+
+@pytest.fixture(scope="session")
+def beam_events():
+    return photopeak.simulate("annpet", "beam", 5000, seed=1)
+
+
+@pytest.fixture(scope="session")
+def com_file(tmp_path_factory):
+    path = tmp_path_factory.mktemp("models") / "com.safetensors"
+    photopeak.train("annpet", method="com", source="beam", output=path)
+    return path
+
+
+class Finished(NamedTuple):
+    error: str | None
+    out: str
+
+    @property
+    def json(self):
+        assert self.error is None
+        return json.loads(self.out)
+
+
+@pytest.fixture
+def cli(monkeypatch, capsys, tmp_path):
+    """Run a command line in an empty folder. Any exception but a clean exit fails the test."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(*words):
+        monkeypatch.setattr(sys, "argv", ["photopeak", *map(str, words)])
+        with pytest.raises(SystemExit) as stop:
+            main()
+        return Finished(stop.value.code or None, capsys.readouterr().out)
+
+    return run
