@@ -25,7 +25,14 @@ def cross_sections(xcom, z):
     """Rows of Z, keV and barn/atom: photoelectric, Compton, Rayleigh, pair. An edge has two rows."""
     t = xcom[f"Z{z:03d}/data"][:]
     pair = t["pair_atom"] + t["pair_electron"]
-    columns = [np.full(len(t), z), t["energy"] / 1e3, t["photoelectric"], t["incoherent"], t["coherent"], pair]
+    columns = [
+        np.full(len(t), z),
+        t["energy"] / 1e3,
+        t["photoelectric"],
+        t["incoherent"],
+        t["coherent"],
+        pair,
+    ]
     rows = np.column_stack(columns)
     return rows[rows[:, 1] <= HIGHEST_KEV]
 

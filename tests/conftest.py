@@ -24,7 +24,14 @@ HEADS = {
         "glue": "epoxy",
         "glue_mm": 0.2,
     },
-    "faces": {"back": "sensor", "front": "black", "left": "sensor", "right": "sensor", "top": "black", "bottom": "black"},
+    "faces": {
+        "back": "sensor",
+        "front": "black",
+        "left": "sensor",
+        "right": "sensor",
+        "top": "black",
+        "bottom": "black",
+    },
     "sensor": {"pitch_mm": 4.0, "active_mm": 3.6, "pde": 0.4, "coupling": "epoxy"},
     "materials": {
         "LYSO": {
@@ -37,7 +44,7 @@ HEADS = {
         "epoxy": {"formula": "CHO", "density_g_cm3": 1.0, "refractive_index": 1.5},
     },
     "modules": [{}, {"rotate_deg": [0, 0, 180]}],
-}  # fmt: skip
+}
 
 
 @pytest.fixture

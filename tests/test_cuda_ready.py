@@ -1,5 +1,7 @@
 """The photon physics, joined the way a CUDA thread would, gives the CPU tracer's result and compiles to PTX."""
 
+from types import SimpleNamespace
+
 import numba
 import numpy as np
 import pytest
@@ -60,14 +62,19 @@ def test_one_photon_at_a_time_equals_the_vector_tracer(heads):
         geometry, fixed = arguments(detector, at)
         ends = [follow(*fixed, np.uint32(i)) for i in range(photons)]
         tally = np.bincount(ends, minlength=FIRST_CHANNEL + detector.channels)
-        counts, fates = optics.trace(geometry, np.array([(at, 0, 0, photons, (5, 6))], optics.FLASH), 1, detector.channels)
+        counts, fates = optics.trace(
+            geometry, np.array([(at, 0, 0, photons, (5, 6))], optics.FLASH), 1, detector.channels
+        )
         assert np.array_equal(tally[FIRST_CHANNEL:], counts[0])
         assert np.array_equal(tally[1:FIRST_CHANNEL], fates[0, 1:])
 
 
-def test_photon_physics_compiles_to_float32_ptx():
+def test_photon_physics_compiles_to_float32_ptx(monkeypatch):
     pytest.importorskip("numba_cuda", reason="numba-cuda is not made for this platform")
     from numba import cuda
+
+    # Numba asks the GPU which architecture to compile callees for.
+    monkeypatch.setattr("numba.cuda.dispatcher.get_current_device", lambda: SimpleNamespace(compute_capability=(8, 0)))
 
     _, fixed = arguments(photopeak.load_detector("annpet"), (33, 4, 20))
     signature = tuple(map(numba.typeof, (*fixed, np.uint32(0))))

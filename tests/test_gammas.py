@@ -17,8 +17,16 @@ def tables_of(formula, density=1.0):
 
 @pytest.mark.parametrize(
     ("formula", "kev", "cm2_per_g"),  # NIST's tables of mass attenuation coefficients (Hubbell and Seltzer)
-    [("H2O", 10, 5.329), ("H2O", 100, 0.1707), ("H2O", 1250, 0.06323), ("Pb", 80, 2.419), ("Pb", 100, 5.549), ("Pb", 500, 0.1614), ("Pb", 1250, 0.05876)],
-)  # fmt: skip
+    [
+        ("H2O", 10, 5.329),
+        ("H2O", 100, 0.1707),
+        ("H2O", 1250, 0.06323),
+        ("Pb", 80, 2.419),
+        ("Pb", 100, 5.549),
+        ("Pb", 500, 0.1614),
+        ("Pb", 1250, 0.05876),
+    ],
+)
 def test_attenuation_matches_nist(formula, kev, cm2_per_g):
     assert 10 * tables_of(formula).attenuation[energy_bin(kev), 0] == pytest.approx(cm2_per_g, rel=0.004)
 
@@ -26,7 +34,9 @@ def test_attenuation_matches_nist(formula, kev, cm2_per_g):
 @pytest.mark.parametrize("kev", [140.0, 511.0, 1332.0])
 def test_compton_scattering_on_hydrogen_follows_klein_nishina(kev):
     tables, state = tables_of("H"), np.array([3, 4], np.uint32)
-    draws = [interactions.sample_compton(state, kev, tables.momentum_squared, tables.binding[0, 0]) for _ in range(40_000)]
+    draws = [
+        interactions.sample_compton(state, kev, tables.momentum_squared, tables.binding[0, 0]) for _ in range(40_000)
+    ]
     scattered, cosine = np.transpose(draws)
     assert np.allclose(1 / scattered - 1 / kev, (1 - cosine) / 510.99895)
     axis = np.linspace(-1, 1, 2001)
@@ -37,7 +47,9 @@ def test_compton_scattering_on_hydrogen_follows_klein_nishina(kev):
 
 def test_rayleigh_scattering_becomes_thomsons_for_long_waves():
     tables, state = tables_of("Pb"), np.array([3, 4], np.uint32)
-    cosine = [interactions.sample_rayleigh(state, 0.1, tables.momentum_squared, tables.rayleigh[0, 0]) for _ in range(20_000)]
+    cosine = [
+        interactions.sample_rayleigh(state, 0.1, tables.momentum_squared, tables.rayleigh[0, 0]) for _ in range(20_000)
+    ]
     assert stats.kstest(cosine, lambda c: (3 * c + c**3 + 4) / 8).pvalue > 1e-3
 
 

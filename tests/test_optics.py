@@ -35,7 +35,10 @@ def cube(heads, surface="black", index=1.82, absorption=None, **faces):
     heads["sensor"] |= {"pitch_mm": 5, "active_mm": 5, "coupling_mm": 0}
     heads["materials"]["LYSO"]["absorption_length_mm"] = absorption
     heads["materials"]["epoxy"]["refractive_index"] = index
-    heads["surfaces"] = {"perfect": {"kind": "mirror", "reflectivity": 1}, "half": {"kind": "mirror", "reflectivity": 0.5}}
+    heads["surfaces"] = {
+        "perfect": {"kind": "mirror", "reflectivity": 1},
+        "half": {"kind": "mirror", "reflectivity": 0.5},
+    }
     del heads["modules"]
     return heads
 
@@ -100,7 +103,9 @@ def test_light_crosses_a_glue_joint_by_fresnels_law(heads):
 def test_a_joint_of_the_crystals_own_index_is_invisible(heads):
     heads["materials"]["same"] = heads["materials"]["LYSO"]
     glued = photopeak.flash(heads, (3, 23, -2), 2_000_000, set={"crystal.glue": "same"}, seed=1)
-    whole = photopeak.flash(heads, (3, 23, -2), 2_000_000, set={"crystal.pieces": [1, 1, 1], "crystal.size_mm": [24, 10, 32.2]})
+    whole = photopeak.flash(
+        heads, (3, 23, -2), 2_000_000, set={"crystal.pieces": [1, 1, 1], "crystal.size_mm": [24, 10, 32.2]}
+    )
     assert chi_square_per_channel(glued["counts"], 1, whole["counts"]) < 1 + 4 * np.sqrt(2 / 80)
 
 

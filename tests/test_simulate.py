@@ -50,7 +50,12 @@ def test_light_yield_resolution_scale_and_pde():
 
 
 def test_counts_beyond_16_bits_survive():
-    changes = {"materials.LYSO.photons_per_mev": 1e6, "sensor.pde": 1, "sensor.pitch_mm": 18, "sensor.active_mm": 18}
+    changes = {
+        "materials.LYSO.photons_per_mev": 1e6,
+        "sensor.pde": 1,
+        "sensor.pitch_mm": 18,
+        "sensor.active_mm": 18,
+    }
     events = photopeak.simulate("annpet", "beam", 20, set=changes)
     assert events["light"].max() > 2**16
     assert np.array_equal(events["light"].sum(axis=1), events["fates"][:, 0])
@@ -96,7 +101,10 @@ def test_an_interrupted_run_leaves_no_file_and_resumes_from_its_chunks(tmp_path,
         ({"set": {"sensor.pde": 0}}, "sees no light.*sensor.pde = 0"),
         ({"set": {"materials.LYSO.photons_per_mev": 0}}, "sees no light.*photons_per_mev = 0"),
         ({"set": {"materials.LYSO.absorption_length_mm": 1e-7}}, "sees no light.*absorption_length_mm"),
-        ({"source": {"kind": "beam", "centre_mm": [0, 0, 0], "direction": [0, 0, 1]}}, "none of .* primaries"),
+        (
+            {"source": {"kind": "beam", "centre_mm": [0, 0, 0], "direction": [0, 0, 1]}},
+            "none of .* primaries",
+        ),
         ({"source": {"kind": "beam", "energy_kev": 2000}}, "energy_kev is 2000"),
         ({"source": "point:1,2"}, "Write it like"),
         ({"source": "bean"}, "Did you mean 'beam'"),

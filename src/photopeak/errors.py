@@ -63,6 +63,5 @@ def reading(path: Path | str, what: str) -> Iterator[None]:
     except Exception as error:  # each library has its own types, and several for a cut-off file
         cause = str(error).strip().partition("\n")[0][:160] or type(error).__name__
         raise InputError(
-            f"{path}: cannot be read as {what} ({cause}). It may be cut off or of another kind: "
-            "copy or write it again."
+            f"{path}: cannot be read as {what} ({cause}). It may be cut off or of another kind: copy or write it again."
         ) from error

@@ -6,12 +6,15 @@ loop's scalar remainder, which is why results do not depend on how the work was 
 
 import hashlib
 import re
+import sys
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
+import numpy as np
+from numba.core import event
 
 from photopeak.cache import cache_folder
 
@@ -27,6 +30,23 @@ def inline(function: Function) -> Function:
 def subroutine(function: Function) -> Function:
     """A larger part of a kernel, compiled once. It allocates nothing, so it counts no references."""
     return cast(Function, numba.njit(function, error_model="numpy", _nrt=False))
+
+
+class _CompileNotice(event.Listener):  # type: ignore[misc]
+    """Explains the one long wait."""
+
+    given = False
+
+    def on_start(self, started: Any) -> None:
+        if not self.given and started.data["dispatcher"].py_func.__module__.startswith("photopeak."):
+            self.given = True
+            print("Compiling kernels. They are kept, so later runs start at once.", file=sys.stderr, flush=True)
+
+    def on_end(self, ended: Any) -> None:
+        pass
+
+
+event.register("numba:compile", _CompileNotice())
 
 
 def kernel(function: Function) -> Function:
@@ -45,3 +65,7 @@ def source_hash(module: str) -> str:
     source = _SOURCE_ROOT.joinpath(*module.split(".")).with_suffix(".py").read_text("utf-8")
     imports = re.findall(r"^from (photopeak\.(?:\w+\.\w+|jit)) import", source, re.MULTILINE)
     return hashlib.sha256("".join([source, *map(source_hash, imports)]).encode()).hexdigest()[:16]
+
+
+# A counter's start. Numba compiles a callee a second time if it is first handed the literal 0.
+START = cast(int, np.int64(0))

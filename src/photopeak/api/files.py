@@ -80,9 +80,7 @@ def _noun(kind: type) -> str:
     return "a model" if issubclass(kind, Estimator) else "an image" if kind is Image else f"a {kind.__name__}"
 
 
-def output_path(
-    output: PathLike | None, force: bool, suffixes: Collection[str], *inputs: object
-) -> Path | None:
+def output_path(output: PathLike | None, force: bool, suffixes: Collection[str], *inputs: object) -> Path | None:
     """Check an optional output before the work starts."""
     if output is None:
         return None

@@ -30,4 +30,8 @@ def flash(
     if point.shape != (3,):
         raise InputError(f"at is {at!r}. Give three numbers: x, y and z in mm.")
     counts, fates = trace_flash(load_detector(detector, set), point, photons, seed, threads)
-    return {"photons": int(photons), "counts": counts, "budget": dict(zip(FATES, fates.tolist(), strict=True))}
+    return {
+        "photons": int(photons),
+        "counts": counts,
+        "budget": dict(zip(FATES, fates.tolist(), strict=True)),
+    }

@@ -45,7 +45,7 @@ def light_batches(events: Events, detector: Detector, also: Iterable[str]) -> It
             if unknown.any():
                 raise InputError(
                     f"{events.origin}: module is {batch['module'][unknown.argmax()]} in event "
-                    f"{start + unknown.argmax()}. Number the modules of {detector.name} from 0 to {detector.modules - 1}."
+                    f"{start + unknown.argmax()}. Number the modules from 0 to {detector.modules - 1}."
                 )
             batch["module"] = batch["module"].astype(np.int32)
         start += rows_in(batch)

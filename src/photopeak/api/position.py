@@ -40,7 +40,7 @@ def position(
     table = obtain(events, Events)
     estimator: Estimator = obtain(model, Estimator)  # type: ignore[type-abstract]
     check_light(table, estimator.detector)
-    info = {
+    info: dict[str, Any] = {
         "events": len(table),
         "method": estimator.METHOD,
         # The events know where their modules stood, which may have changed since the training.

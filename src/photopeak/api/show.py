@@ -47,7 +47,11 @@ def show(
 ) -> Shown:
     """A summary and a picture of a detector, of one of our files, or of what such a file holds."""
     path = output_path(output, force, (".png", ".pdf", ".svg"))
-    if isinstance(subject, str | Path) and str(subject) not in PRESETS and Path(subject).suffix.lower() not in ("", ".toml"):
+    if (
+        isinstance(subject, str | Path)
+        and str(subject) not in PRESETS
+        and Path(subject).suffix.lower() not in ("", ".toml")
+    ):
         name, thing = Path(subject).name, load(subject)
     elif isinstance(subject, Table | Image | Estimator):
         name, thing = type(subject).__name__, subject
@@ -64,7 +68,11 @@ def _describe(thing: Table | Image | Estimator) -> tuple[dict[str, Any], Figure]
     if isinstance(thing, Estimator):
         return {"kind": "model"} | info | {"detector": thing.detector.name}, draw_detector(thing.detector)
     if isinstance(thing, Image):
-        grid = {"voxels": thing.grid.shape, "voxel_mm": thing.grid.voxel_mm, "origin_mm": thing.grid.origin_mm}
+        grid = {
+            "voxels": thing.grid.shape,
+            "voxel_mm": thing.grid.voxel_mm,
+            "origin_mm": thing.grid.origin_mm,
+        }
         return {"kind": "image"} | grid | info, draw_projections({"": thing})
     if not len(thing):
         raise InputError(f"{thing.origin} holds no {thing.KIND}. Check that it is the right file.")

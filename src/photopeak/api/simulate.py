@@ -14,6 +14,7 @@ from photopeak.data.table import MOST_BYTES_IN_MEMORY, Batch, rows_in
 from photopeak.detector.model import DetectorLike, Settings, load_detector
 from photopeak.errors import InputError, check_count
 from photopeak.formats.tables import WRITABLE
+from photopeak.parallel import thread_count
 from photopeak.progress import progress
 from photopeak.simulation.chunks import stream_events
 from photopeak.simulation.simulator import BUDGET, Simulator
@@ -38,6 +39,7 @@ def simulate(
     number of `primaries` and the light's `budget`.
     """
     check_count("events", events)
+    threads = thread_count(threads)
     path = output_path(output, force, WRITABLE, detector)
     simulator = Simulator(load_detector(detector, set), source, optics, seed)
     _check_room(simulator, events, path)

@@ -27,5 +27,8 @@ def describe_detector(detector: Detector) -> dict[str, Any]:
         "faces": description.faces,
     }
     if view is not None and detector.sees_pairs:
-        summary["field_of_view_mm"] = {"diameter": 2 * view.radius_mm, "length": view.z_high_mm - view.z_low_mm}
+        summary["field_of_view_mm"] = {
+            "diameter": 2 * view.radius_mm,
+            "length": view.z_high_mm - view.z_low_mm,
+        }
     return summary

@@ -91,7 +91,12 @@ def _labelled(tables: list[Events], detector: Detector, info: dict[str, Any]) ->
 
 
 def _simulated(
-    detector: Detector, source: SourceLike, most: int | None, seconds: float, threads: int | None, info: dict[str, Any]
+    detector: Detector,
+    source: SourceLike,
+    most: int | None,
+    seconds: float,
+    threads: int | None,
+    info: dict[str, Any],
 ) -> Generator[Batch, None, None]:
     simulator = Simulator(detector, source, "trace", info["seed"], TRAINING)
     info |= {"source": simulator.source.model_dump(mode="json", exclude_none=True), "events": 0}

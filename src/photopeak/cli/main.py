@@ -69,7 +69,14 @@ def run(
     """Run the whole chain and write a report. Resumes."""
     settings = parse_settings(set)
     results = photopeak.run(
-        study, output=output, scale=scale, set=settings, seed=seed, threads=threads, device=device, force=force
+        study,
+        output=output,
+        scale=scale,
+        set=settings,
+        seed=seed,
+        threads=threads,
+        device=device,
+        force=force,
     )
     print_result(results if json else results["headline"] | {"report": results["report"]}, json)
 
@@ -93,7 +100,8 @@ def new(
 def show(
     subject: Annotated[str, Argument(metavar="DETECTOR|FILE", help="A detector, or any of our files.")],
     output: Annotated[
-        Path | None, Option("--output", "-o", help="A .png, .pdf or .svg file.  [default: in the cache folder]")
+        Path | None,
+        Option("--output", "-o", help="A .png, .pdf or .svg file.  [default: in the cache folder]"),
     ] = None,
     set: Set = None,
     json: Json = False,
@@ -134,7 +142,15 @@ def simulate(
     """Simulate gamma rays and their light. Resumes."""
     settings = parse_settings(set)
     made = photopeak.simulate(
-        detector, source, events, optics=optics, output=output, set=settings, seed=seed, threads=threads, force=force
+        detector,
+        source,
+        events,
+        optics=optics,
+        output=output,
+        set=settings,
+        seed=seed,
+        threads=threads,
+        force=force,
     )
     _print_made(made, output, json)
 
@@ -179,7 +195,8 @@ def position(
     events: Annotated[Path, Argument(help="Light patterns: .h5, .npy, .npz, .csv or .parquet.")],
     output: Output,
     pairs: Annotated[
-        bool | None, Option(help="Write lines, or one position per event.  [default: lines if events are paired]")
+        bool | None,
+        Option(help="Write lines, or one position per event.  [default: lines if events are paired]"),
     ] = None,
     threshold_kev: Annotated[float, Option(help="The least energy at each end of a line.")] = 200.0,
     threads: Threads = None,
@@ -189,7 +206,14 @@ def position(
 ) -> None:
     """Estimate positions, or lines of response."""
     made = photopeak.position(
-        model, events, output=output, pairs=pairs, threshold_kev=threshold_kev, threads=threads, device=device, force=force
+        model,
+        events,
+        output=output,
+        pairs=pairs,
+        threshold_kev=threshold_kev,
+        threads=threads,
+        device=device,
+        force=force,
     )
     _print_made(made, output, json)
 

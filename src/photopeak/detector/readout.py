@@ -67,7 +67,7 @@ def build_readout(description: Description, solid: Solid) -> Readout:
         if first + count > MOST_CHANNELS:
             raise InputError(f"sensor.pitch_mm gives over {MOST_CHANNELS:,} channels a module. Raise it.")
         panels.append(Panel(face, rectangles, first + np.arange(count).reshape(-1, nv)))
-        u, v = (np.indices((nu, nv)).reshape(2, -1, 1) - np.reshape([nu - 1, nv - 1], (2, 1, 1)) / 2)
+        u, v = np.indices((nu, nv)).reshape(2, -1, 1) - np.reshape([nu - 1, nv - 1], (2, 1, 1)) / 2
         positions += [r.centre + sensor.pitch_mm * (u * r.u + v * r.v) for r in rectangles]
     return Readout(panels, np.concatenate(positions))
 

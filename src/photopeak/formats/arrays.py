@@ -60,7 +60,7 @@ def read_npy(path: Path) -> Table:
 
 
 def read_npz(path: Path) -> Table:
-    with np.lib.npyio.NpzFile(path) as file:
+    with path.open("rb") as stream, np.lib.npyio.NpzFile(stream) as file:
         if file.zip is None or sum(entry.file_size for entry in file.zip.infolist()) > MOST_BYTES_IN_MEMORY:
             raise too_large(path)
         known = {*Events.COLUMNS, *Lines.COLUMNS, "paired"}

@@ -62,7 +62,9 @@ def read_parquet(path: Path) -> Table:
 def _find_columns(path: Path, names: list[str]) -> tuple[type[Table], dict[str, list[int]]]:
     """The kind of table, and the places of each of its columns."""
     names = [re.sub(r"[\s\[\]()_-]+", "_", name).strip("_") for name in names]  # "X (mm)" is x_mm
-    if repeated := [name for name, count in zip(*np.unique(names, return_counts=True), strict=True) if name and count > 1]:
+    if repeated := [
+        name for name, count in zip(*np.unique(names, return_counts=True), strict=True) if name and count > 1
+    ]:
         raise InputError(f"{path}: two columns are called '{repeated[0]}'. Keep one.")
     kind = Lines if set(names) & set(_HEADINGS[Lines]["endpoints"]) else Events
     places = {}

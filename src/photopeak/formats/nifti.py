@@ -3,6 +3,7 @@
 import json
 import math
 from pathlib import Path
+from typing import Any
 
 import nibabel
 import numpy as np
@@ -34,7 +35,7 @@ def read_nifti(path: Path) -> Image:
     if 4 * math.prod(file.shape) > MOST_BYTES_IN_MEMORY:
         raise InputError(f"{path} holds over {MOST_BYTES_IN_MEMORY >> 30} GB of voxels. Crop it.")
     comments = [bytes(e.content) for e in file.header.extensions if e.code == _COMMENT]
-    info = next((json.loads(c.removeprefix(_MARK)) for c in comments if c.startswith(_MARK)), {})
+    info: dict[str, Any] = next((json.loads(c.removeprefix(_MARK)) for c in comments if c.startswith(_MARK)), {})
     upright = nibabel.as_closest_canonical(nibabel.squeeze_image(file))
     affine = upright.affine[:3] * _MM_PER_UNIT[file.header.get_xyzt_units()[0]]
     voxel = np.diag(affine).copy()

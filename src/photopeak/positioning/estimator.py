@@ -48,7 +48,11 @@ class Estimator(ABC):
         position, sigma = self.windows.to_module(offsets, sigmas, anchors)
         dark = light[np.arange(len(light)), anchors] <= 0
         position[dark], sigma[dark], energy[dark] = np.nan, np.nan, 0
-        return {"position": position, "energy_kev": energy.astype(np.float32), "sigma": sigma.astype(np.float32)}
+        return {
+            "position": position,
+            "energy_kev": energy.astype(np.float32),
+            "sigma": sigma.astype(np.float32),
+        }
 
     def __repr__(self) -> str:
         return f"Model({self.METHOD!r} for {self.detector.name!r})"

@@ -15,6 +15,7 @@ from photopeak.parallel import thread_count
 from photopeak.positioning.estimator import Estimator
 from photopeak.positioning.windows import Windows
 
+_GAIN_WIDTH = 16
 _OFFSET_MM, _LOG_GAIN = 3.0, 0.1  # so that outputs of about 1 have the right size
 
 
@@ -60,9 +61,13 @@ class ResidualNetwork(nn.Module):
         self.column = nn.Embedding(windows.columns.max() + 2, width)
         self.inner = nn.ModuleList(nn.Linear(width, width) for _ in range(blocks))
         self.outer = nn.ModuleList(nn.Linear(width, width) for _ in range(blocks))
-        self.head = nn.Linear(width, 7)
-        for zeroed in (self.kind.weight, self.column.weight, self.head.weight, self.head.bias):
-            nn.init.zeros_(zeroed)
+        self.head = nn.Linear(width, 6)
+        self.gain_place = nn.Linear(3, _GAIN_WIDTH)
+        self.gain_kind = nn.Embedding(len(windows.places), _GAIN_WIDTH)
+        self.gain = nn.Linear(_GAIN_WIDTH, 1)
+        for layer in (self.kind, self.column, self.head, self.gain_kind, self.gain):
+            for values in layer.parameters():
+                nn.init.zeros_(values)
         self.register_buffer("kind_of", torch.from_numpy(windows.kinds), persistent=False)
         self.register_buffer("told_column", torch.zeros(len(windows.kinds), dtype=torch.long))
         self.register_buffer("slot_mean", torch.zeros(windows.size))
@@ -75,12 +80,15 @@ class ResidualNetwork(nn.Module):
         low, high = self.log_total_range
         brightness = total.log().clamp(low, high) - high + 1
         x = self.light(torch.cat([shares - self.slot_mean, brightness[:, None]], dim=1))
-        x = x + self.kind(self.kind_of[anchor]) + self.column(self.told_column[anchor] * tell)
+        kind, start = self.kind_of[anchor], self.start
+        x = x + self.kind(kind) + self.column(self.told_column[anchor] * tell)
         for inner, outer in zip(self.inner, self.outer, strict=True):
             x = x + outer(functional.gelu(inner(functional.layer_norm(x, x.shape[1:]))))
-        y = self.head(x)
-        start = self.start
-        return _OFFSET_MM * y[:, :3] + start[:3], y[:, 3:6] + start[3:6], _LOG_GAIN * y[:, 6] + start[6]
+        place, log_sigma = self.head(x).split(3, dim=1)
+        # The gain depends on position alone. Given the brightness too, it would learn to answer with the
+        # source's energy, and show a resolution that the light does not have.
+        log_gain = self.gain(torch.tanh(self.gain_place(place.detach()) + self.gain_kind(kind)))[:, 0]
+        return _OFFSET_MM * place + start[:3], log_sigma + start[3:6], _LOG_GAIN * log_gain + start[6]
 
 
 class Network(Estimator):

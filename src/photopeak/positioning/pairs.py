@@ -6,15 +6,22 @@ from photopeak.data.table import Batch, concatenate, take
 from photopeak.detector.placement import Placement
 from photopeak.positioning.estimator import Estimator
 
+# One photon that scatters across a ring's bore also makes two spots, but they add up to 511 keV. Such spots
+# would be 4% of the lines, and under 1% of true pairs leave so little.
+_LEAST_PAIR_KEV = 1.2 * 511
+
 
 def find_singles(model: Estimator, batch: Batch, threshold_kev: float) -> Batch:
     """The events above the threshold. A ring's one pattern can hold two, told apart by their light alone."""
     light, windows = batch["light"], model.windows
-    anchors = [windows.brightest(light)]
+    anchors = windows.brightest(light)
+    found = [model.estimate(light, anchors)]
     if model.detector.solid.is_ring:
-        anchors.append(windows.brightest(light, besides=anchors[0]))
+        found.append(model.estimate(light, windows.brightest(light, besides=anchors)))
+        one_photon = found[0]["energy_kev"] + found[1]["energy_kev"] < _LEAST_PAIR_KEV
+        found[1]["position"][one_photon] = np.nan
     identity = {name: column for name, column in batch.items() if name != "light"}
-    singles = concatenate([identity | model.estimate(light, chosen) for chosen in anchors])
+    singles = concatenate([identity | estimates for estimates in found])
     return take(singles, (singles["energy_kev"] >= threshold_kev) & np.isfinite(singles["position"][:, 0]))
 
 
@@ -31,4 +38,7 @@ def pair_singles(singles: Batch, placement: Placement) -> tuple[Batch, dict[str,
         "sigmas": np.sqrt(np.einsum("nij,nj->ni", turns**2, ends["sigma"] ** 2)).reshape(-1, 6).astype(np.float32),
     }
     lines |= {name: ends[name][::2] for name in ("event_id", "time_ns") if name in ends}
-    return lines, {"singles_without_partner": int(np.sum(sizes == 1)), "singles_in_multiples": int(sizes[sizes > 2].sum())}
+    return lines, {
+        "singles_without_partner": int(np.sum(sizes == 1)),
+        "singles_in_multiples": int(sizes[sizes > 2].sum()),
+    }

@@ -124,13 +124,17 @@ def _optimise(
     deadline: float,
 ) -> list[tuple[int, float]]:
     """Leaves the best checkpoint in `network`. Returns examples seen against validation error."""
-    matrices = [layer.weight for layer in network.modules() if isinstance(layer, torch.nn.Linear)][:-1]
+    matrices = [
+        network.light.weight,
+        *(p for layers in (network.inner, network.outer) for p in layers.parameters() if p.ndim == 2),
+    ]
     others = [p for p in network.parameters() if all(p is not matrix for matrix in matrices)]
     muon = Muon(matrices, _WEIGHT_DECAY)
     adam = torch.optim.AdamW(others, betas=(0.9, 0.99), weight_decay=0, fused=True)
     size = min(_BATCH, max(len(training) // 32, 64))
     most_steps = _MOST_EPOCHS * len(training) / size
-    start, step, share, best, curve = time.monotonic(), 0, 0.0, (math.inf, network.state_dict()), []
+    start, step, share, best = time.monotonic(), 0, 0.0, (math.inf, network.state_dict())
+    curve: list[tuple[int, float]] = []
     with progress("Training", 1) as done:
         while share < 1:
             rate = min(share / _WARM_UP + 0.02, 1, (1 - share) / _DECAY)

@@ -76,10 +76,11 @@ class Windows:
         profile = light.astype(np.float32) @ np.ones(rows, np.float32)
         reach = min(self.half_width // 2, count // 8)
         score = profile @ np.maximum(reach + 1 - apart, 0).astype(np.float32)
+        is_peak = (score >= np.roll(score, 1, axis=1)) & (score >= np.roll(score, -1, axis=1))
         if lit is not None and lit.any():
-            is_peak = (score >= np.roll(score, 1, axis=1)) & (score >= np.roll(score, -1, axis=1))
             score[is_peak & lit[::rows]] *= _LIT_ADVANTAGE
         if besides is not None:
+            score *= is_peak  # or the first ray's own tail would be taken
             score[apart[self.columns[besides]] < min(2 * self.half_width - 2, count // 4)] = -np.inf
         stretch = (score.argmax(axis=1)[:, None] + np.arange(-reach, reach + 1)) % count
         events = np.arange(len(light))

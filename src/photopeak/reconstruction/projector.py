@@ -90,7 +90,11 @@ def _walk(ends: Array, shape: Array, voxel_mm: Array, steps: Array) -> tuple[int
         plane = start + np.int64(k)
         u, v = at_a + slope_a * plane, at_b + slope_b * plane
         step = steps[k]
-        step.voxel, step.u, step.v = plane * stride + int(u) * stride_a + int(v) * stride_b, u - int(u), v - int(v)
+        step.voxel, step.u, step.v = (
+            plane * stride + int(u) * stride_a + int(v) * stride_b,
+            u - int(u),
+            v - int(v),
+        )
     length = math.sqrt(voxel_mm[main] ** 2 + (slope_a * voxel_mm[a]) ** 2 + (slope_b * voxel_mm[b]) ** 2)
     return count, u64(stride_a), u64(stride_b), f32(length)
 

@@ -2,6 +2,7 @@
 
 import numpy as np
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator
 
 from photopeak.arrays import Array
 from photopeak.detector.shapes import Solid
@@ -17,7 +18,10 @@ def draw_error_maps(solid: Solid, place: Array, errors: dict[str, Array]) -> Fig
     place = place - [0, 0, solid.entrance]
     low, high = place.min(axis=0), place.max(axis=0)
     step = np.sqrt(np.prod((high - low)[:2]) * 80 / len(place))  # about 80 events to a bin
-    edges = [np.linspace(a, b, max(round((b - a) / s), 4) + 1) for a, b, s in zip(low, high, (step, step, step / 2), strict=True)]
+    edges = [
+        np.linspace(a, b, max(round((b - a) / s), 4) + 1)
+        for a, b, s in zip(low, high, (step, step, step / 2), strict=True)
+    ]
     for column, (name, error) in zip(grid.T, errors.items(), strict=True):
         size, maps = np.abs(error).mean(axis=1), []
         for up in (0, 2):
@@ -46,6 +50,7 @@ def draw_uncertainty(errors: Array, sigmas: Array, coverage: float) -> Figure:
     holds.loglog(predicted, [np.quantile(size.ravel()[g], coverage) for g in groups], "o", color=BLUE, ms=4)
     holds.set(xlabel="predicted sigma (mm)", ylabel=f"{coverage:.0%} of errors lie within (mm)")
     for axis in (holds.xaxis, holds.yaxis):
+        axis.set_major_locator(LogLocator(subs=(1, 2, 5)))
         axis.set_major_formatter("{x:g}")
         axis.set_minor_formatter("")
 
@@ -56,5 +61,10 @@ def draw_uncertainty(errors: Array, sigmas: Array, coverage: float) -> Figure:
     half = running[len(size) // 2]
     gains.plot(50, half, "o", color=INK, ms=4)
     gains.annotate(f"{half:.2f} mm", (50, half), (-8, 8), textcoords="offset points", ha="right")
-    gains.set(xlabel="events kept, surest first (%)", ylabel="mean absolute error (mm)", xlim=(0, 100), ylim=(0, None))
+    gains.set(
+        xlabel="events kept, surest first (%)",
+        ylabel="mean absolute error (mm)",
+        xlim=(0, 100),
+        ylim=(0, None),
+    )
     return figure

@@ -30,7 +30,7 @@ def _draw_pattern(part: SubFigure, detector: Detector, light: Array) -> None:
     grid = part.subplots(len(panels), 1, squeeze=False, height_ratios=heights)[:, 0]
     scale = PowerNorm(0.5, 0, max(light.max(), 1))
     for axes, panel in zip(grid, panels, strict=True):
-        picture = lay_flat(axes, panel, light.ravel()[panel.channels])
+        picture = lay_flat(axes, panel, light.ravel()[panel.channels], centred=True)
         shown = axes.imshow(picture, "magma", scale, origin="lower", interpolation="nearest")
         if len(panels) > 1:
             axes.set(xlabel="", ylabel="")

@@ -24,16 +24,20 @@ def draw_detector(detector: Detector) -> Figure:
     rows = [min(panel.channels.shape) + 4 for panel in panels]
     heights = [min(9.5 * r / max(max(p.channels.shape) for p in panels), 5.0) for r in rows]
     figure = new_figure(4.6 + sum(heights))
-    top, bottom = figure.subfigures(2, 1, height_ratios=[4.6, sum(heights)])
+    top, bottom = figure.subfigures(2, 1, squeeze=False, height_ratios=[4.6, sum(heights)]).flat
     across, along = top.subplots(1, 2)
     _draw_section(across, detector, (0, 1))
     _draw_section(along, detector, (2, 0 if detector.solid.is_ring else 1))
     materials = dict.fromkeys(cell.material for cell in detector.solid.cells)
     handles = [Patch(color=colour, label=name) for name, colour in zip(materials, (_CRYSTAL, _OTHER), strict=False)]
-    legend = top.legend(handles=[*handles, Patch(color=ORANGE, label="sensors")], loc="outside right upper", frameon=False)
+    legend = top.legend(
+        handles=[*handles, Patch(color=ORANGE, label="sensors")], loc="outside right upper", frameon=False
+    )
     for text in legend.get_texts():
         text.set_parse_math(False)
-    for axes, panel in zip(bottom.subplots(len(panels), 1, squeeze=False, height_ratios=heights)[:, 0], panels, strict=True):
+    for axes, panel in zip(
+        bottom.subplots(len(panels), 1, squeeze=False, height_ratios=heights)[:, 0], panels, strict=True
+    ):
         _draw_channel_numbers(axes, panel)
     return figure
 
@@ -45,7 +49,10 @@ def _draw_section(axes: Axes, detector: Detector, shown: tuple[int, int]) -> Non
     low, high = corners.min(axis=(0, 1)), corners.max(axis=(0, 1))
     margin = 0.12 * (high - low)[list(shown)].max()
     hidden = 3 - sum(shown)
-    middle = [np.mean([p.offset * p.normal[k] for p in solid.cells[0].planes if abs(p.normal[k]) == 1] or [0]) for k in range(3)]
+    middle = [
+        np.mean([p.offset * p.normal[k] for p in solid.cells[0].planes if abs(p.normal[k]) == 1] or [0])
+        for k in range(3)
+    ]
     level = placement.copies(np.array([solid.centre if solid.is_ring else middle]))[0, 0, hidden]
 
     a, b = (np.linspace(low[k] - margin, high[k] + margin, _PIXELS) for k in shown)
@@ -88,7 +95,10 @@ def _draw_sensors(axes: Axes, detector: Detector, shown: tuple[int, int], level:
         for panel in detector.readout.panels:
             for face, channels in zip(panel.rectangles, np.split(panel.channels, len(panel.rectangles)), strict=True):
                 centres = detector.readout.positions[channels.ravel()] @ turn.T + shift
-                off, edge = np.abs(centres[:, hidden] - level), np.cross(turn @ face.normal, np.eye(3)[hidden])
+                off, edge = (
+                    np.abs(centres[:, hidden] - level),
+                    np.cross(turn @ face.normal, np.eye(3)[hidden]),
+                )
                 if np.linalg.norm(edge) > 0.99:
                     row = centres[off <= min(off.min() + 1e-6, sensor.pitch_mm)] + 0.4 * turn @ face.normal
                     segments += list((row[:, None] + np.outer([-0.5, 0.5], edge) * sensor.active_mm)[..., shown])
@@ -98,11 +108,26 @@ def _draw_sensors(axes: Axes, detector: Detector, shown: tuple[int, int], level:
 def _draw_channel_numbers(axes: Axes, panel: Panel) -> None:
     numbers = lay_flat(axes, panel, panel.channels)
     facets = lay_flat(axes, panel, np.indices(panel.channels.shape)[0] // panel.array_shape[0] % 2)
-    axes.pcolormesh(*edges(numbers), facets, cmap=ListedColormap(["#fdf1e3", "#f8dcbb"]), ec="white", lw=0.6, vmin=0, vmax=1)
+    axes.pcolormesh(
+        *edges(numbers),
+        facets,
+        cmap=ListedColormap(["#fdf1e3", "#f8dcbb"]),
+        ec="white",
+        lw=0.6,
+        vmin=0,
+        vmax=1,
+    )
     every = max(numbers.shape) <= _MOST_LABELS and numbers.size <= 1024
     for (row, column), number in np.ndenumerate(numbers):
         if every or (row in (0, len(numbers) - 1) and column in (0, numbers.shape[1] - 1)):
-            axes.text(column, row, number, ha="center", va="center", fontsize=min(290 / max(numbers.shape), 8) if every else 8)
+            axes.text(
+                column,
+                row,
+                number,
+                ha="center",
+                va="center",
+                fontsize=min(290 / max(numbers.shape), 8) if every else 8,
+            )
     axes.set_title(f"Channel numbers: {panel.face}", fontsize=10)
 
 
@@ -110,14 +135,22 @@ def edges(picture: Array) -> tuple[Array, Array]:
     return np.arange(picture.shape[1] + 1) - 0.5, np.arange(picture.shape[0] + 1) - 0.5
 
 
-def lay_flat(axes: Axes, panel: Panel, values: Array) -> Array:
-    """Values [u, v] as a picture [row, column] with its long side across; labels the axes to match."""
+def lay_flat(axes: Axes, panel: Panel, values: Array, centred: bool = False) -> Array:
+    """Values [u, v] as a picture [row, column] with its long side across; labels the axes to match.
+
+    `centred` puts a ring's facet 0 in the middle.
+    """
     names, (nu, nv) = panel.rectangles[0].axis_names, panel.channels.shape
     u_across = panel.wraps or nu >= nv
     across, up = (f"{name} \N{RIGHTWARDS ARROW}" for name in (names if u_across else names[::-1]))
     axes.set(xlabel=across, ylabel=up, xticks=[], yticks=[], aspect="equal")
     if panel.wraps:
-        each, facets = panel.array_shape[0], np.arange(0, len(panel.rectangles), len(panel.rectangles) // 20 + 1)
-        axes.set_xticks(each * (facets + 0.5) - 0.5, map(str, facets), fontsize=8)
+        each, facets = (
+            panel.array_shape[0],
+            np.arange(0, len(panel.rectangles), len(panel.rectangles) // 20 + 1),
+        )
+        first = len(panel.rectangles) // 2 if centred else 0
+        axes.set_xticks(each * ((facets + first) % len(panel.rectangles) + 0.5) - 0.5, map(str, facets), fontsize=8)
         axes.set_xlabel("facet")
+        values = np.roll(values, each * first, axis=0)
     return values.T if u_across else values

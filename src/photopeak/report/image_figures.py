@@ -18,13 +18,19 @@ def draw_projections(images: dict[str, Image], truth: Array | None = None) -> Fi
         for axes, up in zip(row, (1, 2), strict=True):
             view = image.values.sum(axis=3 - up).T
             extent = low[0], high[0], low[up], high[up]
-            shown = axes.imshow(view / (view.max() or 1), "inferno", origin="lower", extent=extent, interpolation="nearest")
+            shown = axes.imshow(
+                view / (view.max() or 1), "inferno", origin="lower", extent=extent, interpolation="nearest"
+            )
             axes.set(xlabel="x (mm)", ylabel=f"{'xyz'[up]} (mm)")
             axes.set_title(f"{name}, summed along {'xyz'[3 - up]}".removeprefix(", "), fontsize=10)
             if truth is not None:
                 half = 0.5 * np.ptp(truth, axis=0).max() + 0.06 * (high[0] - low[0])
                 middle = (truth.min(axis=0) + truth.max(axis=0)) / 2
                 axes.plot(truth[:, 0], truth[:, up], "o", mfc="none", mec="#7fd4ff", mew=0.6, ms=20)
-                axes.set(xlim=(middle[0] - 1.4 * half, middle[0] + 1.4 * half), ylim=(middle[up] - half, middle[up] + half), facecolor="black")
+                axes.set(
+                    xlim=(middle[0] - 1.4 * half, middle[0] + 1.4 * half),
+                    ylim=(middle[up] - half, middle[up] + half),
+                    facecolor="black",
+                )
         figure.colorbar(shown, ax=list(row), label="relative activity", shrink=0.9, pad=0.02)
     return figure

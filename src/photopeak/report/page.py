@@ -11,7 +11,10 @@ from photopeak.report.style import CLASS_LABELS, METHOD_LABELS, png
 
 def render_page(results: dict[str, Any], figures: dict[str, Figure], title: str, remark: str) -> str:
     environment = Environment(
-        loader=PackageLoader("photopeak.report", "."), autoescape=True, undefined=StrictUndefined, trim_blocks=True
+        loader=PackageLoader("photopeak.report", "."),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
     )
     environment.filters |= {
         "mm": lambda value: "\N{EN DASH}" if value is None else f"{value:.2f}",

@@ -21,9 +21,7 @@ def _flashes(points: Array, cells: Array, photons: int, *entropy: int) -> Array:
     return flashes
 
 
-def trace_flash(
-    detector: Detector, point: Array, photons: int, seed: int, threads: int | None
-) -> tuple[Array, Array]:
+def trace_flash(detector: Detector, point: Array, photons: int, seed: int, threads: int | None) -> tuple[Array, Array]:
     """Counts per channel and photons per fate."""
     cells = detector.solid.contains(point[None])
     if cells[0] < 0:
@@ -52,7 +50,8 @@ def trace_flash(
 def collection_efficiency(detector: Detector, geometry: Geometry) -> float:
     """The share of light that is detected, averaged over the crystal. Refuses a blind detector."""
     solid, random = detector.solid, np.random.default_rng(0)
-    points = solid.centre + random.uniform(*solid.local_bounds, (64 * _PROBE_POINTS, 3)) @ solid.frames[0]
+    low, high = solid.local_bounds
+    points = solid.centre + random.uniform(low, high, (64 * _PROBE_POINTS, 3)) @ solid.frames[0]
     cells = solid.contains(points)
     inside = np.flatnonzero(cells >= 0)[:_PROBE_POINTS]
     for photons in (_PROBE_PHOTONS, 16 * _PROBE_PHOTONS):
@@ -65,6 +64,5 @@ def collection_efficiency(detector: Detector, geometry: Geometry) -> float:
     }
     mend = mends.get(FATES[fates.argmax()], "end elsewhere. Check [faces] and sensor.coupling")
     raise InputError(
-        f"{detector.origin}: the detector sees no light: none of {fates.sum():,} photons is detected, "
-        f"and most {mend}."
+        f"{detector.origin}: the detector sees no light: none of {fates.sum():,} photons is detected, and most {mend}."
     )

@@ -7,7 +7,7 @@ import numpy as np
 
 from photopeak.arrays import Array
 from photopeak.data.events import ABSORBED, SCATTERED
-from photopeak.jit import inline, kernel, subroutine
+from photopeak.jit import START, inline, kernel, subroutine
 from photopeak.simulation.cross_sections import (
     COMPTON,
     CUT_KEV,
@@ -53,7 +53,8 @@ def transport(
     geometry: Geometry, tables: GammaTables, emitters: Array, seed: int, purpose: int, primaries: range
 ) -> Array:
     """The deposits of these primaries, in order."""
-    state, stack, parts = np.zeros(2, np.uint32), np.zeros(_STACK, _PHOTON), []
+    state, stack = np.zeros(2, np.uint32), np.zeros(_STACK, _PHOTON)
+    parts: list[Array] = []
     start = primaries.start
     while not parts or start < primaries.stop:
         deposits = np.empty(min(2 * (primaries.stop - start), 1 << 20) + 4096, DEPOSIT)
@@ -106,9 +107,7 @@ def _vector(values: Any) -> Vector:
 
 
 @subroutine
-def _follow(
-    geometry: Geometry, tables: GammaTables, state: Array, stack: Array, deposits: Array, count: int
-) -> int:
+def _follow(geometry: Geometry, tables: GammaTables, state: Array, stack: Array, deposits: Array, count: int) -> int:
     """Follow the photon in `stack[0]` and all that it gives rise to. Returns the new number of deposits."""
     waiting, is_primary = 1, True
     while waiting:
@@ -139,7 +138,10 @@ def _follow(
                 if process == PHOTOELECTRIC:
                     x_ray = sample_fluorescence(state, kev, tables.k_shell[material, element])
                     if x_ray:
-                        waiting, left = _push(stack, waiting, point, draw_direction(state), x_ray), left - x_ray
+                        waiting, left = (
+                            _push(stack, waiting, point, draw_direction(state), x_ray),
+                            left - x_ray,
+                        )
                 elif process == PAIR and kev > 2 * ELECTRON_KEV:
                     x, y, z = draw_direction(state)
                     waiting = _push(stack, waiting, point, (x, y, z), ELECTRON_KEV)
@@ -174,7 +176,7 @@ def _transport(
     deposits: Array,
 ) -> tuple[int, int]:
     """Returns the first primary that found no room in `deposits`, and the number of deposits."""
-    count = np.int64(0)
+    count = START
     for primary in range(start, stop):
         start_stream(state, seed, purpose, primary)
         emitter = emitters[int(draw_uniform(state) * len(emitters))]

@@ -51,9 +51,7 @@ SENSORS = np.dtype(
     ],
     align=True,
 )
-MODULE = np.dtype(
-    [("rotation", "f8", (3, 3)), ("shift", "f8", 3), ("centre", "f8", 3), ("radius", "f8")], align=True
-)
+MODULE = np.dtype([("rotation", "f8", (3, 3)), ("shift", "f8", 3), ("centre", "f8", 3), ("radius", "f8")], align=True)
 
 
 class Geometry(NamedTuple):

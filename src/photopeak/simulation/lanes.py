@@ -50,7 +50,7 @@ def _mask_between(_: Any, values: Any, start: Any, low: Any, high: Any) -> Any:
 
 
 @inline
-def lanes_between(values: Array, start: np.uint64, low: int, high: int) -> tuple[np.uint32, np.uint64]:
+def lanes_between(values: Array, start: int, low: int, high: int) -> tuple[np.uint32, np.uint64]:
     """Which of the int32 `values[start : start + LANES]` lie in low..high, and how many."""
     mask, count = _mask_between(values, start, low, high)
     return _ORDERS[mask], count

@@ -13,7 +13,7 @@ from numpy import uint32 as u32
 from numpy import uint64 as u64
 
 from photopeak.arrays import Array
-from photopeak.jit import inline, kernel, subroutine
+from photopeak.jit import START, inline, kernel, subroutine
 from photopeak.simulation.geometry import (
     BORE,
     BULK,
@@ -44,9 +44,7 @@ from photopeak.simulation.photon import (
 from photopeak.simulation.random import advance, unit_interval
 
 # Light from one point. Its photons are counted in row `row` of the result.
-FLASH = np.dtype(
-    [("at", "f4", 3), ("cell", "i4"), ("row", "i4"), ("photons", "u4"), ("key", "u4", 2)], align=True
-)
+FLASH = np.dtype([("at", "f4", 3), ("cell", "i4"), ("row", "i4"), ("photons", "u4"), ("key", "u4", 2)], align=True)
 
 _FIRST_CHANNEL = len(FATES)  # a row of the tally holds the fates, then the channels
 LIVE = 384  # photons in flight; their batch stays in the first-level cache
@@ -219,7 +217,7 @@ def _remove_leavers(batches: Array, geometry: Geometry, c: int, tally: Array) ->
 
 @kernel
 def _trace(geometry: Geometry, flashes: Array, batches: Array, tally: Array) -> None:
-    live, f, emitted = 0, 0, np.int64(0)  # a literal 0 would compile each callee twice
+    live, f, emitted = 0, 0, START
     while live > 0 or f < len(flashes):
         while live < LIVE and f < len(flashes):
             count = min(LIVE - live, flashes[f].photons - emitted)
@@ -228,7 +226,7 @@ def _trace(geometry: Geometry, flashes: Array, batches: Array, tally: Array) -> 
             emitted += count
             if emitted == flashes[f].photons:
                 f, emitted = f + 1, 0
-        fullest = np.int64(0)
+        fullest = START
         for c in range(len(batches)):
             if batches[c].count > batches[fullest].count:
                 fullest = c

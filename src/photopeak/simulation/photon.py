@@ -19,6 +19,7 @@ Vector: TypeAlias = tuple[f32, f32, f32]
 
 MOST_BOUNCES = 20_000  # then a photon is lost, so that a perfect mirror box cannot hold it for ever
 FAR = f32(1e30)
+_LN_2 = f32(math.log(2))
 ZERO, HALF, ONE, TWO = f32(0), f32(0.5), f32(1), f32(2)
 
 
@@ -49,7 +50,7 @@ def negative_log(x: f32) -> f32:
     s = (mantissa - ONE) / (mantissa + ONE)
     q = s * s
     series = s * (TWO + q * (f32(2 / 3) + q * (f32(2 / 5) + q * f32(2 / 7))))
-    return -(f32(i32(shifted >> i32(23))) * f32(math.log(2)) + series)
+    return -(f32(i32(shifted >> i32(23))) * _LN_2 + series)
 
 
 @inline

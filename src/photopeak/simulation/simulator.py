@@ -29,9 +29,7 @@ _MOST_PILOT_PRIMARIES = 1 << 22
 class Simulator:
     """Making one checks the settings, and refuses a detector or source that could give no events."""
 
-    def __init__(
-        self, detector: Detector, source: SourceLike, optics: str, seed: int, purpose: int = EVENTS
-    ) -> None:
+    def __init__(self, detector: Detector, source: SourceLike, optics: str, seed: int, purpose: int = EVENTS) -> None:
         check_choice("optics", optics, OPTICS)
         check_seed(seed)
         self.detector, self.optics, self.seed, self.purpose = detector, optics, int(seed), purpose

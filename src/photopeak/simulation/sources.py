@@ -8,7 +8,7 @@ import numpy as np
 
 from photopeak.arrays import Array
 from photopeak.detector.model import Detector, load_detector
-from photopeak.detector.schema import Beam, Cylinder, Points
+from photopeak.detector.schema import Beam, Cylinder, Points, Source
 from photopeak.errors import InputError, suggest
 from photopeak.jit import subroutine
 from photopeak.simulation.interactions import Vector
@@ -17,7 +17,7 @@ from photopeak.simulation.rays import along
 
 SourceLike: TypeAlias = str | Mapping[str, Any]
 
-_BUILT_IN = {"beam": Beam(kind="beam"), "fov": Cylinder(kind="cylinder")}
+_BUILT_IN: dict[str, Source] = {"beam": Beam(kind="beam"), "fov": Cylinder(kind="cylinder")}
 _FILLED_RADIUS = 0.9  # of the field of view: a subject does not touch the crystal
 
 # A source is a list of equally active regions: boxes, or cylinders inscribed in them.
@@ -34,7 +34,7 @@ EMITTER = np.dtype(
 )
 
 
-def find_source(detector: Detector, source: SourceLike) -> Beam | Points | Cylinder:
+def find_source(detector: Detector, source: SourceLike) -> Source:
     """A source by name, as `point:X,Y,Z` with more points after colons, or as a [sources] table."""
     if isinstance(source, str):
         named = {**_BUILT_IN, **detector.description.sources}
@@ -51,7 +51,7 @@ def find_source(detector: Detector, source: SourceLike) -> Beam | Points | Cylin
     return load_detector(detector, {"sources.given": dict(source)}).description.sources["given"]
 
 
-def build_emitters(detector: Detector, source: Beam | Points | Cylinder) -> Array:
+def build_emitters(detector: Detector, source: Source) -> Array:
     emitters = np.zeros(len(source.points_mm) if isinstance(source, Points) else 1, EMITTER)
     emitters["kev"] = source.energy_kev
     emitters["gammas"] = 2 if not isinstance(source, Beam) and source.pairs else 1

@@ -5,7 +5,10 @@ import numpy as np
 from photopeak.arrays import Array
 from photopeak.jit import kernel
 
-_GAMMA = [("first_position", "f4", 3), ("second_position", "f4", 3), ("deposit_kev", "f4"), ("event_class", "u1")]
+_GAMMA = np.dtype(
+    [("first_position", "f4", 3), ("second_position", "f4", 3), ("deposit_kev", "f4"), ("event_class", "u1")],
+    align=True,
+)
 
 
 def group_deposits(deposits: Array, gammas: int) -> tuple[dict[str, Array], Array]:
@@ -15,15 +18,15 @@ def group_deposits(deposits: Array, gammas: int) -> tuple[dict[str, Array], Arra
     """
     rows = np.empty(len(deposits), np.int32)
     event_id, module = np.empty(len(deposits), np.int64), np.empty(len(deposits), np.int32)
-    truth = np.zeros((len(deposits), gammas), np.dtype(_GAMMA, align=True))
+    truth = np.zeros((len(deposits), gammas), _GAMMA)
     truth["first_position"] = truth["second_position"] = np.nan
     count = _group(deposits, rows, event_id, module, truth)
     truth = truth[:count]
     if gammas > 1:
         truth = np.take_along_axis(truth, np.argsort(-truth["deposit_kev"], axis=1, stable=True), axis=1)
-    columns = {"event_id": event_id[:count], "module": module[:count]}
+    columns: dict[str, Array] = {"event_id": event_id[:count], "module": module[:count]}
     for gamma, prefix in zip(range(gammas), ("", "partner_"), strict=False):
-        columns |= {prefix + name: np.ascontiguousarray(truth[name][:, gamma]) for name, *_ in _GAMMA}
+        columns |= {prefix + name: np.ascontiguousarray(truth[name][:, gamma]) for name in _GAMMA.names or ()}
     return columns, rows
 
 

@@ -83,14 +83,8 @@ def _imaging(folder: Path, points: Array, figures: dict[str, Any]) -> dict[str, 
             "voxel_mm": image.grid.voxel_mm[0],
             "median_miss_mm": np.median(misses.min(axis=0)),
             "training": describe_info(photopeak.load(folder / f"{method}-fov.safetensors").info),
-            "points": [
-                {
-                    "true_mm": point,
-                    "peak_offset_mm": np.linalg.norm(peaks - point, axis=1).min(),
-                    "median_miss_mm": np.median(misses[k, misses.argmin(axis=0) == k]),
-                }
-                for k, point in enumerate(points)
-            ],
+            "points_mm": points,
+            "peak_offsets_mm": np.linalg.norm(peaks[:, None] - points, axis=2).min(axis=0),
         }
     figures["images"] = draw_projections(images, points)
     return results
@@ -108,5 +102,5 @@ def _example_patterns(events: Events) -> dict[str, Array]:
 
 def _pair_pattern(events: Events) -> dict[str, Array]:
     rows = events.read(slice(_EXAMPLE_ROWS))
-    both = np.flatnonzero(rows["partner_deposit_kev"] > 2 * THRESHOLD_KEV)[:1]
-    return {"A coincidence: both photons in one pattern": rows["light"][k] for k in both}
+    brightest_pair = rows["partner_deposit_kev"].argmax()
+    return {"A coincidence: both photons in one pattern": rows["light"][brightest_pair]}

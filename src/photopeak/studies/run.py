@@ -57,7 +57,12 @@ def run(
     is_paper = isinstance(study, str) and study in STUDIES and detector.tables() == load_detector(study).tables()
     recipe = STUDIES[str(study)] if is_paper else Study(detector.name)
     fingerprint = Simulator(detector, "beam", "trace", seed).fingerprint  # refuses a blind detector now
-    settings = {"detector": detector.tables(), "scale": asdict(scale), "seed": int(seed), "simulator": fingerprint}
+    settings = {
+        "detector": detector.tables(),
+        "scale": asdict(scale),
+        "seed": int(seed),
+        "simulator": fingerprint,
+    }
     threads = thread_count(threads)
     folder = Path(output or f"{Path(detector.name).name}-run")
     space = Workspace(folder, settings, _FILES, force)
@@ -86,7 +91,9 @@ def _spread_points(detector: Detector) -> list[tuple[float, float, float]]:
 
 
 class _Steps:
-    def __init__(self, space: Workspace, detector: Detector, scale: Scale, seed: int, threads: int, device: str) -> None:
+    def __init__(
+        self, space: Workspace, detector: Detector, scale: Scale, seed: int, threads: int, device: str
+    ) -> None:
         self._step, self._scale, self._threads = space.step, scale, threads
         self._simulate = partial(photopeak.simulate, detector, seed=seed, threads=threads)
         self._train = partial(photopeak.train, detector, seed=seed, threads=threads, device=device)
@@ -100,7 +107,9 @@ class _Steps:
         simulate = partial(self._simulate, "beam", self._scale.test_events)
         events = self._step("beam-events.h5", "Simulating test events", simulate)
         for method in METHODS:
-            position = partial(self._position, self._model(method, "beam", self._scale.beam_minutes), events, pairs=False)
+            position = partial(
+                self._position, self._model(method, "beam", self._scale.beam_minutes), events, pairs=False
+            )
             self._step(f"{method}-positions.h5", f"Positioning by {method}", position)
 
     def imaging(self, points: list[tuple[float, float, float]]) -> None:

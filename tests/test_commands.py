@@ -1,0 +1,116 @@
+import inspect
+import json
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import photopeak
+from photopeak.cli import main
+from photopeak.studies.study import Scale
+
+COMMANDS = [command.callback for command in main.app.registered_commands]
+TINY = Scale(test_events=3000, beam_minutes=0.05, imaging_minutes=0.05, point_events=6000)
+
+
+@pytest.mark.parametrize("command", COMMANDS, ids=lambda command: command.__name__)
+def test_each_command_has_a_function_with_the_same_defaults(command):
+    function = inspect.signature(getattr(photopeak, command.__name__)).parameters
+    for name, option in inspect.signature(command).parameters.items():
+        if name != "json" and option.default is not option.empty and function[name].kind is not option.VAR_POSITIONAL:
+            assert option.default == function[name].default, name
+
+
+def test_help_imports_nothing_heavy():
+    check = "import sys, photopeak.cli.main; print(*sys.modules)"
+    loaded = subprocess.run([sys.executable, "-c", check], capture_output=True, text=True, check=True).stdout.split()
+    assert not {"numpy", "numba", "torch", "matplotlib", "pydantic"} & set(loaded)
+
+
+def test_the_chain_runs_on_plain_files(cli):
+    assert cli("new", "annpet", "-o", "my.toml").error is None
+    flash = cli("flash", "my.toml", "--at", 31, -5, -30, "--photons", 1000, "--json").json
+    assert len(flash["counts"]) == 896 and sum(flash["counts"]) == flash["budget"]["detected"]
+
+    made = cli("simulate", "my.toml", "--events", 1500, "--set", "sensor.noise=false", "-o", "beam.npz", "--json").json
+    assert made["events"] == 1500 < made["primaries"]
+    assert cli("train", "my.toml", "beam.npz", "--method", "com", "-o", "m.safetensors").error is None
+    assert cli("simulate", "my.toml", "--events", 300, "--seed", 1, "-o", "test.csv").error is None
+    assert cli("position", "m.safetensors", "test.csv", "-o", "positions.csv").error is None
+    rows = Path("positions.csv").read_text().splitlines()
+    assert rows[0].startswith("x_mm,y_mm,z_mm,energy_kev,sigma_x_mm,sigma_y_mm,sigma_z_mm") and len(rows) == 301
+    errors = cli("measure", "position", "positions.csv", "test.csv", "--detector", "my.toml", "--json").json
+    assert errors["mae_mm"]["tangential"] < 2
+
+    assert cli("simulate", "my.toml", "--source", "point:0,0,-3", "--events", 3000, "-o", "point.h5").error is None
+    assert cli("position", "m.safetensors", "point.h5", "-o", "lines.npy").error is None
+    assert cli("reconstruct", "lines.npy", "--detector", "my.toml", "--voxel-mm", 1, "-o", "image.nii").error is None
+    peak = cli("measure", "fwhm", "image.nii", "--json").json["peaks"][0]
+    assert peak["position_mm"] == pytest.approx([0, 0, -3], abs=1)
+
+    for name in ("my.toml", "beam.npz", "point.h5", "m.safetensors", "positions.csv", "lines.npy", "image.nii"):
+        assert cli("show", name, "-o", "picture.png", "--force").error is None
+        assert Path("picture.png").read_bytes().startswith(b"\x89PNG")
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ("simulate annpet --set sensor.pdf=1 -o old.h5 --force", "sensor.pdf"),
+        ("simulate annpet --set crystal.bore_radius_mm=50 -o old.h5 --force", "bore_radius_mm"),
+        ("simulate annpet --set sensor.pde=0 -o old.h5 --force", "no light"),
+        ("simulate annpet --set sensor.pde -o old.h5 --force", "KEY=VALUE"),
+        ("simulate anpet -o old.h5 --force", "Did you mean 'annpet'"),
+        ("simulate annpet -o old.h5", "--force"),
+        ("simulate annpet -o nowhere/new.h5", "does not exist"),
+        ("simulate annpet -o new.root", "must end in"),
+        ("flash annpet --at 0 0 0", "outside the crystal"),
+        ("position MODEL narrow.npy -o old.h5 --force", "narrow.npy.*895 channels"),
+        ("position MODEL nan.npy -o old.h5 --force", "nan.npy.*nan in event 2999, channel 7"),
+        ("position MODEL nan.npy -o nan.npy --force", "also an input"),
+        ("position MODEL old.h5 -o new.csv", "old.h5.*cut off"),
+        ("position nan.npy MODEL -o new.csv", "holds a model, where events should be"),
+        ("train annpet nan.npy -o new.safetensors", "no true positions"),
+        ("reconstruct nan.npy -o new.nii", "photopeak position"),
+        ("measure position nan.npy", "no estimated positions"),
+        ("run annpet -o .", "report.html exists"),
+    ],
+)
+def test_bad_input_gets_one_message_and_changes_no_file(cli, com_file, words, message):
+    light = np.ones((3000, 896), "f4")
+    light[-1, 7] = np.nan
+    np.save("nan.npy", light)
+    np.save("narrow.npy", light[:5, 1:])
+    for name in ("old.h5", "report.html"):
+        Path(name).write_text("precious")
+    before = {path: path.read_bytes() for path in Path().iterdir()}
+    finished = cli(*(com_file if word == "MODEL" else word for word in words.split()))
+    assert re.fullmatch(f"Error: .*{message}.*", finished.error) and not finished.out
+    assert {path: path.read_bytes() for path in Path().iterdir()} == before
+
+
+def test_the_annpet_study_writes_its_report_and_resumes(tmp_path):
+    results = photopeak.run("annpet", output=tmp_path, scale=TINY)
+    page = (tmp_path / "report.html").read_text("utf-8")
+    assert json.loads((tmp_path / "results.json").read_text()) == results
+    assert f"{results['headline']['network_mae_mm']:.2f} mm" in page and "Published" in page
+    assert page.count('src="data:image/png') == 6 and not re.search(r'(src|href)="(?!data:)', page)
+
+    kept = (tmp_path / "network-fov.safetensors").read_bytes()
+    for name in ("report.html", "com-image.nii"):
+        (tmp_path / name).unlink()
+    assert photopeak.run("annpet", output=tmp_path, scale=TINY) == results
+    assert (tmp_path / "network-fov.safetensors").read_bytes() == kept and (tmp_path / "report.html").exists()
+    with pytest.raises(photopeak.InputError, match="not from a run with these settings"):
+        photopeak.run("annpet", output=tmp_path, scale=TINY, seed=1)
+
+
+def test_a_lone_block_gets_a_report_in_which_its_name_stays_text(tmp_path, heads):
+    heads |= {"name": "<b>$a^$</b>", "modules": [{}]}
+    results = photopeak.run(heads, output=tmp_path, scale=TINY)
+    page = (tmp_path / "report.html").read_text("utf-8")
+    assert "imaging" not in results and "Published" not in page
+    assert "&lt;b&gt;$a^$&lt;/b&gt;" in page and "<b>$a" not in page
