@@ -4,12 +4,14 @@ import sys
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
 import pytest
 
 import photopeak
 from photopeak.cli.main import main
 
 GEANT4 = Path(__file__).parent / "data" / "geant4"
+EXAMPLES = Path(__file__).parents[1] / "examples"
 SHARED = Path(__file__).parents[2] / "shared"
 
 # Two modules that face each other, each of two glued blocks.
@@ -18,8 +20,10 @@ HEADS = {
     "crystal": {
         "shape": "box",
         "material": "LYSO",
-        "size_mm": [24, 10, 16],
-        "centre_mm": [0, 25, 0],
+        "width_mm": 24,
+        "thickness_mm": 10,
+        "length_mm": 16,
+        "front_mm": 20,
         "pieces": [1, 1, 2],
         "glue": "epoxy",
         "glue_mm": 0.2,
@@ -70,6 +74,18 @@ def com_file(tmp_path_factory):
     path = tmp_path_factory.mktemp("models") / "com.safetensors"
     photopeak.train("annpet", method="com", source="beam", output=path)
     return path
+
+
+def chi_square_per_bin(ours, scale, theirs):
+    """`scale` brings our counts to their statistics. Both variances count, and thin bins are pooled."""
+    thick = ours * scale + theirs >= 40
+    ours, theirs = (np.append(counts[thick], counts[~thick].sum()) for counts in (ours, theirs))
+    filled = ours + theirs > 0
+    return np.mean((ours * scale - theirs)[filled] ** 2 / (ours * scale**2 + theirs)[filled])
+
+
+def assert_share(count, total, expected):
+    assert abs(count / total - expected) <= 4 * np.sqrt(expected * (1 - expected) / total)
 
 
 class Finished(NamedTuple):

@@ -1,13 +1,14 @@
 import h5py
 import numpy as np
 import pytest
+from conftest import EXAMPLES, GEANT4, chi_square_per_bin
 from scipy import stats
 
 import photopeak
 from photopeak.detector.schema import Material
 from photopeak.simulation import interactions
 from photopeak.simulation.cross_sections import energy_bin, gamma_tables
-from photopeak.simulation.geometry import compile_geometry
+from photopeak.simulation.matter import compile_matter
 from photopeak.simulation.rays import chord
 
 
@@ -61,14 +62,19 @@ def test_deflection_keeps_the_angle_and_the_length():
         assert np.abs(turned.mean(axis=0) - 0.3 * np.array(direction)).max() < 4 * np.sqrt(0.5 / 2000)
 
 
-def test_chords_match_points_sampled_along_the_ray():
-    detector, random = photopeak.load_detector("annpet"), np.random.default_rng(2)
-    geometry, steps = compile_geometry(detector), np.arange(0.005, 200, 0.01)
+@pytest.mark.parametrize("name", ["annpet", EXAMPLES / "cylinder.toml", EXAMPLES / "tapered-ring.toml"])
+def test_chords_match_points_sampled_along_the_ray(name):
+    detector, random = photopeak.load_detector(name), np.random.default_rng(2)
+    geometry, steps = compile_matter(detector, []), np.arange(0.005, 200, 0.01)
     directions = [*np.eye(3), *random.normal(size=(60, 3))]
-    for point, direction in zip(random.uniform(-40, 40, (63, 3)), directions, strict=True):
+    for point, direction in zip(
+        detector.solid.centre + random.uniform(-1, 1, (63, 3)) * detector.solid.hull.std(axis=0) * 1.5,
+        directions,
+        strict=True,
+    ):
         direction = direction / np.linalg.norm(direction)
-        enter, leave, hole_from, hole_to = chord(geometry, 0, tuple(point), tuple(direction))
-        inside = detector.solid.contains(point + np.outer(steps, direction)) >= 0
+        enter, leave, hole_from, hole_to = chord(geometry.cells[0], geometry.slabs[0], tuple(point), tuple(direction))
+        inside = detector.solid.contains(point + np.outer(steps, direction)) == 0
         assert max(leave - enter - (hole_to - hole_from), 0) == pytest.approx(0.01 * inside.sum(), abs=0.03)
 
 
@@ -135,3 +141,33 @@ def test_pairs_cross_two_modules_of_glued_blocks(heads):
     assert len(first) > 1000 and np.mean(miss < 1e-3) > 0.75  # the rest scattered on the way
     assert set(detector.solid.contains(events["first_position"], 1e-9)) - {-1} == {0, 2}  # never the glue
     assert np.array_equal(events["fates"][:, 0], events["light"].sum(axis=1))
+
+
+@pytest.mark.parametrize("direction", range(8))
+@pytest.mark.parametrize("kev", [140, 662])
+def test_the_imagers_counts_match_geant4(kev, direction):
+    with h5py.File(GEANT4 / f"imager-{kev}keV.h5") as file:
+        theirs, primaries = file["counts"][direction].astype(float), file.attrs["n_primaries"]
+        source = {
+            "kind": "parallel",
+            "energy_kev": file.attrs["energy"],
+            "direction": list(-file["source_direction"][direction]),
+        }
+        window = {"acquisition.energy_window_kev": list(file.attrs["window"])}
+    events = photopeak.simulate("imager4pi", source, int(5 * theirs.sum()), optics="none", set=window)
+    ours = np.histogramdd(events["centroid"], (16, 16, 5), [(-33.6, 33.6), (-33.6, 33.6), (-10, 10)])[0]
+    scale = primaries / events.info["primaries"]
+    assert ours.sum() * scale == pytest.approx(theirs.sum(), rel=0.02)
+    assert chi_square_per_bin(ours, scale, theirs) <= 2
+
+
+@pytest.mark.parametrize("thickness", [13, 26])
+@pytest.mark.parametrize("emitted", ["pairs", "f18"])
+def test_onchip_sensitivity_matches_geant4(emitted, thickness):
+    source = photopeak.load_detector("onchip").tables()["sources"]["line"]
+    source["isotope"], positrons = ("F-18", 0.9673) if emitted == "f18" else (None, 1)
+    events = photopeak.simulate("onchip", source, 1_000_000, optics="none", set={"crystal.thickness_mm": thickness})
+    with h5py.File(GEANT4 / f"onchip-sensitivity-{emitted}-{thickness}mm.h5") as file:
+        for threshold, theirs in zip(file["thresholds"], file["fraction_two_or_more"], strict=True):
+            modules_hit = np.bincount(events["event_id"][events["deposit_kev"] > threshold])
+            assert np.sum(modules_hit >= 2) / events.info["primaries"] / positrons == pytest.approx(theirs, abs=0.01)

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from photopeak.simulation import photon, random
+from photopeak.simulation import photon, poisson, random, series
 
 u32 = np.uint32
 
@@ -47,9 +47,9 @@ def test_a_photons_direction_reach_and_first_chance_are_uniform_and_independent(
 
 def test_series_have_float32_precision():
     for x in np.geomspace(2**-24, 1 - 2**-24, 500).astype("f4"):
-        assert photon.negative_log(x) == pytest.approx(-np.log(float(x)), rel=5e-7, abs=1e-7)
+        assert series.negative_log(x) == pytest.approx(-np.log(float(x)), rel=5e-7, abs=1e-7)
         angle = 2 * np.pi * (float(x) - 0.5)
-        assert photon.on_circle(x) == pytest.approx((np.cos(angle), np.sin(angle)), abs=1e-6)
+        assert series.on_circle(x) == pytest.approx((np.cos(angle), np.sin(angle)), abs=1e-6)
 
 
 @pytest.mark.parametrize(("trials", "p"), [(0, 0.5), (7, 0.3), (400, 0.97), (16_000, 0.5), (50, 1.0), (50, 0.0)])
@@ -59,3 +59,18 @@ def test_binomial_has_the_right_mean_and_variance(trials, p):
     variance = trials * p * (1 - p)
     assert abs(drawn.mean() - trials * p) <= 4 * np.sqrt(variance / n)
     assert abs(drawn.var() - variance) <= 4 * variance * np.sqrt(2.2 / n)
+
+
+@pytest.mark.parametrize("mean", [0, 0.003, 0.7, 4.99, 5.0, 12, 300, 20_000])
+def test_poisson_counts_invert_the_distribution(mean):
+    size = 2**15
+    bits, counts = (np.arange(size, dtype=u32) << u32(17)) + u32(1 << 16), np.zeros(size, u32)
+    poisson.draw_counts(np.full(size, mean, "f4"), bits, np.zeros(size, "f4"), np.zeros(size, u32), counts)
+    values = np.arange(counts.max() + 1)
+    assert np.abs(np.bincount(counts).cumsum() / size - stats.poisson.cdf(values, mean)).max() < 0.001
+    assert counts.mean() == pytest.approx(mean, rel=5e-4, abs=1e-4)
+
+
+def test_free_paths_are_exponential():
+    state = np.array([1, 2], u32)
+    assert stats.kstest([random.draw_exponential(state) for _ in range(50_000)], "expon").pvalue > 1e-3

@@ -3,6 +3,7 @@ import pytest
 
 import photopeak
 from photopeak import Events, InputError
+from photopeak.api.sources import build_simulator
 from photopeak.simulation.chunks import stream_events
 from photopeak.simulation.random import TRAINING
 from photopeak.simulation.simulator import Simulator
@@ -14,10 +15,17 @@ def assert_same(a, b):
         assert np.array_equal(a[name], b[name], equal_nan=True), name
 
 
-@pytest.mark.parametrize(("detector", "source"), [("annpet", "beam"), ("annpet", "fov"), ("heads", "fov")])
-def test_a_seed_gives_the_same_events_however_the_work_is_split(heads, detector, source):
-    detector = photopeak.load_detector(heads if detector == "heads" else detector)
-    simulator = Simulator(detector, source, "trace", 5)
+BUSY = {"kind": "cylinder", "isotope": "F-18", "activity_bq": 2e7, "material": "water"}
+REAL = {"acquisition": {"background": True, "energy_window_kev": [50, 900], "energy_resolution": 0.1}}
+
+
+@pytest.mark.parametrize(
+    ("name", "source", "changes"),
+    [("annpet", "beam", {}), ("annpet", "fov", {}), ("imager4pi", "beam", {}), ("onchip", BUSY, REAL)],
+)
+def test_a_seed_gives_the_same_events_however_the_work_is_split(name, source, changes):
+    detector = photopeak.load_detector(name, changes)
+    simulator = build_simulator(detector, source, "trace", 5)
     whole = photopeak.simulate(detector, source, 600, seed=5, threads=1)
     for threads, chunk in [(3, 1), (2, 37), (1, 5000)]:
         assert_same(whole, Events.collect(stream_events(simulator, 600, threads, chunk_primaries=chunk)))
@@ -26,7 +34,7 @@ def test_a_seed_gives_the_same_events_however_the_work_is_split(heads, detector,
 
 def test_other_seeds_and_training_get_other_events():
     detector = photopeak.load_detector("annpet")
-    simulators = [Simulator(detector, "beam", "none", *key) for key in [(0,), (1,), (2**32,), (0, TRAINING)]]
+    simulators = [build_simulator(detector, "beam", "none", *key) for key in [(0,), (1,), (2**32,), (0, TRAINING)]]
     places = np.concatenate([s.events(range(500))["first_position"] for s in simulators])
     assert len(np.unique(places, axis=0)) == len(places)
 
@@ -108,6 +116,25 @@ def test_an_interrupted_run_leaves_no_file_and_resumes_from_its_chunks(tmp_path,
         ({"source": {"kind": "beam", "energy_kev": 2000}}, "energy_kev is 2000"),
         ({"source": "point:1,2"}, "Write it like"),
         ({"source": "bean"}, "Did you mean 'beam'"),
+        ({"source": {"kind": "sphere", "radius_mm": 33, "material": "water"}}, "phantom reaches into a crystal"),
+        ({"source": {"kind": "sphere", "radius_mm": 3, "material": "watr"}}, "source: material.*'water'"),
+        (
+            {
+                "source": {
+                    "kind": "fan",
+                    "centre_mm": [0, 0, 0],
+                    "direction": [1, 0, 0],
+                    "across": [2, 0, 0],
+                    "angle_deg": 5,
+                }
+            },
+            "across",
+        ),
+        ({"isotope": "I-131"}, "isotope is 'I-131'.*F-18"),
+        ({"seconds": 1}, "no activity"),
+        ({"set": {"acquisition.energy_window_kev": [600, 700]}}, "keeps 0 of"),
+        ({"set": {"crystal.material": "BGO"}, "source": "background"}, "no lutetium"),
+        ({"set": {"materials.LYSO.resolution_scale": 0}, "optics": "table"}, "no light table"),
         ({"events": 0}, "events is 0"),
         ({"events": 10**12}, "GB"),
         ({"seed": -1}, "seed is -1"),

@@ -14,8 +14,9 @@ class InputError(ValueError):
 
 def suggest(wrong: str, known: Collection[str]) -> str:
     """A sentence that offers the nearest known name, or else all of them."""
-    close = get_close_matches(wrong.lower(), known, n=1)
-    return f"Did you mean '{close[0]}'?" if close else f"Choose from: {', '.join(known)}."
+    by_lower_case = {name.lower(): name for name in known}
+    close = get_close_matches(wrong.lower(), by_lower_case, n=1)
+    return f"Did you mean '{by_lower_case[close[0]]}'?" if close else f"Choose from: {', '.join(known)}."
 
 
 def check_choice(name: str, value: str, choices: Collection[str]) -> None:

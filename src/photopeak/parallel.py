@@ -25,6 +25,9 @@ def ordered_map(
 ) -> Generator[Result, None, None]:
     """Like `map`, on threads. It looks only a little ahead, so `jobs` may be endless."""
     workers = thread_count(threads)
+    if workers == 1:
+        yield from map(function, jobs)
+        return
     pool = ThreadPoolExecutor(workers)
     pending: deque[Future[Result]] = deque()
     try:

@@ -88,9 +88,11 @@ def output_path(output: PathLike | None, force: bool, suffixes: Collection[str],
     return Path(output)
 
 
-def deliver(kind: type[TableKind], batches: Iterable[Batch], info: dict[str, Any], path: Path | None) -> TableKind:
+def deliver(
+    kind: type[TableKind], batches: Iterable[Batch], info: dict[str, Any], path: Path | None, rows: int | None = None
+) -> TableKind:
     """Collect batches in memory, or stream them to a file that is read again only if it is asked for."""
     if path is None:
-        return kind.collect(batches, info)
+        return kind.collect(batches, info, rows)
     write_table(path, kind, batches, info)
     return kind.deferred(lambda: read_table(path), info, str(path))

@@ -7,8 +7,8 @@ import numpy as np
 
 from photopeak.detector.model import DetectorLike, Settings, load_detector
 from photopeak.errors import InputError, check_count, check_seed
+from photopeak.simulation.faces import FATES
 from photopeak.simulation.flash import trace_flash
-from photopeak.simulation.geometry import FATES
 
 
 def flash(

@@ -81,7 +81,7 @@ def _check_endpoints(endpoints: Array, scanner: Detector, inner_radius: float, o
     """Lines in other units, or from another scanner, would give a plausible but wrong image."""
     if not len(endpoints):
         raise InputError(f"{origin}: every line has NaN or zero length. Check the endpoints' columns.")
-    corners = scanner.placement.copies(scanner.solid.corners().reshape(-1, 3))
+    corners = scanner.placement.copies(scanner.solid.hull)
     outer_radius = np.hypot(corners[..., 0], corners[..., 1]).max()
     radius = np.median(np.hypot(endpoints[:, 0::3], endpoints[:, 1::3]))
     if not 0.8 * inner_radius < radius < 1.5 * outer_radius:

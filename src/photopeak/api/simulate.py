@@ -1,5 +1,6 @@
 """The `simulate` command."""
 
+import itertools
 import shutil
 from collections.abc import Iterator
 from contextlib import closing
@@ -9,83 +10,100 @@ from typing import Any
 import numpy as np
 
 from photopeak.api.files import PathLike, deliver, output_path
+from photopeak.api.sources import SourceLike, build_simulator
 from photopeak.data.events import Events
 from photopeak.data.table import MOST_BYTES_IN_MEMORY, Batch, rows_in
 from photopeak.detector.model import DetectorLike, Settings, load_detector
-from photopeak.errors import InputError, check_count
+from photopeak.errors import InputError, check_count, check_positive
 from photopeak.formats.tables import WRITABLE
 from photopeak.parallel import thread_count
 from photopeak.progress import progress
 from photopeak.simulation.chunks import stream_events
 from photopeak.simulation.simulator import BUDGET, Simulator
-from photopeak.simulation.sources import SourceLike
+
+DEFAULT_EVENTS = 10_000
 
 
 def simulate(
     detector: DetectorLike,
     source: SourceLike = "beam",
-    events: int = 10_000,
+    events: int | None = None,
     *,
     optics: str = "trace",
+    isotope: str | None = None,
+    activity_bq: float | None = None,
+    seconds: float | None = None,
     output: PathLike | None = None,
     set: Settings = None,
     seed: int = 0,
     threads: int | None = None,
     force: bool = False,
 ) -> Events:
-    """The first `events` events that leave energy in a crystal, with their light and their truth.
+    """Events that leave energy in a crystal, with their light and their truth.
 
-    With an `output` they stream to disk, and an interrupted run resumes. The result's `info` holds the
-    number of `primaries` and the light's `budget`.
+    The run ends after `events` events or `seconds` of the source's time; by default after 10,000 events.
+    `isotope` and `activity_bq` replace the source's own. With an `output`, events stream to disk and an
+    interrupted run resumes. The result's `info` holds the number of `primaries` and the light's `budget`.
     """
-    check_count("events", events)
+    events = DEFAULT_EVENTS if events is None and seconds is None else events
+    if events is not None:
+        check_count("events", events)
     threads = thread_count(threads)
     path = output_path(output, force, WRITABLE, detector)
-    simulator = Simulator(load_detector(detector, set), source, optics, seed)
-    _check_room(simulator, events, path)
+    described = load_detector(detector, set)
+    simulator = build_simulator(described, source, optics, seed, isotope=isotope, activity_bq=activity_bq)
+    expected = events or np.inf
+    if seconds is not None:
+        check_positive("seconds", seconds)
+        if not simulator.decays_per_s:
+            raise InputError("seconds: this source has no activity, so its events have no times. Give --activity-bq.")
+        expected = min(expected, seconds * simulator.decays_per_s * simulator.events_per_primary)
+    folder = None if path is None else path.with_name(f".{path.name}.chunks")
+    _check_room(simulator, expected, path, folder)
+
     info = {
-        "events": int(events),
+        "events": 0,
         "primaries": 0,
         "paired": simulator.paired,
-        "detector": simulator.detector.tables(),
+        "detector": described.tables(),
         "source": simulator.source.model_dump(mode="json", exclude_none=True),
         "optics": optics,
         "seed": simulator.seed,
     }
-    folder = None if path is None else path.with_name(f".{path.name}.chunks")
+    with closing(stream_events(simulator, events, threads, seconds, folder)) as batches:
+        result = deliver(Events, _tallied(batches, info, expected), info, path, None if seconds else events)
     if folder is not None:
-        folder.mkdir(exist_ok=True)
-    with closing(stream_events(simulator, events, threads, folder)) as batches:
-        result = deliver(Events, _tallied(batches, info), info, path)
-    if folder is not None:
-        shutil.rmtree(folder)
+        shutil.rmtree(folder, ignore_errors=True)
     return result
 
 
-def _tallied(batches: Iterator[Batch], info: dict[str, Any]) -> Iterator[Batch]:
-    stored, budget = 0, np.zeros(len(BUDGET), np.int64)
-    with progress("Simulating", info["events"]) as done:
-        for batch in batches:
-            stored += rows_in(batch)
-            info["primaries"] = int(batch["event_id"][-1]) + 1
+def _tallied(batches: Iterator[Batch], info: dict[str, Any], expected: float) -> Iterator[Batch]:
+    budget, first = np.zeros(len(BUDGET), np.int64), next(batches, None)  # any table is built by now
+    if first is None:
+        raise InputError("seconds: no event came in that time. Raise it, or the activity.")
+    with progress("Simulating", expected) as done:
+        for batch in itertools.chain([first], batches):
+            info["events"] += rows_in(batch)
+            info["primaries"] = int(batch.get("decay_id", batch["event_id"])[-1]) + 1
+            if "time_ns" in batch:
+                info["seconds"] = float(batch["time_ns"][-1]) / 1e9
             if "fates" in batch:
                 budget += batch["fates"].sum(axis=0, dtype=np.int64)
                 info["budget"] = dict(zip(BUDGET, budget.tolist(), strict=True))
-            done(stored)
+            done(info["events"])
             yield batch
 
 
-def _check_room(simulator: Simulator, events: int, path: Path | None) -> None:
-    empty = simulator.events(range(0))
-    size = events * sum(column.itemsize * int(np.prod(column.shape[1:])) for column in empty.values())
-    needs = f"events: {events:,} events take {size / 1e9:,.1f} GB"
+def _check_room(simulator: Simulator, events: float, path: Path | None, chunks: Path | None) -> None:
+    size = events * simulator.event_bytes
+    needs = f"events: {events:,.0f} events take about {size / 1e9:,.1f} GB"
     if (path is None or path.suffix.lower() == ".npz") and size > MOST_BYTES_IN_MEMORY:
         raise InputError(f"{needs}, too much to hold in memory. Write them to an .h5 file, or ask for fewer.")
-    if path is not None:
-        kept = sum(chunk.stat().st_size for chunk in path.with_name(f".{path.name}.chunks").glob("*"))
-        free = shutil.disk_usage(path.parent).free + kept
-        if 2 * size > free:
+    if chunks is not None:
+        free = shutil.disk_usage(chunks.parent).free + sum(chunk.stat().st_size for chunk in chunks.glob("*"))
+        is_kept_twice = simulator.optics == "trace"
+        if (1 + is_kept_twice) * size > free:
             raise InputError(
-                f"{needs}, and twice that until the run ends, but {path.parent} has {free / 1e9:,.1f} GB free. "
-                "Ask for fewer, or write elsewhere."
+                f"{needs}{', and twice that until the run ends' * is_kept_twice}, but {chunks.parent} has "
+                f"{free / 1e9:,.1f} GB free. Ask for fewer, or write elsewhere."
             )

@@ -21,11 +21,14 @@ def describe_detector(detector: Detector) -> dict[str, Any]:
         "channels_per_module": detector.channels,
         "sensors": {
             panel.face: f"{' x '.join(map(str, panel.pattern_shape))}, "
-            f"channels {panel.channels.min()} to {panel.channels.max()}"
+            f"channels {panel.channels[panel.channels >= 0].min()} to {panel.channels.max()}"
             for panel in detector.readout.panels
         },
+        "sensor_noise": description.sensor.noise,
         "faces": description.faces,
     }
+    if description.guide:
+        summary["guide"] = description.guide.model_dump()
     if view is not None and detector.sees_pairs:
         summary["field_of_view_mm"] = {
             "diameter": 2 * view.radius_mm,

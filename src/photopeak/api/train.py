@@ -7,6 +7,7 @@ from typing import Any
 
 from photopeak.api.files import PathLike, TableLike, obtain, output_path, save
 from photopeak.api.light import check_light, light_batches
+from photopeak.api.sources import SourceLike, build_simulator
 from photopeak.data.events import Events
 from photopeak.data.table import Batch, rows_in
 from photopeak.detector.model import Detector, DetectorLike, Settings, load_detector
@@ -17,12 +18,13 @@ from photopeak.positioning.model_file import METHODS, SUFFIX
 from photopeak.positioning.windows import Windows
 from photopeak.progress import progress
 from photopeak.simulation.chunks import stream_events
+from photopeak.simulation.light_table import why_no_table
 from photopeak.simulation.random import TRAINING
 from photopeak.simulation.simulator import Simulator
-from photopeak.simulation.sources import SourceLike
 
-_LABELS = [prefix + name for prefix in ("", "partner_") for name in ("first_position", "deposit_kev")]
-_SIMULATION_SHARE = 0.25  # of the time
+_LABELS = ["origin"] + [prefix + name for prefix in ("", "partner_") for name in ("first_position", "deposit_kev")]
+_SIMULATION_SHARE = {"trace": 0.25, "table": 0.1}  # of the time
+_MINUTES_WORTH_A_TABLE = 4.0
 _FEWEST_EVENTS = 2000
 _CALIBRATION_EVENTS = 10_000  # enough for the few constants of an analytic method
 _WRAP_UP_SECONDS = 1.5
@@ -34,6 +36,7 @@ def train(
     method: str = "network",
     source: SourceLike | None = None,
     minutes: float = 4.0,
+    optics: str = "auto",
     output: PathLike | None = None,
     set: Settings = None,
     seed: int = 0,
@@ -44,10 +47,12 @@ def train(
     """A model that positions events, from labelled `events` or else straight from the simulator.
 
     `source` is by default the field of view, or the beam if the detector has none. `minutes` bounds the
-    whole call, so the result depends a little on the machine's speed.
+    whole call, so the result depends a little on the machine's speed. With `optics` at "auto", light
+    comes from the light table if that is built, or if there is time to build it.
     """
     start = time.monotonic()
     check_choice("method", method, METHODS)
+    check_choice("optics", optics, ("auto", "trace", "table"))
     check_positive("minutes", minutes)
     check_seed(seed)
     check_device(device)
@@ -61,7 +66,11 @@ def train(
     else:
         most = _CALIBRATION_EVENTS if method == CentreOfMass.METHOD else None
         source = source or ("fov" if described.field_of_view else "beam")
-        batches = _simulated(described, source, most, 60 * minutes * _SIMULATION_SHARE, threads, info)
+        simulator = build_simulator(described, source, "table" if optics == "table" else "trace", seed, TRAINING)
+        may_use_table = optics == "auto" and not most and not why_no_table(described)
+        if may_use_table and (minutes >= _MINUTES_WORTH_A_TABLE or simulator.table_plan.is_built):
+            simulator = build_simulator(described, source, "table", seed, TRAINING)
+        batches = _simulated(simulator, most, 60 * minutes * _SIMULATION_SHARE[simulator.optics], threads, info)
 
     with closing(batches):
         model: Estimator
@@ -91,15 +100,11 @@ def _labelled(tables: list[Events], detector: Detector, info: dict[str, Any]) ->
 
 
 def _simulated(
-    detector: Detector,
-    source: SourceLike,
-    most: int | None,
-    seconds: float,
-    threads: int | None,
-    info: dict[str, Any],
+    simulator: Simulator, most: int | None, seconds: float, threads: int | None, info: dict[str, Any]
 ) -> Generator[Batch, None, None]:
-    simulator = Simulator(detector, source, "trace", info["seed"], TRAINING)
-    info |= {"source": simulator.source.model_dump(mode="json", exclude_none=True), "events": 0}
+    simulator.prepare(threads)
+    info |= {"source": simulator.source.model_dump(mode="json", exclude_none=True), "optics": simulator.optics}
+    info["events"] = 0
     start = time.monotonic()
     with closing(stream_events(simulator, most, threads)) as batches, progress("Simulating", seconds) as done:
         for batch in batches:

@@ -23,7 +23,10 @@ Device = Annotated[str, Option(help="Where networks run: auto, cpu or cuda.")]
 Json = Annotated[bool, Option("--json", help="Print the result as one JSON object.")]
 Force = Annotated[bool, Option("--force", help="Replace an existing output.")]
 
-SOURCES = "beam, fov, point:X,Y,Z (more points after colons), or one of the description's [sources]."
+SOURCES = (
+    "beam, pencil, flood, parallel, fov, rods, background, point:X,Y,Z, an isotope, a TOML file, "
+    "or one of the description's [sources]."
+)
 
 
 def parse_settings(settings: list[str] | None) -> dict[str, Any]:

@@ -8,10 +8,11 @@ EVENT_CLASSES = {
     SCATTERED: "compton_escape",
     ABSORBED | SCATTERED: "compton_absorbed",
 }
+IN_PHANTOM, BACKGROUND = 1, 2  # the bits of `origin`
 THRESHOLD_KEV = 200.0  # the usual lower energy cut in PET
 
 IDENTITY = {
-    "event_id": Column((), "1", "equal in the rows that one decay caused"),
+    "event_id": Column((), "1", "equal in the rows of one decay or, where events have times, of one coincidence"),
     "module": Column((), "1", "which module, counting from 0"),
     "time_ns": Column((), "ns", "when"),
 }
@@ -38,9 +39,16 @@ class Events(Table):
     KIND = "events"
     COLUMNS = (
         IDENTITY
-        | {"light": Column(None, "photons", "counts per channel")}
+        | {"light": Column(None, "photons", "per channel: photons, or with SiPM noise the charge in photoelectrons")}
         | ESTIMATES
         | TRUTH
         | {f"partner_{name}": column for name, column in TRUTH.items()}
+        | {
+            "centroid": Column((3,), "mm", "true energy-weighted mean position of all deposits"),
+            "origin": Column((), "1", "1 if a photon scattered in the phantom first; 2 for the crystal's Lu-176"),
+            "block": Column((), "1", "which trigger block of a pixel array"),
+            "decay_id": Column((), "1", "the decay that opened the gate; a random coincidence has two"),
+            "piled_kev": Column((), "keV", "what later decays added within the gate"),
+        }
         | {"fates": Column(None, "photons", "where the light went, in the order of the budget")}
     )

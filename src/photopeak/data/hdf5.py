@@ -13,7 +13,7 @@ from photopeak.data.stamp import check_version, stamp
 from photopeak.data.table import Batch, Table
 
 _KINDS = {kind.KIND: kind for kind in (Events, Lines)}
-_CHUNK_BYTES = 2**18
+_CHUNK_BYTES = 2**22
 
 
 def write_hdf5(path: Path, kind: type[Table], batches: Iterable[Batch], info: dict[str, Any]) -> None:
@@ -24,9 +24,9 @@ def write_hdf5(path: Path, kind: type[Table], batches: Iterable[Batch], info: di
             for name, values in batch.items():
                 if name not in datasets:
                     row = values.shape[1:]
-                    rows = min(max(_CHUNK_BYTES // max(values[:1].nbytes, 1), 1), 4096)
+                    rows = max(min(_CHUNK_BYTES // values[0].nbytes, len(values)), 1)
                     datasets[name] = file.create_dataset(
-                        name, (0, *row), values.dtype, maxshape=(None, *row), chunks=(rows, *row)
+                        name, (0, *row), values.dtype, maxshape=(None, *row), chunks=(rows, *row), fill_time="never"
                     )
                     column = kind.COLUMNS[name]
                     datasets[name].attrs.update(units=column.units, meaning=column.meaning)

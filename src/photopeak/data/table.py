@@ -57,8 +57,18 @@ class Table:
             )
 
     @classmethod
-    def collect(cls, batches: Iterable[Batch], info: dict[str, Any] | None = None) -> Self:
-        return cls(concatenate(list(batches)), info)
+    def collect(cls, batches: Iterable[Batch], info: dict[str, Any] | None = None, rows: int | None = None) -> Self:
+        """Knowing the number of `rows` saves holding them twice."""
+        if rows is None:
+            return cls(concatenate(list(batches)), info)
+        columns, start = {}, 0
+        for batch in batches:
+            for name, values in batch.items():
+                if name not in columns:
+                    columns[name] = np.empty((rows, *values.shape[1:]), values.dtype)
+                columns[name][start : start + len(values)] = values
+            start += rows_in(batch)
+        return cls(columns, info)
 
     @classmethod
     def deferred(cls, read: Callable[[], "Table"], info: dict[str, Any], origin: str) -> Self:

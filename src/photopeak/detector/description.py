@@ -44,13 +44,14 @@ def apply_settings(tables: dict[str, Any], settings: Mapping[str, Any]) -> None:
             raise InputError(f"--set {key}: the description has no such place. Check the key.") from None
 
 
-def validate(tables: dict[str, Any], origin: str) -> schema.Description:
+def validate(tables: dict[str, Any]) -> schema.Description:
     try:
         return schema.Description.model_validate(tables)
     except ValidationError as failure:
         # A misspelt key is also a missing one, and the misspelling is the better message.
         errors = sorted(failure.errors(), key=lambda error: error["type"] != "extra_forbidden")
-        raise InputError(f"{origin}: {_explain(errors[0], tables).rstrip('.?')}.") from None
+        message = _explain(errors[0], tables)
+        raise InputError(message if message.endswith("?") else f"{message.rstrip('.')}.") from None
 
 
 def _explain(error: Mapping[str, Any], tables: dict[str, Any]) -> str:
@@ -79,6 +80,10 @@ def _user_path(location: tuple[str | int, ...], tables: Any) -> list[str]:
             if part not in tables and part in (tables.get("shape"), tables.get("kind")):
                 continue
             tables = tables.get(part)
+        elif isinstance(tables, list) and isinstance(part, int) and part < len(tables):
+            tables = tables[part]
+        elif not isinstance(tables, list):
+            continue  # one value stands for all wavelengths
         path.append(str(part))
     return path
 
@@ -92,6 +97,7 @@ def _sibling_keys(location: tuple[str | int, ...]) -> list[str]:
             node = {"$ref": node["discriminator"]["mapping"][part]}
         else:
             node = node.get("properties", {}).get(part) or node.get("additionalProperties") or node["items"]
+        node = node.get("anyOf", [node])[0]  # an optional table
         if "$ref" in node:
             node = whole["$defs"][node["$ref"].rpartition("/")[2]]
     return list(node["properties"])

@@ -10,10 +10,12 @@ import numpy as np
 
 from photopeak.detector.description import apply_settings, read_toml, validate
 from photopeak.detector.formula import mass_fractions
+from photopeak.detector.library import complete
 from photopeak.detector.placement import FieldOfView, Placement, build_placement, field_of_view
 from photopeak.detector.readout import Readout, build_readout
 from photopeak.detector.schema import Description
-from photopeak.detector.shapes import Solid, build_solid
+from photopeak.detector.shapes import build_solid
+from photopeak.detector.solid import Solid
 from photopeak.errors import InputError
 
 
@@ -22,6 +24,7 @@ class Detector:
     """Get one from `load_detector`."""
 
     description: Description
+    written: dict[str, Any]  # before the library filled it in
     origin: str  # what messages call it
     solid: Solid
     readout: Readout
@@ -38,7 +41,7 @@ class Detector:
 
     @property
     def modules(self) -> int:
-        return len(self.description.modules)
+        return len(self.placement.shifts)
 
     @property
     def field_of_view(self) -> FieldOfView | None:
@@ -46,7 +49,7 @@ class Detector:
 
     @property
     def sees_pairs(self) -> bool:
-        return self.field_of_view is not None and (self.solid.is_ring or self.modules > 1)
+        return self.field_of_view is not None and (self.readout.is_ring or self.modules > 1)
 
     def tables(self) -> dict[str, Any]:
         """The description as plain data, which `load_detector` takes back."""
@@ -75,20 +78,20 @@ def load_detector(detector: DetectorLike, set: Settings = None) -> Detector:
     if isinstance(detector, Detector):
         if not set:
             return detector
-        tables, origin = detector.tables(), detector.origin
+        tables, origin = copy.deepcopy(detector.written), detector.origin
     elif isinstance(detector, Mapping):
         tables, origin = copy.deepcopy(dict(detector)), str(detector.get("name", "the description"))
     else:
         tables, origin = {"name": Path(detector).stem} | read_toml(detector), str(detector)
     apply_settings(tables, set or {})
-    description = validate(tables, origin)
     try:
+        description = validate(complete(tables))
         for name, material in description.materials.items():
             mass_fractions(material.formula, f"materials.{name}.formula")
-        solid = build_solid(description.crystal)
+        solid = build_solid(description.crystal, description.guide)
         _check_faces(description, solid)
         readout = build_readout(description, solid)
-        return Detector(description, origin, solid, readout, build_placement(description.modules, solid))
+        return Detector(description, tables, origin, solid, readout, build_placement(description, solid))
     except InputError as error:
         raise InputError(f"{origin}: {error}") from None
 

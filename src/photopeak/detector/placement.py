@@ -1,13 +1,12 @@
 """Where the modules stand in the scanner, and the space that they leave in the middle."""
 
-import itertools
 from dataclasses import dataclass
 
 import numpy as np
 
 from photopeak.arrays import Array
-from photopeak.detector.schema import Module
-from photopeak.detector.shapes import Solid
+from photopeak.detector.schema import Description
+from photopeak.detector.solid import Solid
 from photopeak.errors import InputError
 
 
@@ -33,11 +32,15 @@ class Placement:
         return points @ self.rotations.transpose(0, 2, 1) + self.shifts[:, None]
 
 
-def build_placement(modules: list[Module], solid: Solid) -> Placement:
-    rotations = np.array([_rotation(module.rotate_deg) for module in modules])
-    placement = Placement(rotations, np.array([module.shift_mm for module in modules], float))
-    if len(modules) > 1:
-        _refuse_overlaps(placement, solid)
+def build_placement(description: Description, solid: Solid) -> Placement:
+    repeat, rotations, shifts = description.repeat, [], []
+    for row, turn in np.ndindex(repeat.rows, repeat.ring):
+        round_z = _rotation((0, 0, 360 * turn / repeat.ring))
+        for module in description.modules:
+            rotations.append(round_z @ _rotation(module.rotate_deg))
+            shifts.append(round_z @ module.shift_mm + [0, 0, (row - (repeat.rows - 1) / 2) * repeat.row_pitch_mm])
+    placement = Placement(np.array(rotations), np.array(shifts))
+    _refuse_overlaps(placement, solid)
     return placement
 
 
@@ -48,7 +51,7 @@ def field_of_view(placement: Placement, solid: Solid) -> FieldOfView | None:
     radius = float(np.sum(entrances[..., :2] * inwards[..., :2], axis=-1).min())
     if radius <= 1e-6:
         return None
-    z = placement.copies(solid.corners().reshape(-1, 3))[..., 2]
+    z = placement.copies(solid.hull)[..., 2]
     return FieldOfView(radius, float(z.min()), float(z.max()))
 
 
@@ -64,15 +67,19 @@ def _rotation(degrees: tuple[float, float, float]) -> Array:
 
 def _refuse_overlaps(placement: Placement, solid: Solid) -> None:
     """Two convex hulls are apart exactly when a face normal or a product of two edges separates them."""
-    corners = placement.copies(solid.corners().reshape(-1, 3))
+    corners = placement.copies(solid.hull)
     low, high = corners.min(axis=1), corners.max(axis=1)
-    directions = np.unique(solid.frames.reshape(-1, 3).round(12), axis=0)
+    edges = solid.edges / np.linalg.norm(solid.edges, axis=1, keepdims=True)
+    normals = np.cross(edges[:, None], edges).reshape(-1, 3)  # the hull's faces' are among them
     near = np.all(low[:, None] < high[None] - 1e-6, axis=-1)
     for a, b in np.argwhere(np.triu(near & near.T, 1)):
-        first, second = directions @ placement.rotations[a].T, directions @ placement.rotations[b].T
-        axes = itertools.chain([first, second], (np.cross(edge, second) for edge in first))
-        if not any(_separated(corners[a] @ group.T, corners[b] @ group.T, group) for group in axes):
-            raise InputError(f"modules {a} and {b} overlap. Change the shift_mm or rotate_deg of one.")
+        first, second = placement.rotations[a].T, placement.rotations[b].T
+        groups = normals @ first, normals @ second, np.cross((edges @ first)[:, None], edges @ second).reshape(-1, 3)
+        if not any(_separated(corners[a] @ axes.T, corners[b] @ axes.T, axes) for axes in groups):
+            raise InputError(
+                f"modules {a} and {b} overlap. Move them apart with crystal.front_mm, repeat.row_pitch_mm "
+                "or shift_mm, or use fewer."
+            )
 
 
 def _separated(first: Array, second: Array, axes: Array) -> bool:

@@ -1,95 +1,86 @@
 """The keys of a detector description. docs/detectors.md explains each one."""
 
-import math
 from typing import Annotated, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import Field, model_validator
 
+from photopeak.detector.crystals import Annulus, Crystal, PixelArray, Roughness
+from photopeak.detector.fields import (
+    ByBand,
+    Count,
+    Extent,
+    Fraction,
+    Length,
+    Nanoseconds,
+    NotNegative,
+    Positive,
+    Section,
+    Vector,
+)
+from photopeak.detector.library import library, named_materials
+from photopeak.detector.sources import Source
 from photopeak.errors import suggest
 
-LOWEST_KEV, HIGHEST_KEV = 10.0, 1400.0
 MOST_MODULES = 2048
-
-# Light is traced in float32, which resolves 0.1 micrometre at one metre.
-Length = Annotated[float, Field(ge=0.001, le=2000)]
-Extent = Annotated[float, Field(ge=0, le=10_000)]
-Coordinate = Annotated[float, Field(ge=-100_000, le=100_000)]
-Vector = tuple[Coordinate, Coordinate, Coordinate]
-Fraction = Annotated[float, Field(ge=0, le=1)]
-Count = Annotated[int, Field(ge=1, le=1024)]
-Energy = Annotated[float, Field(ge=LOWEST_KEV, le=HIGHEST_KEV)]
-
-
-class Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, defer_build=True)
+SENSOR = "sensor"  # in [faces], where the others have a surface's name
 
 
 class Material(Section):
     formula: Annotated[str, Field(min_length=1, max_length=200)]
     density_g_cm3: Annotated[float, Field(gt=0, le=25)]
-    refractive_index: Annotated[float, Field(ge=1, le=5)]
-    absorption_length_mm: Annotated[float, Field(gt=0)] | None = None
+    refractive_index: ByBand[Annotated[float, Field(ge=1, le=5)]] | None = None
+    absorption_length_mm: ByBand[Positive] | None = None
     photons_per_mev: Annotated[float, Field(ge=0, le=1e6)] = 0.0
     resolution_scale: Annotated[float, Field(ge=0, le=100)] = 1.0
+    decay_ns: Nanoseconds = 40.0
+    emission: ByBand[NotNegative] = [1.0]  # relative
 
 
-class Annulus(Section):
-    """A regular prism round the z axis with a round bore. Facet 0 faces +x."""
-
-    shape: Literal["annulus"]
+class Guide(Section):
     material: str
-    facets: Annotated[int, Field(ge=3, le=256)]
-    facet_width_mm: Length
-    bore_radius_mm: Length
-    length_mm: Length
+    thickness_mm: Length
 
-    @property
-    def apothem_mm(self) -> float:
-        return self.facet_width_mm / 2 / math.tan(math.pi / self.facets)
+
+class Surface(Section):
+    kind: Literal["black", "bare", "mirror", "diffuse"]
+    reflectivity: ByBand[Fraction] | None = None
+    gap: str | None = None  # what lies between the crystal and its cover
+    roughness_deg: Roughness | None = None  # by default the crystal's
 
     @model_validator(mode="after")
-    def _bore_fits(self) -> Self:
-        if self.bore_radius_mm >= self.apothem_mm:
-            raise ValueError(
-                f"bore_radius_mm = {self.bore_radius_mm:g} cuts through the facets, which lie "
-                f"{self.apothem_mm:.3f} mm from the axis. Narrow the bore, or raise facets or facet_width_mm"
-            )
+    def _reflects_or_not(self) -> Self:
+        if (self.reflectivity is not None) != (self.kind in ("mirror", "diffuse")):
+            raise ValueError("a mirror or diffuse surface needs a reflectivity, and no other takes one. Mend that")
         return self
-
-
-class Box(Section):
-    """One block, or several equal blocks glued together. Gamma rays are expected from -y."""
-
-    shape: Literal["box"]
-    material: str
-    size_mm: tuple[Length, Length, Length]
-    centre_mm: Vector = (0.0, 0.0, 0.0)
-    pieces: tuple[Count, Count, Count] = (1, 1, 1)
-    glue: str | None = None
-    glue_mm: Length = 0.1
-
-    @model_validator(mode="after")
-    def _can_be_glued(self) -> Self:
-        if math.prod(self.pieces) > 1 and self.glue is None:
-            raise ValueError("several pieces need glue. Set crystal.glue to a material's name")
-        if math.prod(self.pieces) > 64:
-            raise ValueError(f"pieces makes {math.prod(self.pieces)} blocks. Use at most 64")
-        return self
-
-
-class Mirror(Section):
-    kind: Literal["mirror"]
-    reflectivity: Fraction
 
 
 class Sensor(Section):
+    part: str | None = None
     pitch_mm: Length
     active_mm: Length
-    pde: Fraction
+    pde: ByBand[Fraction]
     coupling: str
     coupling_mm: Annotated[float, Field(ge=0, le=1)] = 0.1
     grid: dict[str, tuple[Count, Count]] = {}
-    noise: bool = False
+    gate_ns: Nanoseconds = 500.0
+
+    noise: bool = False  # without it, nothing below applies
+    cells: Annotated[int, Field(ge=16, le=10**9)] | None = None  # by default 50 micrometres wide
+    recovery_ns: Nanoseconds = 50.0
+    recovery_from: Literal["last", "first"] = "last"
+    dark_khz_per_mm2: Annotated[float, Field(ge=0, le=10_000)] = 0.0
+    crosstalk: Annotated[float, Field(ge=0, le=0.5)] = 0.0
+    afterpulse: Annotated[float, Field(ge=0, le=0.3)] = 0.0
+    afterpulse_ns: tuple[Nanoseconds, Nanoseconds] = (10.0, 80.0)
+    rise_ns: Nanoseconds = 1.0
+    fall_ns: Nanoseconds = 50.0
+    cell_gain_spread: Annotated[float, Field(ge=0, le=0.3)] = 0.05
+    gain_spread: Annotated[float, Field(ge=0, le=0.5)] = 0.0
+    electronic_noise_pe: Annotated[float, Field(ge=0, le=1e4)] = 0.0
+    threshold_pe: NotNegative | None = None
+    dead_channels: list[Annotated[int, Field(ge=0)]] = []
+    dead_fraction: Annotated[float, Field(ge=0, le=0.9)] = 0.0
+    unit: Annotated[int, Field(ge=0)] = 0  # which manufactured copy: it seeds the gains and the dead channels
 
     @model_validator(mode="after")
     def _is_possible(self) -> Self:
@@ -98,8 +89,8 @@ class Sensor(Section):
                 f"active_mm = {self.active_mm:g} exceeds pitch_mm = {self.pitch_mm:g}, so the sensors "
                 "overlap. Make them smaller, or the pitch larger"
             )
-        if self.noise:
-            raise ValueError("SiPM noise is not modelled. Set noise = false, for ideal photon counts")
+        if self.rise_ns >= self.fall_ns:
+            raise ValueError("rise_ns must be shorter than fall_ns. Change one")
         return self
 
 
@@ -110,72 +101,83 @@ class Module(Section):
     shift_mm: Vector = (0.0, 0.0, 0.0)
 
 
-class Beam(Section):
-    """Parallel gamma rays from a box. By default they cover the first module's entrance."""
+class Repeat(Section):
+    """Copies of the modules: evenly round the z axis, and then that ring along it."""
 
-    kind: Literal["beam"]
-    energy_kev: Energy = 511.0
-    centre_mm: Vector | None = None
-    size_mm: tuple[Extent, Extent, Extent] = (0.0, 0.0, 0.0)
-    direction: Vector | None = None
+    ring: Count = 1
+    rows: Count = 1
+    row_pitch_mm: Extent = 0.0
+
+
+class Acquisition(Section):
+    dead_time_ns: NotNegative = 0.0
+    paralysable: bool = False
+    coincidence_ns: NotNegative = 5.0
+    energy_window_kev: tuple[NotNegative, Positive] | None = None
+    energy_resolution: Fraction = 0.0  # FWHM at 511 keV
+    background: bool = False
 
     @model_validator(mode="after")
-    def _is_aimed(self) -> Self:
-        aimed = self.centre_mm is not None or self.direction is not None or any(self.size_mm)
-        if aimed and (self.centre_mm is None or not any(self.direction or ())):
-            raise ValueError("a beam of your own needs centre_mm and a direction that is not zero")
+    def _window_is_open(self) -> Self:
+        if self.energy_window_kev and self.energy_window_kev[0] >= self.energy_window_kev[1]:
+            raise ValueError("energy_window_kev is empty. Give the lower limit first")
         return self
-
-
-class Isotropic(Section):
-    energy_kev: Energy = 511.0
-    pairs: bool = True
-
-
-class Points(Isotropic):
-    kind: Literal["points"]
-    points_mm: Annotated[list[Vector], Field(min_length=1, max_length=10_000)]
-
-
-class Cylinder(Isotropic):
-    """Uniform activity in a cylinder along z. By default it fills the field of view."""
-
-    kind: Literal["cylinder"]
-    centre_mm: Vector | None = None
-    radius_mm: Extent | None = None
-    length_mm: Extent | None = None
-
-
-Source = Annotated[Beam | Points | Cylinder, Field(discriminator="kind")]
-PLAIN_SURFACES = ("sensor", "black", "bare")
 
 
 class Description(Section):
     name: Annotated[str, Field(min_length=1, max_length=100)] = "detector"
-    crystal: Annotated[Annulus | Box, Field(discriminator="shape")]
+    wavelengths_nm: Annotated[list[Positive], Field(min_length=1, max_length=16)] = [420.0]
+    crystal: Crystal
+    guide: Guide | None = None
     faces: dict[str, str]
     sensor: Sensor
     materials: dict[str, Material]
-    surfaces: dict[str, Mirror] = {}
-    modules: Annotated[list[Module], Field(min_length=1, max_length=MOST_MODULES)] = Field(
-        default_factory=lambda: [Module()]
-    )
+    surfaces: dict[str, Surface] = {}
+    modules: Annotated[list[Module], Field(min_length=1)] = Field(default_factory=lambda: [Module()])
+    repeat: Repeat = Field(default_factory=Repeat)
+    acquisition: Acquisition = Field(default_factory=Acquisition)
     sources: dict[str, Source] = {}
+
+    @property
+    def scintillator(self) -> Material:
+        return self.materials[self.crystal.material]
+
+    @property
+    def emission(self) -> list[float]:
+        """The share of the light in each band."""
+        weights = self.scintillator.emission * (len(self.wavelengths_nm) // len(self.scintillator.emission))
+        return [weight / sum(weights) for weight in weights]
 
     @model_validator(mode="after")
     def _names_are_defined(self) -> Self:
-        used = {
-            "crystal.material": self.crystal.material,
-            "crystal.glue": getattr(self.crystal, "glue", None),
-            "sensor.coupling": self.sensor.coupling,
-        }
-        for key, name in used.items():
-            if name is not None and name not in self.materials:
-                raise ValueError(f"{key}: there is no [materials.{name}]. {suggest(name, self.materials)}")
-        if taken := set(self.surfaces) & set(PLAIN_SURFACES):
-            raise ValueError(f"surfaces.{taken.pop()}: that name is built in. Choose another")
-        surfaces = [*PLAIN_SURFACES, *self.surfaces]
+        for key, name in named_materials(self.model_dump(mode="json", exclude={"materials"})):
+            if name not in self.materials:
+                known = self.materials | library()["materials"]
+                raise ValueError(f"{key}: there is no material '{name}'. {suggest(name, known)}")
+            is_clear = not key.startswith("sources.") and key != "crystal.filler"
+            if is_clear and self.materials[name].refractive_index is None:
+                raise ValueError(f"{key}: light must cross '{name}'. Set materials.{name}.refractive_index")
+        if SENSOR in self.surfaces:
+            raise ValueError(f"surfaces.{SENSOR}: that name is built in. Choose another")
         for face, name in self.faces.items():
-            if name not in surfaces:
+            if name != SENSOR and name not in self.surfaces:
+                surfaces = [SENSOR, *(self.surfaces | library()["surfaces"])]
                 raise ValueError(f"faces.{face}: there is no surface '{name}'. {suggest(name, surfaces)}")
+        return self
+
+    @model_validator(mode="after")
+    def _parts_agree(self) -> Self:
+        spectra: dict[str, list[float] | None] = {"sensor.pde": self.sensor.pde}
+        spectra |= {f"surfaces.{name}.reflectivity": surface.reflectivity for name, surface in self.surfaces.items()}
+        for key in ("refractive_index", "absorption_length_mm", "emission"):
+            spectra |= {f"materials.{name}.{key}": getattr(material, key) for name, material in self.materials.items()}
+        for key, values in spectra.items():
+            if values and len(values) not in (1, len(self.wavelengths_nm)):
+                raise ValueError(f"{key} has {len(values)} values. Give one, or one for each of wavelengths_nm")
+        if not any(self.scintillator.emission):
+            raise ValueError(f"materials.{self.crystal.material}.emission is all zero. Raise one band's")
+        if self.guide and isinstance(self.crystal, Annulus | PixelArray):
+            raise ValueError(f"guide: an {self.crystal.shape} takes none. Use sensor.coupling_mm, up to 1 mm")
+        if len(self.modules) * self.repeat.ring * self.repeat.rows > MOST_MODULES:
+            raise ValueError(f"modules and repeat make over {MOST_MODULES} modules. Use fewer")
         return self

@@ -1,95 +1,29 @@
-"""A crystal's shape as convex cells, in the module's frame. Only this file tells the shapes apart."""
+"""Build each shape's cells. Only this file tells the shapes apart."""
 
 import itertools
-from dataclasses import dataclass
+from dataclasses import replace
 
 import numpy as np
 
 from photopeak.arrays import Array
-from photopeak.detector.schema import Annulus, Box
+from photopeak.detector.crystals import Annulus, Box, Crystal, Disc, PixelArray, Tapered
+from photopeak.detector.schema import Guide
+from photopeak.detector.solid import Cell, Lattice, Plane, Rectangle, Solid, Wall
 
-X, Y, Z = np.eye(3)
-
-
-@dataclass(frozen=True)
-class Plane:
-    """One flat side of a cell, which lies where `normal . point <= offset`."""
-
-    normal: Array
-    offset: float
-    face: str | None = None  # the outer face that it belongs to,
-    neighbour: int | None = None  # or the cell behind it
+AXES = X, Y, Z = np.eye(3)
+_SIDES = (("left", "right"), ("top", "bottom"))
+# The axis and the side of each face of a box, in channel order.
+_BOX_FACES = {"back": (1, +1), "left": (0, -1), "right": (0, +1), "top": (2, +1), "bottom": (2, -1), "front": (1, -1)}
 
 
-@dataclass(frozen=True)
-class Cell:
-    material: str
-    planes: list[Plane]
-    bore_radius: float = 0.0  # a hole along z, whose wall is the face "bore"
-
-
-@dataclass(frozen=True)
-class Rectangle:
-    """A flat part of an outer face, on which sensors can sit."""
-
-    centre: Array
-    normal: Array
-    u: Array
-    v: Array
-    size: tuple[float, float]
-    axis_names: tuple[str, str]
-
-
-@dataclass(frozen=True)
-class Solid:
-    """Everything that the rest of the package needs to know about a shape.
-
-    A solid is made of equal sectors: the facets of a ring, or one whole block. `frames[s]` holds sector
-    s's tangential, axial and depth directions as rows, and `local_bounds` the lowest and highest
-    coordinates of the crystal in any sector, in that frame and measured from `centre`.
-    """
-
-    cells: list[Cell]
-    faces: dict[str, list[Rectangle]]  # in channel order; empty where sensors do not fit
-    centre: Array
-    frames: Array
-    local_bounds: Array
-    entrance: float  # the depth coordinate at which gamma rays enter, in the middle of a sector
-    opposite_faces: tuple[tuple[str, str], tuple[str, str]]  # swapped by a tangential, an axial mirror
-
-    @property
-    def is_ring(self) -> bool:
-        return len(self.frames) > 1
-
-    @property
-    def thickness(self) -> float:
-        return float(self.local_bounds[1, 2] - self.entrance)
-
-    def sector(self, points: Array) -> Array:
-        return np.argmax((points - self.centre) @ self.frames[:, 2].T, axis=1)
-
-    def to_local(self, points: Array, sector: Array) -> Array:
-        """Tangential, axial and depth coordinates of points, each in the frame of its given sector."""
-        return np.einsum("nij,nj->ni", self.frames[sector], points - self.centre)
-
-    def contains(self, points: Array, tolerance: float = 1e-6) -> Array:
-        """The index of the cell that holds each point, or -1. A point on a face is inside."""
-        found = np.full(len(points), -1)
-        for index, cell in reversed(list(enumerate(self.cells))):
-            inside = np.hypot(points[:, 0], points[:, 1]) >= cell.bore_radius - tolerance
-            for plane in cell.planes:
-                inside &= points @ plane.normal <= plane.offset + tolerance
-            found[inside] = index
-        return found
-
-    def corners(self) -> Array:
-        """[sector, 8, 3]: the corners of the box round each sector."""
-        local = np.array(list(itertools.product(*self.local_bounds.T)))
-        return self.centre + local @ self.frames
-
-
-def build_solid(crystal: Annulus | Box) -> Solid:
-    return _annulus(crystal) if isinstance(crystal, Annulus) else _box(crystal)
+def build_solid(crystal: Crystal, guide: Guide | None) -> Solid:
+    if isinstance(crystal, Annulus):
+        return _annulus(crystal)
+    if isinstance(crystal, PixelArray):
+        return _array(crystal)
+    if isinstance(crystal, Box):
+        return _box(crystal, guide)
+    return _tapered(crystal, guide) if isinstance(crystal, Tapered) else _disc(crystal, guide)
 
 
 def _annulus(ring: Annulus) -> Solid:
@@ -97,62 +31,143 @@ def _annulus(ring: Annulus) -> Solid:
     frames = np.array([[[-np.sin(a), np.cos(a), 0], Z, [np.cos(a), np.sin(a), 0]] for a in angles])
     width, length, apothem = ring.facet_width_mm, ring.length_mm, ring.apothem_mm
     planes = [Plane(normal, apothem, "facets") for normal in frames[:, 2]]
-    planes += [Plane(Z, length / 2, "ends"), Plane(-Z, length / 2, "ends")]
+    planes += [Plane(Z, length / 2, "top"), Plane(-Z, length / 2, "bottom")]
     facets = [Rectangle(apothem * n, n, u, v, (width, length), ("round the ring", "z")) for u, v, n in frames]
+    across = 2 * float(np.hypot(apothem, width / 2))
+    top, bottom = (Rectangle(n * length / 2, n, X, Y, (across, across), ("x", "y"), False) for n in (Z, -Z))
     shallowest = ring.bore_radius_mm * np.cos(np.pi / ring.facets)
     return Solid(
-        cells=[Cell(ring.material, planes, ring.bore_radius_mm)],
-        faces={"facets": facets, "bore": [], "ends": []},
+        cells=[Cell(ring.material, planes, Wall(ring.bore_radius_mm, 2, True, "bore"), scintillates=True)],
+        faces={"facets": facets, "top": [top], "bottom": [bottom], "bore": []},
         centre=np.zeros(3),
         frames=frames,
-        local_bounds=np.array([[-width / 2, -length / 2, shallowest], [width / 2, length / 2, apothem]]),
+        spans=list(np.array([[[-width / 2, width / 2]], [[-length / 2, length / 2]], [[shallowest, apothem]]])),
         entrance=ring.bore_radius_mm,
-        opposite_faces=(("facets", "facets"), ("ends", "ends")),
+        opposite_faces=(("facets", "facets"), ("top", "bottom")),
+        hull=np.concatenate([[width / 2, z, apothem] @ frames for z in (-length / 2, length / 2)]),
+        edges=np.vstack([frames[:, 0], Z]),
     )
 
 
-# The axis and the side of each face of a box, in channel order.
-_BOX_FACES = {
-    "back": (1, +1),
-    "left": (0, -1),
-    "right": (0, +1),
-    "top": (2, +1),
-    "bottom": (2, -1),
-    "front": (1, -1),
-}
+def _centre(front: float | None, thickness: float, axis: Array = Y) -> Array:
+    return (0 if front is None else front + thickness / 2) * axis
 
 
-def _box(box: Box) -> Solid:
-    centre, axes = np.array(box.centre_mm), np.eye(3)
-    # Along each axis, pieces and glue alternate.
-    widths = [([size, box.glue_mm] * n)[:-1] for size, n in zip(box.size_mm, box.pieces, strict=True)]
+def _corners(low: Array, high: Array) -> Array:
+    return np.array(list(itertools.product(*zip(low, high, strict=True))))
+
+
+def _box(box: Box, guide: Guide | None) -> Solid:
+    # Along each axis, pieces and glue alternate. A guide is one more layer, cut up like the crystal.
+    sizes = box.width_mm, box.thickness_mm, box.length_mm
+    widths = [([size, box.glue_mm] * n)[:-1] for size, n in zip(sizes, box.pieces, strict=True)]
     size = np.array([sum(w) for w in widths])
-    edges = [low + np.cumsum([0, *w]) for low, w in zip(centre - size / 2, widths, strict=True)]
-    places = {place: index for index, place in enumerate(np.ndindex(*map(len, widths)))}
+    centre, guide_layer = _centre(box.front_mm, size[1]), len(widths[1])
+    steps = [np.cumsum([0, *w]) - half for w, half in zip(widths, size / 2, strict=True)]
+    spans = [steps[axis].reshape(-1, 2) for axis in (0, 2, 1)]
+    if guide:
+        steps[1] = np.append(steps[1], steps[1][-1] + guide.thickness_mm)
+    places = {place: index for index, place in enumerate(np.ndindex(*(len(s) - 1 for s in steps)))}
 
     cells = []
     for place in places:
         planes = []
         for name, (axis, side) in _BOX_FACES.items():
-            behind = places.get(tuple(np.add(place, side * axes[axis].astype(int))))
-            offset = side * edges[axis][place[axis] + (side > 0)]
-            planes.append(Plane(side * axes[axis], offset, name if behind is None else None, behind))
-        is_glue = any(i % 2 for i in place)
-        cells.append(Cell(box.glue if is_glue and box.glue else box.material, planes))
+            behind = places.get(tuple(np.add(place, side * AXES[axis].astype(int))))
+            offset = side * (centre[axis] + steps[axis][place[axis] + (side > 0)])
+            planes.append(Plane(side * AXES[axis], offset, name if behind is None else None, behind))
+        if guide and place[1] == guide_layer:
+            cells.append(Cell(guide.material, planes))
+        elif box.glue and any(i % 2 for i in place):
+            cells.append(Cell(box.glue, planes))
+        else:
+            cells.append(Cell(box.material, planes, scintillates=True))
 
-    faces = {}
+    faces, beyond = {}, Y * (guide.thickness_mm if guide else 0)
     for name, (axis, side) in _BOX_FACES.items():
         u, v = (a for a in range(3) if a != axis)
-        normal = side * axes[axis]
-        middle = centre + normal * size[axis] / 2
-        faces[name] = [Rectangle(middle, normal, axes[u], axes[v], (size[u], size[v]), ("xyz"[u], "xyz"[v]))]
-    half = size[[0, 2, 1]] / 2
-    return Solid(
-        cells=cells,
+        normal = side * AXES[axis]
+        middle = centre + normal * size[axis] / 2 + (name == "back") * beyond
+        faces[name] = [Rectangle(middle, normal, AXES[u], AXES[v], (size[u], size[v]), ("xyz"[u], "xyz"[v]))]
+    hull = _corners(centre - size / 2, centre + size / 2 + beyond)
+    return Solid(cells, faces, centre, np.array([[X, Z, Y]]), spans, -size[1] / 2, _SIDES, hull, AXES, beyond[1])
+
+
+def _plain_box(crystal: Tapered | Disc, width: float, length: float, guide: Guide | None) -> Solid:
+    """The box that other shapes are cut from: cell 0 is the crystal, and cell 1 any guide."""
+    shared = crystal.model_dump(include={"material", "thickness_mm", "front_mm"})
+    return _box(Box(shape="box", width_mm=width, length_mm=length, **shared), guide)
+
+
+def _tapered(block: Tapered, guide: Guide | None) -> Solid:
+    box, thickness = _plain_box(block, block.width_mm, block.length_mm, guide), block.thickness_mm
+    back = np.array([block.width_mm, thickness, block.length_mm]) / 2
+    front = np.array([block.front_width_mm, -thickness, block.front_length_mm]) / 2
+    widest, faces, planes = np.maximum(back, front), dict(box.faces), []
+    faces["front"] = [replace(faces["front"][0], size=(block.front_width_mm, block.front_length_mm))]
+    for plane, (name, (axis, side)) in zip(box.cells[0].planes, _BOX_FACES.items(), strict=True):
+        if axis == 1:
+            planes.append(plane)
+            continue
+        slant = side * (back - front)[axis] * AXES[axis] + thickness * Y
+        middle = box.centre + side * (back + front)[axis] / 2 * AXES[axis]
+        rise = float(np.linalg.norm(slant))
+        normal = (side * thickness * AXES[axis] - (back - front)[axis] * Y) / rise
+        planes.append(Plane(normal, float(normal @ middle), name))
+        u, v, size = (slant / rise, Z, (rise, 2 * widest[2])) if axis == 0 else (X, slant / rise, (2 * widest[0], rise))
+        faces[name] = [Rectangle(middle, normal, u, v, size, faces[name][0].axis_names, False)]
+    signs = np.array([[x, 1, z] for x in (-1, 1) for z in (-1, 1)])
+    return replace(
+        box,
+        cells=[replace(box.cells[0], planes=planes), *box.cells[1:]],
         faces=faces,
+        spans=[np.array([[-half, half]]) for half in widest[[0, 2, 1]]],
+        hull=box.centre + np.vstack([signs * front, signs * back, signs * back + box.guide_mm * Y]),
+        edges=np.vstack([AXES, signs * (back - front)]),
+    )
+
+
+def _disc(disc: Disc, guide: Guide | None) -> Solid:
+    box, radius = _plain_box(disc, disc.diameter_mm, disc.diameter_mm, guide), disc.diameter_mm / 2
+    wall, angles = Wall(radius, 1, False, "side"), np.arange(48) * np.pi / 24
+    rim = radius * (np.outer(np.cos(angles), X) + np.outer(np.sin(angles), Z))
+    return replace(
+        box,
+        cells=[replace(cell, planes=[p for p in cell.planes if p.normal[1]], wall=wall) for cell in box.cells],
+        faces={name: [replace(box.faces[name][0], is_whole=False)] for name in ("back", "front")} | {"side": []},
+        opposite_faces=(("side", "side"), ("side", "side")),
+        hull=np.vstack([rim + y * Y for y in (box.hull[:, 1].min(), box.hull[:, 1].max())]),
+        edges=np.vstack([np.diff(rim[:25], axis=0), Y]),
+    )
+
+
+def _array(array: PixelArray) -> Solid:
+    frame = u, v, depth = np.array([X, Z, Y] if array.axis == "y" else [X, Y, Z])
+    centre, names = _centre(array.front_mm, array.thickness_mm, depth), ("x", "z" if array.axis == "y" else "y")
+
+    def block(middle: Array, half: Array) -> Cell:
+        sides = zip([u, -u, v, -v, depth, -depth], np.repeat(half, 2), ["sides"] * 4 + ["back", "front"], strict=True)
+        return Cell(array.material, [Plane(n, n @ middle + h, face) for n, h, face in sides], scintillates=True)
+
+    along_u, along_v = ((np.arange(n) - (n - 1) / 2) * array.pitch_mm for n in array.pixels)
+    pixel = np.array([array.pixel_mm, array.pixel_mm, array.thickness_mm]) / 2
+    whole = np.array([*np.multiply(array.pixels, array.pitch_mm), array.thickness_mm]) / 2
+    size = 2 * whole[0], 2 * whole[1]
+    ends = {"back": depth, "front": -depth}
+    return Solid(
+        cells=[block(centre + a * u + b * v, pixel) for a in along_u for b in along_v],
+        faces={name: [Rectangle(centre + n * whole[2], n, u, v, size, names)] for name, n in ends.items()}
+        | {"sides": []},
         centre=centre,
-        frames=np.array([[X, Z, Y]]),
-        local_bounds=np.array([-half, half]),
-        entrance=-half[2],
-        opposite_faces=(("left", "right"), ("top", "bottom")),
+        frames=frame[None],
+        spans=[
+            np.add.outer(middles, [-h, h]) for middles, h in zip([along_u, along_v, np.zeros(1)], pixel, strict=True)
+        ],
+        entrance=-whole[2],
+        opposite_faces=(("sides", "sides"), ("sides", "sides")),
+        hull=centre + _corners(-whole, whole) @ frame,
+        edges=AXES,
+        lattice=Lattice(
+            block(centre, whole), array.filler, array.pixels, array.pitch_mm, array.pixel_mm, array.trigger_blocks
+        ),
     )

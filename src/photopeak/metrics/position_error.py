@@ -6,7 +6,7 @@ import numpy as np
 
 from photopeak.arrays import Array
 from photopeak.data.events import EVENT_CLASSES
-from photopeak.detector.shapes import Solid
+from photopeak.detector.solid import Solid
 
 LOCAL_AXES = ("tangential", "axial", "depth")
 

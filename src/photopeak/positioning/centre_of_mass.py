@@ -50,7 +50,7 @@ def _locate(windows: Windows, light: Array, anchors: Array) -> tuple[Array, Arra
     facets = panel.channels.reshape(len(panel.rectangles), -1)
     sectors = windows.sectors[anchors]
     channels = facets[(sectors[:, None] + sides) % len(facets)].reshape(len(light), len(sides) * nu * nv)
-    image = np.maximum(np.take_along_axis(light, channels, axis=1), 0).astype(np.float32)
+    image = np.maximum(np.take_along_axis(light, channels, axis=1), 0).astype(np.float32) * (channels >= 0)
     total = np.maximum(image.sum(axis=1), 1e-20)
 
     u = (sides[:, None] * face.size[0] + (np.arange(nu) - (nu - 1) / 2) * pitch).ravel()
@@ -64,7 +64,9 @@ def _locate(windows: Windows, light: Array, anchors: Array) -> tuple[Array, Arra
     ratio = image.max(axis=1) / np.maximum((image * near.all(axis=1)).sum(axis=1), 1e-20)
 
     # A sharper peak is nearer the sensors: K / I runs from 0 at the far side to 1 at the sensors.
-    across = solid.thickness if panel.wraps else 2 * (face.centre - solid.centre) @ face.normal
-    in_first_sector = face.centre + centre @ [face.u, face.v] - np.outer(across * (1 - ratio), face.normal)
+    normal = solid.frames[0] @ face.normal
+    across = solid.thickness if panel.wraps else np.abs(normal) @ np.ptp(solid.local_bounds, axis=0)
+    behind = solid.guide_mm * (panel.face == "back") + across * (1 - ratio)
+    in_first_sector = face.centre + centre @ [face.u, face.v] - np.outer(behind, face.normal)
     local = (in_first_sector - solid.centre) @ solid.frames[0].T
     return local - windows.places[windows.kinds[anchors]], total

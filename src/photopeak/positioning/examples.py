@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from photopeak.data.events import BACKGROUND
 from photopeak.data.table import Batch, concatenate, take
 from photopeak.errors import InputError
 from photopeak.positioning.windows import Windows
@@ -19,10 +20,10 @@ def require_examples(count: int) -> None:
 
 def label_anchors(windows: Windows, batch: Batch) -> Batch:
     """For each gamma ray with a known position: its event's row, its anchor, offset from it, and energy."""
-    light = batch["light"]
+    light, solid = batch["light"], windows.detector.solid
     anchors = windows.brightest(light)
     rays = [("", anchors)]
-    if "partner_first_position" in batch and windows.detector.solid.is_ring:
+    if "partner_first_position" in batch and windows.detector.readout.is_ring:
         other = windows.brightest(light, besides=anchors)
         to_first, to_other = (
             np.linalg.norm(windows.to_local(batch["first_position"], a), axis=1) for a in (anchors, other)
@@ -37,6 +38,8 @@ def label_anchors(windows: Windows, batch: Batch) -> Batch:
         rows = np.arange(len(light))
         usable = np.isfinite(offsets).all(axis=1) & (light[rows, chosen] > 0)
         # A ray that struck the far side of a ring left no trace in this window.
-        usable &= np.abs(offsets[:, 2]) < 2 * windows.detector.solid.thickness
+        usable &= np.abs(offsets[:, 2]) < 2 * solid.thickness + solid.guide_mm
+        if "origin" in batch:  # Lu-176 decays inside the crystal, so its first gamma ray is no label
+            usable &= batch["origin"] & BACKGROUND == 0
         parts.append(take({"row": rows, "anchor": chosen, "offset": offsets, "energy": energy}, usable))
     return concatenate(parts)

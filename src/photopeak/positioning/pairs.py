@@ -16,7 +16,7 @@ def find_singles(model: Estimator, batch: Batch, threshold_kev: float) -> Batch:
     light, windows = batch["light"], model.windows
     anchors = windows.brightest(light)
     found = [model.estimate(light, anchors)]
-    if model.detector.solid.is_ring:
+    if model.detector.readout.is_ring:
         found.append(model.estimate(light, windows.brightest(light, besides=anchors)))
         one_photon = found[0]["energy_kev"] + found[1]["energy_kev"] < _LEAST_PAIR_KEV
         found[1]["position"][one_photon] = np.nan

@@ -11,6 +11,7 @@ import numpy as np
 from photopeak.arrays import Array
 from photopeak.detector.model import Detector
 from photopeak.detector.readout import Panel
+from photopeak.detector.symmetry import channel_images, match_rows, mirror_signs
 
 _REACH_IN_THICKNESSES = 2.5  # beyond the cone of direct light, and beyond most Compton scatters
 _LIT_ADVANTAGE = 3.0  # too little to raise a ripple of reflected light above a real peak
@@ -22,10 +23,10 @@ class Windows:
         self.detector = detector
         solid, readout = detector.solid, detector.readout
         pitch = detector.description.sensor.pitch_mm
-        wanted = math.ceil(_REACH_IN_THICKNESSES * solid.thickness / pitch)
+        wanted = math.ceil(_REACH_IN_THICKNESSES * (solid.thickness + solid.guide_mm) / pitch)
         self.half_width = half_width or int(np.clip(wanted, *_HALF_WIDTHS))
 
-        self.sectors = solid.sector(readout.positions)
+        self.sectors = solid.sector(readout.positions) * readout.is_ring
         self.frames = solid.frames[self.sectors].astype(np.float32)
         patches, slots = zip(*(self._patch(panel) for panel in readout.panels), strict=True)
         channels = np.concatenate(patches, axis=1)
@@ -37,7 +38,7 @@ class Windows:
         self.places, kinds = np.unique(local, axis=0, return_inverse=True)
         self.kinds = kinds.ravel()
         # Each anchor's column round a ring; 0 in a block.
-        self.columns = np.arange(readout.channels) // readout.panels[0].channels.shape[1] * solid.is_ring
+        self.columns = np.arange(readout.channels) // readout.panels[0].channels.shape[1] * readout.is_ring
 
     @property
     def size(self) -> int:
@@ -48,10 +49,15 @@ class Windows:
         positions, (nu, nv) = self.detector.readout.positions, panel.channels.shape
         first = panel.rectangles[0]
         if panel.wraps:
-            u, v = np.divmod(np.arange(len(positions)) - panel.channels[0, 0], nv)
+            places = np.argwhere(panel.channels >= 0)
+            on_panel = positions[panel.channels.ravel()]
+            u, v = (places if len(places) == len(positions) else places[_nearest(on_panel, positions)]).T
         else:
-            steps = (positions - positions[panel.channels[0, 0]]) / self.detector.description.sensor.pitch_mm
-            u, v = (np.clip(np.rint(steps @ axis), 0, n - 1).astype(int) for axis, n in ((first.u, nu), (first.v, nv)))
+            steps = (positions - first.centre) / self.detector.description.sensor.pitch_mm
+            u, v = (
+                np.clip(np.floor(steps @ axis + n / 2 + 1e-6), 0, n - 1).astype(int)
+                for axis, n in ((first.u, nu), (first.v, nv))
+            )
         half_u = min(self.half_width, (nu - 1) // 2 if panel.wraps else nu - 1)
         half_v = min(self.half_width, nv - 1)
         du, dv = np.mgrid[-half_u : half_u + 1, -half_v : half_v + 1].reshape(2, -1)
@@ -68,7 +74,7 @@ class Windows:
         across the bore in any one channel, but not in total. A peak in the channels that the source is known
         to have `lit` wins over a brighter one elsewhere, which must then be the scattered photon's.
         """
-        if not self.detector.solid.is_ring:
+        if not self.detector.readout.is_ring:
             return light.argmax(axis=1)
         count, rows = self.detector.readout.panels[0].channels.shape
         light, columns = light.reshape(-1, count, rows), np.arange(count)
@@ -104,21 +110,22 @@ class Windows:
 
     def mirrors(self) -> tuple[Array, Array, Array]:
         """For each mirror symmetry, doing nothing included: where slots and anchors go, and the signs."""
-        faces = self.detector.description.faces
-        allowed = [[1, -1] if faces[a] == faces[b] else [1] for a, b in self.detector.solid.opposite_faces]
-        solid, found = self.detector.solid, []
-        places = (self.detector.readout.positions - solid.centre) @ solid.frames[0].T
-        for signs in (np.array([t, a, 1]) for t in allowed[0] for a in allowed[1]):
-            slots, anchors = _match(self._slots, self._slots * signs), _match(places, places * signs)
-            if slots is not None and anchors is not None:
-                found.append((slots, anchors, signs.astype(np.float32)))
-        slot_orders, anchor_orders, all_signs = map(np.array, zip(*found, strict=True))
+        found = [
+            (match_rows(self._slots, self._slots * signs), channel_images(self.detector, signs), signs.astype("f4"))
+            for signs in mirror_signs(self.detector)
+        ]
+        numbers = np.where(self._exists, self._channels, -1)
+        # Where a side's sensors stand between two of the back's, a mirror would move a window by a slot.
+        exact = [
+            (slots, anchors, signs)
+            for slots, anchors, signs in found
+            if slots is not None
+            and anchors is not None
+            and np.array_equal(np.where(self._exists, anchors[self._channels], -1)[:, slots], numbers[anchors])
+        ]
+        slot_orders, anchor_orders, all_signs = map(np.array, zip(*exact, strict=True))
         return slot_orders, anchor_orders, all_signs
 
 
-def _match(rows: Array, images: Array) -> Array | None:
-    """Where each image stands among the rows; None if one is not there."""
-    from scipy.spatial import KDTree  # slow to import, and only training needs it
-
-    distances, places = KDTree(rows.reshape(len(rows), -1)).query(images.reshape(len(rows), -1))
-    return places if distances.max() < 1e-6 else None
+def _nearest(points: Array, targets: Array) -> Array:
+    return np.array([np.linalg.norm(points - target, axis=1).argmin() for target in targets])

@@ -5,7 +5,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator
 
 from photopeak.arrays import Array
-from photopeak.detector.shapes import Solid
+from photopeak.detector.solid import Solid
 from photopeak.report.style import BLUE, GREY, INK, new_figure
 
 _FEWEST_IN_BIN = 5

@@ -10,7 +10,7 @@ from photopeak.arrays import Array
 from photopeak.data.events import EVENT_CLASSES
 from photopeak.data.table import Batch
 from photopeak.detector.model import Detector
-from photopeak.report.geometry_figure import lay_flat
+from photopeak.report.panels import lay_flat
 from photopeak.report.style import BLUE, CLASS_LABELS, GREEN, INK, ORANGE, new_figure
 
 

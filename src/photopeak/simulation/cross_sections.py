@@ -1,6 +1,5 @@
 """Gamma-ray tables for any material, from the atomic data that scripts/make_atomic_data.py collects."""
 
-import math
 from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
@@ -10,15 +9,18 @@ import numpy as np
 import periodictable
 
 from photopeak.arrays import Array
+from photopeak.detector.fields import HIGHEST_KEV
 from photopeak.detector.formula import mass_fractions
-from photopeak.detector.schema import HIGHEST_KEV, Material
+from photopeak.detector.schema import Material
 from photopeak.jit import inline
 
 PHOTOELECTRIC, COMPTON, RAYLEIGH, PAIR = range(4)
 PROCESSES = 4
 CUT_KEV = 5.0  # softer photons are absorbed where they arise
-_BINS = 4096  # 0.14% apart, so the nearest one serves
-_BINS_PER_LOG = (_BINS - 1) / math.log(HIGHEST_KEV / CUT_KEV)
+# A float32's bits rise with its logarithm, so their top ones make bins, 0.1 to 0.2% wide, at no cost.
+_BIN_SHIFT = 14
+_FIRST_BIN, _LAST_BIN = (int(np.float32(kev).view(np.int32)) >> _BIN_SHIFT for kev in (CUT_KEV, HIGHEST_KEV))
+_BINS = _LAST_BIN - _FIRST_BIN + 1
 _AVOGADRO_PER_BARN = 0.602214076
 
 
@@ -36,7 +38,7 @@ class GammaTables(NamedTuple):
 
 @inline
 def energy_bin(kev: float) -> int:
-    return int(math.log(kev / CUT_KEV) * _BINS_PER_LOG + 0.5)
+    return (int(np.float32(kev).view(np.int32)) >> _BIN_SHIFT) - _FIRST_BIN
 
 
 @cache
@@ -54,19 +56,26 @@ def _cross_sections(z: int, kev: Array) -> Array:
     return np.column_stack([*columns, np.interp(kev, known, np.cbrt(processes[PAIR])) ** 3])
 
 
+def atoms_per_barn_mm(material: Material) -> dict[int, float]:
+    """By atomic number. Times a cross section in barn, it gives an attenuation per mm."""
+    return {
+        z: material.density_g_cm3 * fraction * _AVOGADRO_PER_BARN / periodictable.elements[z].mass / 10
+        for z, fraction in mass_fractions(material.formula).items()
+    }
+
+
 def gamma_tables(materials: Sequence[Material]) -> GammaTables:
     data = _atomic_data()
-    kev = np.geomspace(CUT_KEV, HIGHEST_KEV, _BINS)
+    kev = ((2 * (_FIRST_BIN + np.arange(_BINS, dtype=np.int32)) + 1) << _BIN_SHIFT - 1).view(np.float32).astype(float)
     squared = np.concatenate([[0.0], data["momentum_transfer"] ** 2])
     compositions = [mass_fractions(material.formula) for material in materials]
     shape = len(materials), max(map(len, compositions))
     partial = np.zeros((shape[0], _BINS, shape[1], PROCESSES))
     k_shell = np.zeros((*shape, 7))
     rayleigh, binding = np.zeros((2, *shape, len(squared)))
-    for m, composition in enumerate(compositions):
-        for e, (z, fraction) in enumerate(composition.items()):
-            atoms = materials[m].density_g_cm3 * fraction * _AVOGADRO_PER_BARN / periodictable.elements[z].mass
-            partial[m, :, e] = atoms * _cross_sections(z, kev) / 10
+    for m in range(len(materials)):
+        for e, (z, atoms) in enumerate(atoms_per_barn_mm(materials[m]).items()):
+            partial[m, :, e] = atoms * _cross_sections(z, kev)
             k_shell[m, e] = data["k_shell"][z - 1]
             form = np.concatenate([[z], data["form_factor"][z - 1]]) ** 2
             rayleigh[m, e, 1:] = np.cumsum((form[1:] + form[:-1]) / 2 * np.diff(squared))

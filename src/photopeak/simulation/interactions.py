@@ -6,16 +6,17 @@ from typing import TypeAlias
 from photopeak.arrays import Array
 from photopeak.jit import inline, subroutine
 from photopeak.simulation.cross_sections import CUT_KEV
-from photopeak.simulation.random import draw_uniform
+from photopeak.simulation.random import draw_on_circle, draw_uniform
 
 Vector: TypeAlias = tuple[float, float, float]
 
 ELECTRON_KEV = 510.99895
+FINE_STRUCTURE = 1 / 137.036
 _HC_KEV_ANGSTROM = 12.398420
 _KRAMERS_PER_KEV = 1e-6  # a stopping electron radiates this times Z times its energy, as a share of it
 
 
-@subroutine
+@inline
 def _interpolate(x: float, xs: Array, ys: Array) -> float:
     low, high = 0, len(xs) - 1
     while high - low > 1:
@@ -30,8 +31,8 @@ def deflect(state: Array, direction: Vector, cosine: float) -> Vector:
     x, y, z = direction
     sign = math.copysign(1.0, z)
     k = -1 / (sign + z)  # with this, the two perpendiculars below have no singular direction
-    sine, azimuth = math.sqrt(max(1 - cosine * cosine, 0.0)), 2 * math.pi * draw_uniform(state)
-    a, b = sine * math.cos(azimuth), sine * math.sin(azimuth)
+    sine, (cos, sin) = math.sqrt(max(1 - cosine * cosine, 0.0)), draw_on_circle(state)
+    a, b = sine * cos, sine * sin
     return (
         cosine * x + a * (1 + sign * x * x * k) + b * x * y * k,
         cosine * y + a * sign * x * y * k + b * (sign + y * y * k),
@@ -44,7 +45,7 @@ def _momentum_squared(kev: float, cosine: float) -> float:
     return (kev / _HC_KEV_ANGSTROM) ** 2 * (1 - cosine) / 2
 
 
-@subroutine
+@inline
 def sample_compton(state: Array, kev: float, axis: Array, binding: Array) -> tuple[float, float]:
     """The scattered energy and cosine: Klein-Nishina, less the small angles that binding suppresses."""
     k = kev / ELECTRON_KEV
@@ -58,7 +59,7 @@ def sample_compton(state: Array, kev: float, axis: Array, binding: Array) -> tup
             return kev * kept, cosine
 
 
-@subroutine
+@inline
 def sample_rayleigh(state: Array, kev: float, axis: Array, integral: Array) -> float:
     """The cosine: Thomson's distribution times the squared form factor."""
     backwards = _momentum_squared(kev, -1.0)
@@ -69,7 +70,7 @@ def sample_rayleigh(state: Array, kev: float, axis: Array, integral: Array) -> f
             return cosine
 
 
-@subroutine
+@inline
 def sample_fluorescence(state: Array, kev: float, k_shell: Array) -> float:
     """The K X-ray that follows an absorption, or 0."""
     if kev > k_shell[0]:
@@ -81,7 +82,7 @@ def sample_fluorescence(state: Array, kev: float, k_shell: Array) -> float:
     return 0.0
 
 
-@subroutine
+@inline
 def sample_bremsstrahlung(state: Array, electron_kev: float, z: float) -> float:
     """A photon from an electron that stops in a thick target (Kramers' law), or 0.
 
@@ -89,8 +90,11 @@ def sample_bremsstrahlung(state: Array, electron_kev: float, z: float) -> float:
     """
     if electron_kev <= 2 * CUT_KEV:
         return 0.0
+    chance = draw_uniform(state) / (2 * _KRAMERS_PER_KEV * z * electron_kev)
+    if chance > 5:  # beyond any range below, so most electrons need no logarithm
+        return 0.0
     log_range = math.log(electron_kev / (2 * CUT_KEV))
-    if draw_uniform(state) > 2 * _KRAMERS_PER_KEV * z * electron_kev * log_range:
+    if chance > log_range:
         return 0.0
     share = math.exp(-log_range * draw_uniform(state))
     return electron_kev * share if draw_uniform(state) > share else 0.0

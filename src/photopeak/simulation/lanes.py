@@ -25,6 +25,7 @@ _ORDERS = np.array(
     ],
     np.uint32,
 )
+_PLACES = np.arange(2**15, dtype=np.uint32)  # more than any module's channels
 
 
 def _address(context: Any, builder: Any, array_type: Any, array: Any, index: Any) -> Any:
@@ -74,3 +75,9 @@ def pack(_: Any, target: Any, at: Any, source: Any, start: Any, lanes: Any) -> A
         builder.store(packed, _address(context, builder, target, args[0], args[1]), align=4)
 
     return types.none(target, types.uint64, source, types.uint64, types.uint32), generate
+
+
+@inline
+def pack_places(target: Array, at: np.uint64, start: int, lanes: np.uint32) -> None:
+    """Like `pack`, but of the lanes' own indices."""
+    pack(target, at, _PLACES, start, lanes)

@@ -12,15 +12,15 @@ from numpy import int32 as i32
 from numpy import uint32 as u32
 
 from photopeak.jit import inline
-from photopeak.simulation.geometry import NONE
-from photopeak.simulation.random import advance, threefry, unit_interval
+from photopeak.simulation.random import advance, half_intervals, threefry, unit_interval
+from photopeak.simulation.series import HALF, ONE, TWO, ZERO, negative_log, on_circle, root
 
 Vector: TypeAlias = tuple[f32, f32, f32]
 
 MOST_BOUNCES = 20_000  # then a photon is lost, so that a perfect mirror box cannot hold it for ever
 FAR = f32(1e30)
-_LN_2 = f32(math.log(2))
-ZERO, HALF, ONE, TWO = f32(0), f32(0.5), f32(1), f32(2)
+# Where `meet_surface` leaves a photon. One that is held must meet the same face again, from that side.
+FREE, HELD_INSIDE, HELD_OUTSIDE, GONE = 0, 1, -1, 2
 
 
 @inline
@@ -29,8 +29,8 @@ def _dot(a: Vector, b: Vector) -> f32:
 
 
 @inline
-def _root(x: f32) -> f32:
-    return f32(math.sqrt(x if x > ZERO else ZERO))
+def _scaled(v: Vector, factor: f32) -> Vector:
+    return factor * v[0], factor * v[1], factor * v[2]
 
 
 @inline
@@ -43,29 +43,6 @@ def along(point: Vector, direction: Vector, distance: f32) -> Vector:
 
 
 @inline
-def negative_log(x: f32) -> f32:
-    """-ln x to float32 precision, by a series that vectorises where the library's logarithm does not."""
-    shifted = i32(f32(x).view(i32) - i32(0x3F3504F3))  # so that the mantissa lies round 1
-    mantissa = i32(i32(shifted & i32(0x7FFFFF)) + i32(0x3F3504F3)).view(f32)
-    s = (mantissa - ONE) / (mantissa + ONE)
-    q = s * s
-    series = s * (TWO + q * (f32(2 / 3) + q * (f32(2 / 5) + q * f32(2 / 7))))
-    return -(f32(i32(shifted >> i32(23))) * _LN_2 + series)
-
-
-@inline
-def on_circle(turns: f32) -> tuple[f32, f32]:
-    """Cosine and sine of (turns - 1/2) x 360 degrees, from Taylor series of half that angle."""
-    h = (turns - HALF) * f32(math.pi)
-    q = h * h
-    tail = f32(-1 / 5040) + q * (f32(1 / 362880) + q * f32(-1 / 39916800))
-    s = h * (ONE + q * (f32(-1 / 6) + q * (f32(1 / 120) + q * tail)))
-    tail = f32(-1 / 720) + q * (f32(1 / 40320) + q * (f32(-1 / 3628800) + q * f32(1 / 479001600)))
-    c = ONE + q * (f32(-1 / 2) + q * (f32(1 / 24) + q * tail))
-    return c * c - s * s, TWO * s * c
-
-
-@inline
 def emit(key0: u32, key1: u32, index: u32) -> tuple[Vector, f32, u32, u32]:
     """A flash's photon: its direction, the absorption lengths that it will survive, its random state."""
     s0, s1 = threefry(u32(index), u32(0), key0, key1)
@@ -73,7 +50,7 @@ def emit(key0: u32, key1: u32, index: u32) -> tuple[Vector, f32, u32, u32]:
     azimuth, s0, s1 = advance(s1, u32(s0 | u32(1)))  # the all-zero state never leaves itself
     bits, s0, s1 = advance(s0, s1)
     cos, sin = on_circle(unit_interval(azimuth))
-    across = _root(ONE - dz * dz)
+    across = root(ONE - dz * dz)
     return (across * cos, across * sin, dz), negative_log(unit_interval(bits)), s0, s1
 
 
@@ -89,20 +66,24 @@ def slab_exit(point: Vector, direction: Vector, normal: Vector, low: f32, high: 
 
 
 @inline
-def bore_distance(point: Vector, direction: Vector, radius: f32) -> f32:
-    """The distance to a round hole along z, from outside it."""
-    a = direction[0] * direction[0] + direction[1] * direction[1]
-    b = point[0] * direction[0] + point[1] * direction[1]
-    c = point[0] * point[0] + point[1] * point[1] - radius * radius
-    discriminant = b * b - a * c
-    distance = c / (_root(discriminant) - b)
-    return distance if (b < ZERO) & (discriminant > ZERO) else FAR
+def _across_axis(v: Vector, wall_y: f32) -> Vector:
+    return v[0], v[1] * wall_y, v[2] * (ONE - wall_y)
 
 
 @inline
-def bore_normal(point: Vector, radius: f32) -> Vector:
-    inverse = -ONE / radius
-    return point[0] * inverse, point[1] * inverse, ZERO
+def wall_distance(point: Vector, direction: Vector, radius: f32, wall_y: f32) -> f32:
+    """The distance to a round wall: from outside a bore, whose radius is positive, or else from inside."""
+    place, drift = _across_axis(point, wall_y), _across_axis(direction, wall_y)
+    a, b, c = _dot(drift, drift), _dot(place, drift), _dot(place, place) - radius * radius
+    discriminant = b * b - a * c
+    is_bore, far_side = bool(radius > ZERO), root(discriminant) - b
+    distance = (c if is_bore else far_side) / (far_side if is_bore else a)
+    return distance if (((b < ZERO) & (discriminant > ZERO)) if is_bore else a > ZERO) else FAR
+
+
+@inline
+def wall_normal(point: Vector, radius: f32, wall_y: f32) -> Vector:
+    return _scaled(_across_axis(point, wall_y), -ONE / radius)
 
 
 @inline
@@ -114,7 +95,7 @@ def meet_face(
     A clear face reflects with the mean of Fresnel's two coefficients. An opaque one has an index ratio of 0.
     """
     cos_in = _dot(direction, normal)
-    cos_out = _root(ONE - index_ratio * index_ratio * (ONE - cos_in * cos_in))  # 0 in total reflection
+    cos_out = root(ONE - index_ratio * index_ratio * (ONE - cos_in * cos_in))  # 0 in total reflection
     # Both amplitudes over a common denominator, which saves the divisions.
     below_s, below_p = index_ratio * cos_in + cos_out, cos_in + index_ratio * cos_out
     s, p = (index_ratio * cos_in - cos_out) * below_p, (cos_in - index_ratio * cos_out) * below_s
@@ -123,7 +104,73 @@ def meet_face(
     reflected = fresnel if index_ratio > ZERO else bool(chance < reflectivity)
     scale = ONE if reflected else index_ratio
     push = -TWO * cos_in if reflected else cos_out - index_ratio * cos_in
-    return along((scale * direction[0], scale * direction[1], scale * direction[2]), normal, push), reflected
+    return along(_scaled(direction, scale), normal, push), reflected
+
+
+@inline
+def lean(normal: Vector, cosine: f32, sine: f32, azimuth: f32) -> Vector:
+    """A unit vector at an angle to the normal. The two perpendiculars have no singular direction."""
+    x, y, z = normal
+    sign = ONE if z >= ZERO else -ONE
+    k = -ONE / (sign + z)
+    a, b = on_circle(azimuth)
+    first, second = (ONE + sign * x * x * k, sign * x * y * k, -sign * x), (x * y * k, sign + y * y * k, -y)
+    return along(along(_scaled(normal, cosine), first, sine * a), second, sine * b)
+
+
+@inline
+def draw_tilt(roughness: f32, bits: u32, chance: f32) -> tuple[f32, f32]:
+    """Cosine and sine of a micro-facet's tilt, from Rayleigh's distribution; or zeros, if it is rejected.
+
+    Geant4's unified model has the density gauss(tilt) sin(tilt), so a share 1 - sin(tilt) / tilt is rejected.
+    """
+    tilt = roughness * root(TWO * negative_log(unit_interval(bits)))
+    cosine, sine = on_circle(HALF + tilt * f32(0.5 / math.pi))
+    is_kept = bool((chance * tilt <= sine) & (cosine > ZERO))
+    return (cosine, sine) if is_kept else (ZERO, ZERO)
+
+
+@inline
+def draw_lambertian(normal: Vector, bits: u32) -> Vector:
+    azimuth, sine_squared = half_intervals(bits)
+    return lean(normal, -root(ONE - sine_squared), root(sine_squared), azimuth)
+
+
+@inline
+def meet_surface(
+    direction: Vector,
+    normal: Vector,
+    facet: Vector,
+    is_outside: bool,
+    index_ratio: f32,
+    reflectivity: f32,
+    is_diffuse: bool,
+    chance: f32,
+    cover_chance: f32,
+) -> tuple[Vector, i32, bool]:
+    """One step at a face that may be ground, and may have a cover behind a thin gap.
+
+    This is Geant4's unified model with a pure specular lobe, its loops unrolled into steps. The normal and
+    the facet point out of the cell. Returns the direction, the photon's state, and whether
+    `draw_lambertian` must replace the direction.
+    """
+    facet = _scaled(facet, -ONE if is_outside else ONE)
+    meets = bool(_dot(direction, facet) > ZERO)
+    turned, reflected = meet_face(
+        direction, facet, ONE / index_ratio if is_outside else index_ratio, reflectivity, chance
+    )
+    direction = turned if meets else direction
+    is_outside ^= meets & (not reflected)
+
+    has_gap, heading = bool(index_ratio > ZERO), _dot(direction, normal)
+    at_cover = is_outside & (bool(heading > ZERO) | (not has_gap))
+    sent_back = at_cover & has_gap & bool(cover_chance < reflectivity)
+    scatters = is_diffuse & (sent_back | (meets & reflected & (not has_gap)))
+    direction = along(direction, normal, -TWO * heading if sent_back else ZERO)
+
+    state = i32(HELD_INSIDE) if bool(heading > ZERO) & (not scatters) else i32(FREE)
+    state = i32(HELD_OUTSIDE) if is_outside else state
+    return direction, i32(GONE) if at_cover & (not sent_back) else state, scatters
 
 
 @inline
@@ -134,11 +181,11 @@ def _nearest(place: f32, count: i32) -> i32:
 
 
 @inline
-def find_channel(point: Vector, direction: Vector, normal: Vector, sensors: Any) -> i32:
-    """The channel that a photon reaches through the coupling layer, or NONE in a gap."""
+def find_sensor(point: Vector, direction: Vector, normal: Vector, sensors: Any) -> i32:
+    """The place in the sensor arrays that a photon reaches through the coupling layer, or 0 in a gap."""
     x, y, z = along(point, direction, sensors["coupling_mm"] / _dot(direction, normal))
     u = sensors["u"][0] * x + sensors["u"][1] * y + sensors["u"][2] * z + sensors["u"][3]
     v = sensors["v"][0] * x + sensors["v"][1] * y + sensors["v"][2] * z + sensors["v"][3]
     i, j = _nearest(u, sensors["nu"]), _nearest(v, sensors["nv"])
     active = max(abs(u - f32(i) - HALF), abs(v - f32(j) - HALF)) <= sensors["half_active"]
-    return i32((sensors["first_channel"] + i * sensors["nv"] + j - NONE) * active + NONE)  # without a branch
+    return i32((sensors["first_place"] + i * sensors["nv"] + j) * active)  # without a branch

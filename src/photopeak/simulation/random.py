@@ -15,8 +15,11 @@ from photopeak.arrays import Array
 from photopeak.jit import inline, subroutine
 
 # What a stream is for. Training has its own, so equal seeds never test a model on its training events.
-EVENTS, TRAINING = 0, 2
-LIGHT = 1  # added to a purpose: gamma rays take the same paths with or without optics
+EVENTS, TRAINING = 0, 4
+LIGHT, SENSORS, TIMING = 1, 2, 3  # added to a purpose: gamma rays take the same paths whatever follows
+
+_LN_2 = math.log(2)
+_LOG_MANTISSA = np.log(1 + (np.arange(4096) + 0.5) / 4096).astype(f32)
 
 
 @inline
@@ -55,6 +58,13 @@ def unit_interval(bits: u32) -> f32:
     return f32(np.int32(u32(bits >> u32(8)) | u32(1))) * f32(2.0**-24)
 
 
+@inline
+def half_intervals(bits: u32) -> tuple[f32, f32]:
+    """Two coarser ones, of 16 bits each."""
+    high, low = np.int32(u32(bits >> u32(16))), np.int32(u32(bits & u32(0xFFFF)))
+    return (f32(high) + f32(0.5)) * f32(2.0**-16), (f32(low) + f32(0.5)) * f32(2.0**-16)
+
+
 # Scalar code keeps its state in an array of two words.
 
 
@@ -62,6 +72,14 @@ def unit_interval(bits: u32) -> f32:
 def start_stream(state: Array, seed: int, purpose: int, history: int) -> None:
     words = threefry(u32(history), u32(history >> 32 | purpose << 28), u32(seed), u32(seed >> 32))
     state[0], state[1] = words[0] | u32(1), words[1]  # the all-zero state never leaves itself
+
+
+@inline
+def start_event_stream(state: Array, seed: int, purpose: int, primary: int, trigger: int) -> None:
+    """For one of the events that a primary caused."""
+    start_stream(state, seed, purpose, primary)
+    words = threefry(u32(trigger), u32(0), state[0], state[1])
+    state[0], state[1] = words[0] | u32(1), words[1]
 
 
 @inline
@@ -73,6 +91,13 @@ def draw_bits(state: Array) -> u32:
 @inline
 def draw_uniform(state: Array) -> float:
     return (float(draw_bits(state)) + 0.5) * 2.0**-32
+
+
+@inline
+def draw_exponential(state: Array) -> float:
+    """To 0.0001, from the exponent and the top of the mantissa. Gamma transport waits on this more than on anything."""
+    bits = int(f32(np.int32(draw_bits(state) >> u32(1) | u32(1))).view(np.int32))
+    return (127 + 31 - (bits >> 23)) * _LN_2 - _LOG_MANTISSA[u32(bits >> 11 & 4095)] if bits < 0x4F000000 else 0.0
 
 
 @subroutine
@@ -103,7 +128,24 @@ def draw_binomial(state: Array, trials: int, p: float) -> int:
 
 
 @inline
+def fill_bits(state: Array, bits: Array) -> None:
+    """An even number of random words, in a loop that vectorises."""
+    key0, key1, half = draw_bits(state), draw_bits(state), np.uint64(len(bits) // 2)
+    for k in range(half):
+        bits[k], bits[half + k] = threefry(u32(k), u32(0), key0, key1)
+
+
+@inline
+def draw_on_circle(state: Array) -> tuple[float, float]:
+    while True:  # twice the angle of a point in a disc, which needs no sine
+        a, b = 2 * draw_uniform(state) - 1, 2 * draw_uniform(state) - 1
+        squared = a * a + b * b
+        if squared < 1:
+            return (a * a - b * b) / squared, 2 * a * b / squared
+
+
+@inline
 def draw_direction(state: Array) -> tuple[float, float, float]:
-    z, angle = 2 * draw_uniform(state) - 1, 2 * math.pi * draw_uniform(state)
+    z, (cos, sin) = 2 * draw_uniform(state) - 1, draw_on_circle(state)
     across = math.sqrt(1 - z * z)
-    return across * math.cos(angle), across * math.sin(angle), z
+    return across * cos, across * sin, z

@@ -3,8 +3,8 @@
 import math
 from typing import Any
 
-from photopeak.jit import inline, subroutine
-from photopeak.simulation.geometry import Geometry
+from photopeak.arrays import Array
+from photopeak.jit import inline
 from photopeak.simulation.interactions import Vector
 
 
@@ -45,31 +45,43 @@ def move_to_module(module: Any, point: Vector) -> Vector:
     return turn_to_module(module, along(point, module.shift, -1.0))
 
 
-@subroutine
-def chord(geometry: Geometry, c: int, point: Vector, direction: Vector) -> tuple[float, float, float, float]:
-    """Where a ray runs inside cell c: from, to, and the part between them that lies in the bore.
+@inline
+def clip(enter: float, leave: float, height: float, climb: float, low: float, high: float) -> tuple[float, float]:
+    """Shorten a ray's stretch to where it runs between two parallel planes."""
+    if climb == 0:
+        return enter, leave if low <= height < high else -1.0
+    inverse = 1 / climb
+    first, second = (low - height) * inverse, (high - height) * inverse
+    return max(enter, min(first, second)), min(leave, max(first, second))
+
+
+@inline
+def chord(cell: Any, slabs: Array, point: Vector, direction: Vector) -> tuple[float, float, float, float]:
+    """Where a ray runs inside a cell: from, to, and the part between them that lies in the bore.
 
     The ray is in the module's frame. It misses the cell if `to` is not beyond `from`.
     """
     enter, leave = 0.0, math.inf
-    for s in range(geometry.cells[c].slabs):
-        slab = geometry.slabs[c, s]
+    for s in range(cell.slabs):
+        slab = slabs[s]
         normal = slab.nx, slab.ny, slab.nz
-        height, climb = dot(point, normal), dot(direction, normal)
-        if climb == 0:
-            if not slab.low <= height < slab.high:
-                return 0.0, 0.0, 0.0, 0.0
-            continue
-        low, high = (slab.low - height) / climb, (slab.high - height) / climb
-        enter, leave = max(enter, min(low, high)), min(leave, max(low, high))
-
-    radius = geometry.cells[c].bore_radius
-    if radius == 0 or leave <= enter:
+        enter, leave = clip(enter, leave, dot(point, normal), dot(direction, normal), slab.low, slab.high)
+    if cell.wall_radius == 0 or leave <= enter:
         return enter, leave, leave, leave
-    a = direction[0] ** 2 + direction[1] ** 2
-    b = point[0] * direction[0] + point[1] * direction[1]
-    outside = point[0] ** 2 + point[1] ** 2 - radius**2
-    if a == 0 or b * b <= a * outside:
-        return enter, leave, enter if outside < 0 else leave, leave
-    root = math.sqrt(b * b - a * outside)
-    return enter, leave, min(max((-b - root) / a, enter), leave), min(max((-b + root) / a, enter), leave)
+
+    place, drift = (point[1], direction[1]) if cell.wall_y else (point[2], direction[2])
+    a, b = direction[0] ** 2 + drift**2, point[0] * direction[0] + place * drift
+    outside = point[0] ** 2 + place**2 - cell.wall_radius**2
+    within_from, within_to = enter if outside < 0 else leave, leave
+    if a > 0 and b * b > a * outside:
+        root = math.sqrt(b * b - a * outside)
+        within_from, within_to = min(max((-b - root) / a, enter), leave), min(max((-b + root) / a, enter), leave)
+    if cell.wall_radius > 0:
+        return enter, leave, within_from, within_to
+    return within_from, within_to, within_to, within_to
+
+
+@inline
+def move_to_scanner(module: Any, v: Vector) -> Vector:
+    r, shift = module.rotation, module.shift
+    return dot(r[0], v) + shift[0], dot(r[1], v) + shift[1], dot(r[2], v) + shift[2]

@@ -1,35 +1,32 @@
-"""From deposited energy to flashes of light."""
+"""From deposited energy to light, with every photon traced."""
 
 import math
 
 import numpy as np
 
 from photopeak.arrays import Array
-from photopeak.detector.schema import Material
 from photopeak.jit import kernel
-from photopeak.simulation.optics import FLASH
-from photopeak.simulation.random import (
-    LIGHT,
-    draw_binomial,
-    draw_bits,
-    draw_normal,
-    draw_poisson,
-    start_stream,
-)
+from photopeak.simulation.bands import Bands
+from photopeak.simulation.optics import FLASH, new_tally, trace
+from photopeak.simulation.random import draw_binomial, draw_bits, draw_normal, draw_poisson, start_stream
 
 
-def scintillate(
-    deposits: Array, rows: Array, crystal: Material, pde: float, seed: int, purpose: int
+def traced_light(
+    bands: Bands, deposits: Array, rows: Array, events: int, seed: int, purpose: int
 ) -> tuple[Array, Array]:
-    """One flash for each deposit, and how many photons the PDE took from it.
+    """The events' tally, and how many photons the PDE took from each.
 
     The PDE acts at birth, so that no time goes into photons that would not count.
     """
-    flashes, missed = np.zeros(len(deposits), FLASH), np.zeros(len(deposits), np.int64)
+    crystal = bands.detector.description.scintillator
+    flashes, missed = np.zeros((len(bands.optics), len(deposits)), FLASH), np.zeros(len(deposits), np.int64)
     flashes["at"], flashes["cell"], flashes["row"] = deposits["at"], deposits["cell"], rows
-    per_kev, scale = crystal.photons_per_mev / 1000, crystal.resolution_scale
-    _count_photons(deposits, per_kev, scale, pde, seed, purpose + LIGHT, np.zeros(2, np.uint32), flashes, missed)
-    return flashes, missed
+    per_kev, state = crystal.photons_per_mev / 1000, np.zeros(2, np.uint32)
+    _count_photons(deposits, per_kev, crystal.resolution_scale, bands.survival, seed, purpose, state, flashes, missed)
+    tally = new_tally(events, bands.detector.channels)
+    for optics, in_band in zip(bands.optics, flashes, strict=True):
+        trace(optics, in_band, tally)
+    return tally, np.bincount(rows, missed, events)
 
 
 @kernel
@@ -37,7 +34,7 @@ def _count_photons(
     deposits: Array,
     per_kev: float,
     resolution_scale: float,
-    pde: float,
+    survival: Array,
     seed: int,
     purpose: int,
     state: Array,
@@ -47,12 +44,14 @@ def _count_photons(
     for d in range(len(deposits)):
         if d == 0 or deposits[d].primary != deposits[d - 1].primary:
             start_stream(state, seed, purpose, deposits[d].primary)
-        mean = deposits[d].kev * per_kev
+        mean, unspent = deposits[d].kev * per_kev, 1.0
         if mean > 10:  # Geant4's rule
-            born = max(int(mean + resolution_scale * math.sqrt(mean) * draw_normal(state) + 0.5), 0)
+            missed[d] = max(int(mean + resolution_scale * math.sqrt(mean) * draw_normal(state) + 0.5), 0)
         else:
-            born = draw_poisson(state, mean)
-        flash = flashes[d]
-        flash.photons = draw_binomial(state, born, pde)
-        flash.key[0], flash.key[1] = draw_bits(state), draw_bits(state)
-        missed[d] = born - flash.photons
+            missed[d] = draw_poisson(state, mean)
+        for band in range(len(survival)):
+            flash = flashes[band, d]
+            flash.photons = draw_binomial(state, missed[d], min(survival[band] / max(unspent, 1e-12), 1.0))
+            flash.key[0], flash.key[1] = draw_bits(state), draw_bits(state)
+            missed[d] -= flash.photons
+            unspent -= survival[band]

@@ -1,105 +1,171 @@
-"""One simulation, as a pure function from a range of primaries to their events."""
+"""One simulation. Its core is a pure function from a range of primaries to their events."""
 
 import hashlib
 import json
 import math
+from collections.abc import Mapping
+from functools import cached_property
 
 import numpy as np
 
 from photopeak.arrays import Array
-from photopeak.data.table import Batch
+from photopeak.data.image import Image
+from photopeak.data.table import Batch, rows_in
 from photopeak.detector.model import Detector
+from photopeak.detector.sources import Source
 from photopeak.errors import InputError, check_choice, check_seed
 from photopeak.jit import source_hash
-from photopeak.simulation.cross_sections import gamma_tables
-from photopeak.simulation.flash import collection_efficiency
-from photopeak.simulation.gammas import transport
-from photopeak.simulation.geometry import FATES, compile_geometry
-from photopeak.simulation.optics import trace
-from photopeak.simulation.random import EVENTS
-from photopeak.simulation.scintillation import scintillate
-from photopeak.simulation.sources import SourceLike, build_emitters, find_source
-from photopeak.simulation.truth import group_deposits
+from photopeak.simulation.acquisition import Acquisition
+from photopeak.simulation.bands import Bands, split_tally
+from photopeak.simulation.faces import FATES, FIRST_CHANNEL
+from photopeak.simulation.gammas import find_deposits, prepare_transport
+from photopeak.simulation.light_table import LightTable, TablePlan, why_no_table
+from photopeak.simulation.random import EVENTS, LIGHT, SENSORS, TIMING
+from photopeak.simulation.scintillation import traced_light
+from photopeak.simulation.sipm import Sipms
+from photopeak.simulation.sources import compile_source
+from photopeak.simulation.table_light import table_light
+from photopeak.simulation.truth import group_deposits, trigger_numbers
 
-OPTICS = ("trace", "none")
+OPTICS = ("trace", "table", "none")
 BUDGET = (*FATES, "pde")  # the columns of an event's `fates`
-_MOST_PILOT_PRIMARIES = 1 << 22
+_MOST_PILOT_PRIMARIES, _MOST_AIMED_PILOT_PRIMARIES = 1 << 22, 1 << 12
 
 
 class Simulator:
     """Making one checks the settings, and refuses a detector or source that could give no events."""
 
-    def __init__(self, detector: Detector, source: SourceLike, optics: str, seed: int, purpose: int = EVENTS) -> None:
+    def __init__(
+        self,
+        detector: Detector,
+        source: Source,
+        images: Mapping[str, Image],
+        optics: str,
+        seed: int,
+        purpose: int = EVENTS,
+    ) -> None:
         check_choice("optics", optics, OPTICS)
         check_seed(seed)
-        self.detector, self.optics, self.seed, self.purpose = detector, optics, int(seed), purpose
-        self.source = find_source(detector, source)
-        self._emitters = build_emitters(detector, self.source)
-        self._gammas = int(self._emitters["gammas"].max())
-        self._geometry = compile_geometry(detector)
-        materials = detector.description.materials
-        self._tables = gamma_tables(list(materials.values()))
-        self._crystal = materials[detector.description.crystal.material]
-        self._photons = self._crystal.photons_per_mev / 1000 * self.source.energy_kev
+        self.detector, self.source, self.optics, self.seed, self.purpose = detector, source, optics, int(seed), purpose
+        compiled = compile_source(detector, source, images)
+        self.paired, self.decays_per_s = compiled.makes_pairs, compiled.decays_per_s
+        self._transport = prepare_transport(detector, compiled.emitters, compiled.matter)
+        self._crystal = detector.description.scintillator
+        self._photons = self._crystal.photons_per_mev / 1000 * compiled.most_kev
+        self._table: LightTable | None = None
+        self._sipms: Sipms | None = None
         if optics != "none":
-            self._require_light()
+            self._bands = Bands(detector)
+            self._steps_per_photon = self._require_light()
+        if optics == "table" and (reason := why_no_table(detector)):
+            raise InputError(f"{detector.origin}: there can be no light table, since {reason}. Use --optics trace.")
         self.events_per_primary = self._pilot()
 
+    @cached_property
+    def table_plan(self) -> TablePlan:
+        return TablePlan(self._bands, self._steps_per_photon)
+
+    def prepare(self, threads: int | None) -> None:
+        """Load the tables that events need, or build them the first time."""
+        if self.optics == "table" and self._table is None:
+            self._table = self.table_plan.table(threads)
+        if self.has_noise and self._sipms is None:
+            self._sipms = Sipms(self.detector, self._most_counts)
+
     @property
-    def paired(self) -> bool:
-        return self._gammas > 1
+    def has_noise(self) -> bool:
+        return self.optics != "none" and self.detector.description.sensor.noise
+
+    @property
+    def event_bytes(self) -> int:
+        """Roughly."""
+        light = self.detector.channels * (4 if self.has_noise or self._most_counts >= 2**16 else 2)
+        return 100 + (self.optics != "none") * light
 
     @property
     def fingerprint(self) -> str:
-        """Differs between any two simulators whose events could differ."""
+        """Differs between any two simulators whose chunks could differ."""
         settings = self.detector.tables(), self.source.model_dump(), self.optics, self.seed, self.purpose
-        return hashlib.sha256(json.dumps([settings, source_hash(__name__)]).encode()).hexdigest()[:16]
+        digest = hashlib.sha256(json.dumps([settings, source_hash(__name__)]).encode())
+        for from_files in (
+            self._transport.source.sites,
+            self._transport.matter.phantom,
+            self._transport.matter.density,
+        ):
+            digest.update(from_files.tobytes())
+        return digest.hexdigest()[:16]
 
     @property
     def chunk_primaries(self) -> int:
-        """Enough for about 0.2 s of work, and at most a few megabytes."""
-        events = 65_536 if self.optics == "none" else min(16e6 / self._photons, 2**20 / self.detector.channels)
+        """Enough for about 0.1 s of work, and at most a few megabytes."""
+        events = 4e6 / self.event_bytes
+        if self.optics == "trace":
+            events = min(events, 3e7 / self._steps_per_photon / self._photons)
         return min(math.ceil(events / self.events_per_primary), 1 << 20)
 
     def events(self, primaries: range) -> Batch:
-        deposits = self._deposits(primaries)
-        columns, rows = group_deposits(deposits, self._gammas)
+        """With ideal photon counts, and before any acquisition."""
+        deposits, columns, rows = self._truth(primaries)
         if self.optics == "none":
             return columns
-        count, pde = len(columns["event_id"]), self.detector.description.sensor.pde
-        flashes, missed = scintillate(deposits, rows, self._crystal, pde, self.seed, self.purpose)
-        light, fates = trace(self._geometry, flashes, count, self.detector.channels)
-        fates = np.column_stack([fates, np.bincount(rows, missed, count).astype(fates.dtype)])
-        return columns | {"light": light.astype(self._count_type()), "fates": fates}
+        count, stream = rows_in(columns), (self.seed, self.purpose + LIGHT)
+        kind = np.uint16 if self._most_counts < 2**16 else np.uint32
+        if self._table:
+            tally = np.empty((count, self._table.counts.shape[1]), kind)
+            triggers = trigger_numbers(columns, self.detector.solid)
+            missed = table_light(self._table, self._crystal, deposits, rows, triggers, *stream, tally)
+            tally = tally[:, : FIRST_CHANNEL + self.detector.channels]
+        else:
+            tally, missed = traced_light(self._bands, deposits, rows, count, *stream)
+        light, fates = split_tally(tally)
+        return columns | {"light": light.astype(kind), "fates": np.column_stack([fates, missed.astype(fates.dtype)])}
 
-    def _deposits(self, primaries: range) -> Array:
-        return transport(self._geometry, self._tables, self._emitters, self.seed, self.purpose, primaries)
+    def acquisition(self) -> Acquisition:
+        return Acquisition(self.detector, self.decays_per_s, self.seed, self.purpose + TIMING)
 
-    def _count_type(self) -> type:
-        """16 bits, if even ten standard deviations too much light, all in one channel, would fit."""
-        born = self._gammas * self._photons
-        most = self.detector.description.sensor.pde * born + 10 * (self._crystal.resolution_scale + 1) * born**0.5
-        return np.uint16 if most < 2**16 else np.uint32
+    def add_noise(self, batch: Batch) -> Batch:
+        if self._sipms is None:
+            return batch
+        keys = batch.get("decay_id", batch["event_id"]), trigger_numbers(batch, self.detector.solid), batch["module"]
+        return batch | {"light": self._sipms.charges(batch["light"], *keys, self.seed, self.purpose + SENSORS)}
 
-    def _require_light(self) -> None:
-        description = self.detector.description
-        share = collection_efficiency(self.detector, self._geometry)
-        if self._photons * description.sensor.pde * share < 1:
+    def _truth(self, primaries: range) -> tuple[Array, Batch, Array]:
+        deposits = find_deposits(self._transport, self.seed, self.purpose, primaries)
+        return deposits, *group_deposits(deposits, self.detector.solid, self.paired and self.detector.solid.is_ring)
+
+    @property
+    def _most_counts(self) -> int:
+        """A decay's light and ten standard deviations, in any one column of a tally; more if decays pile up."""
+        born = self._photons * (10 if self.decays_per_s else 1)
+        return int(born + 10 * (self._crystal.resolution_scale + 1) * born**0.5)
+
+    def _require_light(self) -> float:
+        description, (share, steps_per_photon) = self.detector.description, self._bands.probe()
+        if self._photons * self._bands.survival.sum() * share < 1:
             raise InputError(
                 f"{self.detector.origin}: the detector sees no light: less than one photon per gamma ray, with "
-                f"sensor.pde = {description.sensor.pde:g}, materials.{description.crystal.material}."
+                f"sensor.pde = {self._bands.survival.sum():g}, materials.{description.crystal.material}."
                 f"photons_per_mev = {self._crystal.photons_per_mev:g} and {share:.2%} of the light reaching "
                 "a sensor. Raise whichever is too low."
             )
+        return steps_per_photon
 
     def _pilot(self) -> float:
-        primaries, events = 256, 0
-        while events < 100 and primaries < _MOST_PILOT_PRIMARIES:
+        """Events per primary, before any are lost in the acquisition."""
+        most = _MOST_AIMED_PILOT_PRIMARIES if self.source.first_module_only else _MOST_PILOT_PRIMARIES
+        primaries, events, kept = 256, 0, 0
+        while kept < 20 and primaries < (_MOST_PILOT_PRIMARIES if events else most):
             primaries *= 4
-            events = len(group_deposits(self._deposits(range(primaries)), self._gammas)[0]["event_id"])
+            columns = self._truth(range(primaries))[1]
+            events, kept = rows_in(columns), rows_in(self.acquisition()(columns))
         if not events:
             raise InputError(
                 f"source: none of {primaries:,} primaries left energy in {self.detector.origin}. "
                 "Move or aim the source at the crystal; positions are in mm."
+            )
+        if kept < 2:  # a paralysed detector still takes its first event
+            raise InputError(
+                f"{self.detector.origin}: the acquisition keeps {kept} of {events:,} events. Widen "
+                "acquisition.energy_window_kev, or lower the activity or acquisition.dead_time_ns."
             )
         return events / primaries

@@ -1,104 +1,124 @@
-"""Sources of gamma rays, in the scanner's frame."""
+"""From a source's description to its emitters, its phantom and its rate."""
 
-import math
 from collections.abc import Mapping
-from typing import Any, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 
 from photopeak.arrays import Array
-from photopeak.detector.model import Detector, load_detector
-from photopeak.detector.schema import Beam, Cylinder, Points, Source
-from photopeak.errors import InputError, suggest
-from photopeak.jit import subroutine
-from photopeak.simulation.interactions import Vector
-from photopeak.simulation.random import draw_direction, draw_uniform
-from photopeak.simulation.rays import along
-
-SourceLike: TypeAlias = str | Mapping[str, Any]
-
-_BUILT_IN: dict[str, Source] = {"beam": Beam(kind="beam"), "fov": Cylinder(kind="cylinder")}
-_FILLED_RADIUS = 0.9  # of the field of view: a subject does not touch the crystal
-
-# A source is a list of equally active regions: boxes, or cylinders inscribed in them.
-EMITTER = np.dtype(
-    [
-        ("centre", "f8", 3),
-        ("half_edges", "f8", (3, 3)),
-        ("round", "?"),
-        ("direction", "f8", 3),  # zero where emission is isotropic
-        ("gammas", "i4"),  # a second one flies the opposite way
-        ("kev", "f8"),
-    ],
-    align=True,
+from photopeak.data.image import Image
+from photopeak.detector.model import Detector
+from photopeak.detector.sources import Background, Source, Voxels
+from photopeak.errors import InputError
+from photopeak.simulation.collisions import densities_at
+from photopeak.simulation.decays import (
+    GAMMA,
+    ISOTOPES,
+    LU_176,
+    PAIR,
+    POSITRON,
+    Emission,
+    compile_emissions,
+    lutetium_bq_per_mm3,
 )
+from photopeak.simulation.emitters import EMITTER, ISOTROPIC, SITE, Emitters
+from photopeak.simulation.matter import Matter, compile_matter
+from photopeak.simulation.regions import Region, crystal_region, source_regions, source_volumes
+from photopeak.simulation.volumes import compile_volumes
+
+_ANNIHILATION_KEV = 511.0
+_ACTIVITY_BESIDE_BACKGROUND_BQ = 1e6
 
 
-def find_source(detector: Detector, source: SourceLike) -> Source:
-    """A source by name, as `point:X,Y,Z` with more points after colons, or as a [sources] table."""
-    if isinstance(source, str):
-        named = {**_BUILT_IN, **detector.description.sources}
-        if source in named:
-            return named[source]
-        kind, *points = source.split(":")
-        if kind != "point":
-            raise InputError(f"source: '{source}' is not known. {suggest(source, [*named, 'point:X,Y,Z'])}")
-        try:
-            coordinates = [[float(x), float(y), float(z)] for x, y, z in (p.split(",") for p in points)]
-        except ValueError:
-            raise InputError(f"source: cannot read '{source}'. Write it like point:5,0,-2.5 (mm).") from None
-        source = {"kind": "points", "points_mm": coordinates or [[0, 0, 0]]}
-    return load_detector(detector, {"sources.given": dict(source)}).description.sources["given"]
+class CompiledSource(NamedTuple):
+    emitters: Emitters
+    matter: Matter
+    decays_per_s: float | None  # None where events have no times
+    makes_pairs: bool
+    most_kev: float  # that one decay can leave
 
 
-def build_emitters(detector: Detector, source: Source) -> Array:
-    emitters = np.zeros(len(source.points_mm) if isinstance(source, Points) else 1, EMITTER)
-    emitters["kev"] = source.energy_kev
-    emitters["gammas"] = 2 if not isinstance(source, Beam) and source.pairs else 1
-    if isinstance(source, Points):
-        emitters["centre"] = source.points_mm
-    elif isinstance(source, Cylinder):
-        emitters["centre"], emitters["half_edges"] = _cylinder(detector, source)
-        emitters["round"] = True
-    else:
-        emitters["centre"], emitters["half_edges"], emitters["direction"] = _beam(detector, source)
-    return emitters
+def compile_source(detector: Detector, source: Source, images: Mapping[str, Image]) -> CompiledSource:
+    """`images` holds the files that a source of voxels names."""
+    activity, density = None, None
+    if isinstance(source, Voxels):
+        activity = images[source.activity_file]
+        density = (images[source.density_file], source.material) if source.density_file else None
+    volumes = source_volumes(detector, source)
+    matter = compile_matter(detector, volumes, density)
+    _refuse_phantom_in_crystal(detector, matter)
+    if source.first_module_only:
+        matter = matter._replace(modules=matter.modules[:1])
+
+    regions, emissions = source_regions(detector, source, activity), _emissions(source)
+    covers = compile_volumes([v for v in volumes if v.concentration is not None], list(detector.description.materials))
+    decays, chances = [emissions], [1.0]
+    if source.first_module_only or any(region.spread != ISOTROPIC for region in regions):
+        # A chosen direction is one photon's, so each line makes a decay of its own.
+        decays = [[Emission(GAMMA, _ANNIHILATION_KEV if e.kind == POSITRON else e.kev, 1.0)] for e in emissions]
+        chances = [e.chance * (2 if e.kind == POSITRON else 1) for e in emissions]
+    parts = [
+        (region._replace(weights=np.multiply(region.weights, chance)), k, d)
+        for k, region in enumerate(regions)
+        for d, chance in enumerate(chances)
+    ]
+
+    rate, background = source.activity_bq, _background_bq(detector, source, len(matter.modules))
+    if background:
+        rate = background + (0.0 if isinstance(source, Background) else rate or _ACTIVITY_BESIDE_BACKGROUND_BQ)
+        parts.append((crystal_region(detector), len(covers), len(decays)))
+        decays.append(LU_176)
+
+    bounds = np.cumsum([0, *map(len, decays)])
+    emitters, sites = np.zeros(len(parts), EMITTER), []
+    for e, (region, place, d) in enumerate(parts):
+        aim = region.spread, region.direction, region.across, region.half_angle, source.first_module_only
+        emitters[e] = region.shape, region.half_edges, *aim, place + 1, bounds[d : d + 2]
+        sites.append(_sites(region, e))
+    joined, every = np.concatenate(sites), [emission for decay in decays for emission in decay]
+    weights = joined["cumulative"][: len(joined) - bool(background)]
+    weights[:] = weights.cumsum() / (weights.sum() or 1)
+    compiled = Emitters(joined, emitters, compile_emissions(every), covers, background / rate if rate else 0.0)
+    makes_pairs = bool(regions) and any(emission.kind in (PAIR, POSITRON) for emission in every)
+    most = max(sum(e.kev + {PAIR: e.kev, POSITRON: 1022}.get(e.kind, 0) for e in decay) for decay in decays)
+    return CompiledSource(compiled, matter, rate, makes_pairs, most)
 
 
-def _beam(detector: Detector, beam: Beam) -> tuple[Array, Array, Array]:
-    if beam.centre_mm is not None and beam.direction is not None:
-        direction = np.array(beam.direction) / np.abs(beam.direction).max()
-        return np.array(beam.centre_mm), np.diag(beam.size_mm) / 2, direction / np.linalg.norm(direction)
-    solid, rotation = detector.solid, detector.placement.rotations[0]
-    frame = solid.frames[0] @ rotation.T
-    start = 0.0 if solid.is_ring else solid.entrance  # a ring's beam starts on its axis
-    centre = rotation @ solid.centre + detector.placement.shifts[0] + start * frame[2]
-    return centre, frame * np.append(solid.local_bounds[1, :2], 0)[:, None], frame[2]
+def _sites(region: Region, emitter: int) -> Array:
+    sites = np.zeros(len(region.centres), SITE)
+    sites["cumulative"], sites["centre"], sites["emitter"] = region.weights, region.centres, emitter
+    return sites
 
 
-def _cylinder(detector: Detector, cylinder: Cylinder) -> tuple[Array, Array]:
-    centre, radius, length = cylinder.centre_mm, cylinder.radius_mm, cylinder.length_mm
-    view = detector.field_of_view
-    if view is not None:
-        centre = centre or (0, 0, (view.z_low_mm + view.z_high_mm) / 2)
-        radius = _FILLED_RADIUS * view.radius_mm if radius is None else radius
-        length = view.z_high_mm - view.z_low_mm if length is None else length
-    if radius is None or length is None:
+def _emissions(source: Source) -> list[Emission]:
+    if source.isotope:
+        return ISOTOPES[source.isotope]
+    kev, pairs = source.energy_kev or _ANNIHILATION_KEV, getattr(source, "pairs", False)
+    return [Emission(PAIR if (kev == _ANNIHILATION_KEV if pairs is None else pairs) else GAMMA, kev, 1.0)]
+
+
+def _background_bq(detector: Detector, source: Source, modules: int) -> float:
+    description = detector.description
+    if not (description.acquisition.background or isinstance(source, Background)):
+        return 0.0
+    if not (per_mm3 := lutetium_bq_per_mm3(description.scintillator)):
         raise InputError(
-            f"{detector.origin}: the modules do not face the z axis, so there is no field of view to fill. "
-            "Use --source beam, or give the cylinder a radius_mm and a length_mm."
+            f"{detector.origin}: {description.crystal.material} holds no lutetium, and only Lu-176 is modelled "
+            "as a background. Turn acquisition.background off, and use another source."
         )
-    return np.array(centre or (0, 0, 0)), np.diag([radius, radius, length / 2])
+    return per_mm3 * detector.solid.sample_crystal(200_000 // len(detector.solid.cells) + 5000)[2] * modules
 
 
-@subroutine
-def sample_ray(state: Array, emitter: Any) -> tuple[Vector, Vector]:
-    a, b = 2 * draw_uniform(state) - 1, 2 * draw_uniform(state) - 1
-    if emitter.round:
-        radius = math.sqrt(abs(a))
-        a, b = radius * math.cos(math.pi * b), radius * math.sin(math.pi * b)
-    edges, aim = emitter.half_edges, emitter.direction
-    point = along(along(along(emitter.centre, edges[0], a), edges[1], b), edges[2], 2 * draw_uniform(state) - 1)
-    if aim[0] == 0 and aim[1] == 0 and aim[2] == 0:
-        return point, draw_direction(state)
-    return point, (aim[0], aim[1], aim[2])
+def _refuse_phantom_in_crystal(detector: Detector, matter: Matter) -> None:
+    if not len(matter.phantom):
+        return
+    solid = detector.solid
+    local = solid.to_local(points := solid.sample_crystal(300)[0], np.zeros(len(points), int))
+    points = detector.placement.copies((solid.centre + local @ solid.frames).reshape(-1, 3)).reshape(-1, 3)
+    densities = np.zeros(len(points))
+    densities_at(matter.phantom, matter.density, points, densities)
+    if densities.max() > 0.01:  # the air in a voxel image may reach in
+        raise InputError(
+            f"source: the phantom reaches into a crystal of {detector.origin}, at "
+            f"({', '.join(f'{x:.1f}' for x in points[densities.argmax()])}) mm. Make it smaller, or move it."
+        )

@@ -36,7 +36,7 @@ def gather_results(
     events = obtain(folder / "beam-events.h5", Events)
     patterns = _example_patterns(events)
     results: dict[str, Any] = {"detector": describe_detector(detector), "beam": describe_info(events.info)}
-    results["beam"]["energy_kev"] = events.info["source"]["energy_kev"]
+    results["beam"]["energy_kev"] = float(np.quantile(events["deposit_kev"], 0.99))  # the photopeak
     results |= _positioning(folder, detector, results["beam"]["energy_kev"], figures)
     results["headline"] = {f"{m}_mae_mm": results["positioning"][m]["mae_mm"]["mean"] for m in METHODS}
     if points:

@@ -7,12 +7,12 @@ from pathlib import Path
 from typing import Any
 
 import photopeak
+from photopeak.api.sources import build_simulator
 from photopeak.atomic import write_text
 from photopeak.detector.model import Detector, DetectorLike, Settings, load_detector
 from photopeak.errors import check_choice, check_device
 from photopeak.parallel import thread_count
 from photopeak.positioning.model_file import METHODS
-from photopeak.simulation.simulator import Simulator
 from photopeak.studies.annpet import ANNPET
 from photopeak.studies.study import SCALES, Scale, Study
 from photopeak.studies.workspace import Workspace
@@ -56,7 +56,7 @@ def run(
     # A paper's figures say nothing about a detector that was changed.
     is_paper = isinstance(study, str) and study in STUDIES and detector.tables() == load_detector(study).tables()
     recipe = STUDIES[str(study)] if is_paper else Study(detector.name)
-    fingerprint = Simulator(detector, "beam", "trace", seed).fingerprint  # refuses a blind detector now
+    fingerprint = build_simulator(detector, "beam", "trace", seed).fingerprint  # refuses a blind detector now
     settings = {
         "detector": detector.tables(),
         "scale": asdict(scale),

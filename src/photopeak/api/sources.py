@@ -1,0 +1,76 @@
+"""Turn what a user gives as a source into a simulator."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from photopeak.api.files import obtain
+from photopeak.data.image import Image
+from photopeak.detector.description import read_toml
+from photopeak.detector.model import Detector, load_detector
+from photopeak.detector.sources import Voxels
+from photopeak.errors import InputError, suggest
+from photopeak.simulation.decays import ISOTOPES
+from photopeak.simulation.random import EVENTS
+from photopeak.simulation.simulator import Simulator
+
+SourceLike: TypeAlias = str | Path | Mapping[str, Any]
+
+_BUILT_IN = {"fov": {"kind": "cylinder"}} | {
+    kind: {"kind": kind} for kind in ("beam", "pencil", "flood", "parallel", "rods", "background")
+}
+_MOST_ACTIVE_VOXELS = 20_000_000
+
+
+def build_simulator(
+    detector: Detector, source: SourceLike, optics: str, seed: int, purpose: int = EVENTS, **changes: Any
+) -> Simulator:
+    """`changes` that are not None replace the source's keys."""
+    table = dict(source) if isinstance(source, Mapping) else _source_table(detector, str(source))
+    if changes.get("isotope"):
+        table = {key: value for key, value in table.items() if key not in ("energy_kev", "pairs")}
+    table |= {key: value for key, value in changes.items() if value is not None}
+    try:
+        detector = load_detector(detector, {"sources.given": table})  # which also fetches its materials
+    except InputError as error:
+        named = "source" if isinstance(source, Mapping) else f"source {source}"
+        cause = str(error).removeprefix(f"{detector.origin}: ").removeprefix("sources.given").lstrip(".: ")
+        raise InputError(f"{named}: {cause}") from None
+    found = detector.description.sources["given"]
+    files = [found.activity_file, found.density_file] if isinstance(found, Voxels) else []
+    return Simulator(detector, found, {name: _voxels(name) for name in files if name}, optics, seed, purpose)
+
+
+def _source_table(detector: Detector, name: str) -> dict[str, Any]:
+    own = {key: source.model_dump(exclude_none=True) for key, source in detector.description.sources.items()}
+    named = _BUILT_IN | own
+    if name in named:
+        return dict(named[name])
+    if name in ISOTOPES:
+        place = {"kind": "points", "points_mm": [[0, 0, 0]]} if detector.sees_pairs else {"kind": "flood"}
+        return {**place, "isotope": name}
+    if name.lower().endswith(".toml"):
+        table = read_toml(name)
+        files = [key for key in ("activity_file", "density_file") if isinstance(table.get(key), str)]
+        return table | {key: str(Path(name).parent / table[key]) for key in files}
+    kind, *points = name.split(":")
+    if kind != "point":
+        raise InputError(
+            f"source: '{name}' is not known. {suggest(name, [*named, *ISOTOPES, 'point:X,Y,Z', 'FILE.toml'])}"
+        )
+    try:
+        coordinates = [[float(x), float(y), float(z)] for x, y, z in (point.split(",") for point in points)]
+    except ValueError:
+        raise InputError(f"source: cannot read '{name}'. Write it like point:5,0,-2.5 (mm).") from None
+    return {"kind": "points", "points_mm": coordinates or [[0, 0, 0]]}
+
+
+def _voxels(name: str) -> Image:
+    image = obtain(name, Image)
+    if not (np.isfinite(image.values).all() and image.values.min() >= 0 and image.values.max() > 0):
+        raise InputError(f"{name}: voxels must be finite, none negative and some positive. Mend the image.")
+    if np.count_nonzero(image.values) > _MOST_ACTIVE_VOXELS:
+        raise InputError(f"{name} has over {_MOST_ACTIVE_VOXELS:,} voxels that are not zero. Use larger voxels.")
+    return image

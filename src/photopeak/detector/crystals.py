@@ -1,0 +1,103 @@
+"""The keys of [crystal], for each shape."""
+
+import math
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, model_validator
+
+from photopeak.detector.fields import Coordinate, Count, Length, Section
+
+Roughness = Annotated[float, Field(ge=0, le=30)]
+MOST_PIXELS = 1024
+
+
+class _Crystal(Section):
+    material: str
+    roughness_deg: Roughness = 0.0
+
+
+class Annulus(_Crystal):
+    """A regular prism round the z axis with a round bore. Facet 0 faces +x."""
+
+    shape: Literal["annulus"]
+    facets: Annotated[int, Field(ge=3, le=256)]
+    facet_width_mm: Length
+    bore_radius_mm: Length
+    length_mm: Length
+
+    @property
+    def apothem_mm(self) -> float:
+        return self.facet_width_mm / 2 / math.tan(math.pi / self.facets)
+
+    @model_validator(mode="after")
+    def _bore_fits(self) -> Self:
+        if self.bore_radius_mm >= self.apothem_mm:
+            raise ValueError(
+                f"bore_radius_mm = {self.bore_radius_mm:g} cuts through the facets, which lie "
+                f"{self.apothem_mm:.3f} mm from the axis. Narrow the bore, or raise facets or facet_width_mm"
+            )
+        return self
+
+
+class _Slab(_Crystal):
+    """Its thickness runs along y, from the front face to the back."""
+
+    thickness_mm: Length
+    front_mm: Coordinate | None = None  # by default the crystal is centred on the origin
+
+
+class Box(_Slab):
+    """One block, or several equal blocks glued side by side."""
+
+    shape: Literal["box"]
+    width_mm: Length
+    length_mm: Length
+    pieces: tuple[Count, Count, Count] = (1, 1, 1)
+    glue: str | None = None
+    glue_mm: Length = 0.1
+
+    @model_validator(mode="after")
+    def _can_be_glued(self) -> Self:
+        if math.prod(self.pieces) > 1 and self.glue is None:
+            raise ValueError("several pieces need glue. Set crystal.glue to a material's name")
+        if math.prod(self.pieces) > 64:
+            raise ValueError(f"pieces makes {math.prod(self.pieces)} blocks. Use at most 64")
+        return self
+
+
+class Tapered(_Slab):
+    shape: Literal["tapered"]
+    width_mm: Length
+    length_mm: Length
+    front_width_mm: Length
+    front_length_mm: Length
+
+
+class Disc(_Slab):
+    shape: Literal["cylinder"]
+    diameter_mm: Length
+
+
+class PixelArray(_Slab):
+    """Square bars in a filler. Light stays in its bar."""
+
+    shape: Literal["array"]
+    pixels: tuple[Count, Count]
+    pixel_mm: Length
+    pitch_mm: Length
+    filler: str
+    axis: Literal["y", "z"] = "y"
+    trigger_blocks: tuple[Count, Count] = (1, 1)
+
+    @model_validator(mode="after")
+    def _pixels_fit(self) -> Self:
+        if self.pixel_mm > self.pitch_mm:
+            raise ValueError(f"pixel_mm = {self.pixel_mm:g} exceeds pitch_mm, so the pixels overlap. Lower it")
+        if math.prod(self.pixels) > MOST_PIXELS:
+            raise ValueError(f"pixels makes over {MOST_PIXELS}. Repeat a smaller module instead")
+        if any(pixels % blocks for pixels, blocks in zip(self.pixels, self.trigger_blocks, strict=True)):
+            raise ValueError("trigger_blocks must divide pixels. Change one of them")
+        return self
+
+
+Crystal = Annotated[Annulus | Box | Tapered | Disc | PixelArray, Field(discriminator="shape")]

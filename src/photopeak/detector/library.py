@@ -1,0 +1,56 @@
+"""Fill a description in from library.toml."""
+
+import tomllib
+from collections.abc import Iterator
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from photopeak.errors import InputError, suggest
+
+_MATERIAL_KEYS = ("material", "glue", "filler", "coupling", "gap")
+_IDEAL_SENSOR_KEYS = {"pitch_mm", "active_mm", "pde", "coupling", "coupling_mm", "grid", "gate_ns"}
+
+
+@cache
+def library() -> dict[str, dict[str, dict[str, Any]]]:
+    return tomllib.loads(Path(__file__).with_name("library.toml").read_text("utf-8"))
+
+
+def complete(tables: dict[str, Any]) -> dict[str, Any]:
+    """With the library's entry under every name that is used. Malformed parts are left for validation."""
+    tables = dict(tables)
+    faces = tables.get("faces")
+    _fill(tables, "surfaces", list(faces.values()) if isinstance(faces, dict) else [])
+    if isinstance(sensor := tables.get("sensor"), dict):
+        defaults = {"coupling": "grease", "noise": not set(sensor) <= _IDEAL_SENSOR_KEYS}
+        tables["sensor"] = defaults | _part(sensor.get("part")) | sensor
+    # Water is where positrons stop, and what voxels are made of, unless the source says otherwise.
+    _fill(tables, "materials", ["water", *(name for _, name in named_materials(tables))])
+    return tables
+
+
+def named_materials(node: Any, path: str = "") -> Iterator[tuple[str, Any]]:
+    """Each key that names a material, with that name."""
+    for key, value in node.items() if isinstance(node, dict) else enumerate(node) if isinstance(node, list) else ():
+        if key in _MATERIAL_KEYS and isinstance(value, str):
+            yield f"{path}{key}", value
+        else:
+            yield from named_materials(value, f"{path}{key}.")
+
+
+def _fill(tables: dict[str, Any], section: str, used: list[Any]) -> None:
+    own, known = tables.get(section, {}), library()[section]
+    if isinstance(own, dict):
+        names = [name for name in known if name in used or name in own]
+        tables[section] = own | {n: known[n] | own.get(n, {}) for n in names if isinstance(own.get(n, {}), dict)}
+
+
+def _part(name: Any) -> dict[str, Any]:
+    if not isinstance(name, str):
+        return {}
+    parts = library()["parts"]
+    if name not in parts:
+        raise InputError(f"sensor.part: '{name}' is not known. {suggest(name, parts)}")
+    values = dict(parts[name])
+    return _part(values.pop("like", None)) | values

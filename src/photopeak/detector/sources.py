@@ -1,0 +1,192 @@
+"""The keys of a source, in the scanner's frame. docs/sources.md explains each one."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import AfterValidator, Field, model_validator
+
+from photopeak.detector.fields import Energy, Extent, Length, NotNegative, Section, Vector
+
+ORIGIN = (0.0, 0.0, 0.0)
+Isotope = Literal["F-18", "Ga-68", "Na-22", "Tc-99m", "Cs-137", "Co-57", "Co-60", "Am-241"]
+
+
+def _not_zero(vector: Vector) -> Vector:
+    if not any(vector):
+        raise ValueError("a direction cannot be zero. Write it like [0, 1, 0]")
+    return vector
+
+
+Direction = Annotated[Vector, AfterValidator(_not_zero)]
+
+
+class Volume(Section):
+    """Part of a phantom. Within it, what it states replaces what earlier volumes stated."""
+
+    shape: Literal["box", "sphere", "cylinder"]
+    centre_mm: Vector = ORIGIN
+    size_mm: tuple[Length, Length, Length] | None = None
+    radius_mm: Length | None = None
+    length_mm: Length | None = None
+    material: str | None = None
+    concentration: NotNegative | None = None  # relative
+
+    @model_validator(mode="after")
+    def _has_its_size(self) -> Self:
+        needed = {"box": ["size_mm"], "sphere": ["radius_mm"], "cylinder": ["radius_mm", "length_mm"]}[self.shape]
+        if needed != [key for key in ("size_mm", "radius_mm", "length_mm") if getattr(self, key) is not None]:
+            raise ValueError(f"a {self.shape} is sized by {' and '.join(needed)}. Give just that")
+        return self
+
+
+class _Source(Section):
+    isotope: Isotope | None = None
+    energy_kev: Energy | None = None  # 511, if there is no isotope either
+    activity_bq: Annotated[float, Field(ge=1e-3, le=1e12)] | None = None
+    volumes: Annotated[list[Volume], Field(max_length=1000)] = []
+    first_module_only: bool = False
+
+    @model_validator(mode="after")
+    def _is_consistent(self) -> Self:
+        if self.isotope and (self.energy_kev or getattr(self, "pairs", None) is not None):
+            raise ValueError("an isotope sets energy_kev and pairs. Remove those, or the isotope")
+        active = any(volume.concentration for volume in self.volumes)
+        if active != isinstance(self, Phantom):
+            raise ValueError('volumes have a concentration in a source of kind = "phantom", and only there. Mend that')
+        return self
+
+
+class Beam(_Source):
+    """Parallel rays from a box. By default they cover the first module's entrance."""
+
+    kind: Literal["beam"]
+    centre_mm: Vector | None = None
+    size_mm: tuple[Extent, Extent, Extent] = ORIGIN
+    direction: Direction | None = None
+
+    @model_validator(mode="after")
+    def _is_aimed(self) -> Self:
+        if (self.centre_mm or self.direction or any(self.size_mm)) and not (self.centre_mm and self.direction):
+            raise ValueError("a beam of your own needs both centre_mm and direction. Add them")
+        return self
+
+
+class Pencil(_Source):
+    """By default it meets the middle of the first module's entrance."""
+
+    kind: Literal["pencil"]
+    centre_mm: Vector | None = None
+    direction: Direction | None = None
+    diameter_mm: Extent = 1.0
+
+
+class Fan(_Source):
+    """A sheet of rays that spread from a point in the plane of `direction` and `across`."""
+
+    kind: Literal["fan"]
+    centre_mm: Vector
+    direction: Direction
+    across: Direction
+    angle_deg: Annotated[float, Field(gt=0, le=180)]
+    width_mm: Extent = 1.0
+
+
+class Parallel(_Source):
+    """A far source: parallel rays that cover the whole detector."""
+
+    kind: Literal["parallel"]
+    direction: Direction = (0.0, 1.0, 0.0)
+
+
+class Flood(_Source):
+    """A point in front of the first module. Only rays towards that module are primaries."""
+
+    kind: Literal["flood"]
+    distance_mm: Length = 500.0
+    first_module_only: bool = True
+
+
+class Background(_Source):
+    """Nothing but the crystals' own Lu-176."""
+
+    kind: Literal["background"]
+
+
+class Isotropic(_Source):
+    pairs: bool | None = None  # by default, 511 keV photons come in opposite pairs and others singly
+
+
+class Points(Isotropic):
+    kind: Literal["points"]
+    points_mm: Annotated[list[Vector], Field(min_length=1, max_length=10_000)]
+
+
+class Line(Isotropic):
+    kind: Literal["line"]
+    from_mm: Vector
+    to_mm: Vector
+
+
+class Phantom(Isotropic):
+    kind: Literal["phantom"]
+
+
+class _Filled(Isotropic):
+    centre_mm: Vector = ORIGIN
+    material: str | None = None
+
+
+class Cuboid(_Filled):
+    kind: Literal["box"]
+    size_mm: tuple[Length, Length, Length]
+
+
+class Sphere(_Filled):
+    kind: Literal["sphere"]
+    radius_mm: Length
+
+
+class Cylinder(Isotropic):
+    """Along z. By default it fills the field of view."""
+
+    kind: Literal["cylinder"]
+    centre_mm: Vector | None = None
+    radius_mm: Length | None = None
+    length_mm: Length | None = None
+    material: str | None = None
+
+
+class Rods(_Filled):
+    """Hot rods along z in a cold cylinder: a sector for each diameter, with centres two diameters apart."""
+
+    kind: Literal["rods"]
+    diameters_mm: Annotated[list[Length], Field(min_length=3, max_length=12)] = [0.75, 1.0, 1.35, 1.7, 2.0, 2.4]
+    radius_mm: Length = 14.0
+    length_mm: Length = 10.0
+
+
+class Voxels(Isotropic):
+    """NIfTI images of the activity and, if wanted, of the density of `material` in g/cm3."""
+
+    kind: Literal["voxels"]
+    activity_file: str
+    density_file: str | None = None
+    material: str = "water"
+
+
+Source = Annotated[
+    Beam
+    | Pencil
+    | Fan
+    | Parallel
+    | Flood
+    | Background
+    | Points
+    | Line
+    | Phantom
+    | Cuboid
+    | Sphere
+    | Cylinder
+    | Rods
+    | Voxels,
+    Field(discriminator="kind"),
+]

@@ -1,0 +1,55 @@
+import numpy as np
+import pytest
+from conftest import EXAMPLES
+
+import photopeak
+from photopeak.simulation import light_table
+
+
+@pytest.fixture(autouse=True)
+def coarse_tables(monkeypatch):
+    monkeypatch.setattr(light_table, "STEPS", 3e8)
+
+
+def both(detector, source, count, **changes):
+    changes = {"sensor.noise": False} | changes
+    return [photopeak.simulate(detector, source, count, optics=optics, set=changes) for optics in ("trace", "table")]
+
+
+@pytest.mark.parametrize(
+    ("detector", "source"),
+    [("annpet", "fov"), ("onchip", "beam"), ("imager4pi", "beam"), (EXAMPLES / "cylinder.toml", "beam")],
+)
+def test_the_same_gamma_rays_give_the_same_light_by_table(detector, source):
+    traced, looked_up = both(detector, source, 1500, **{"materials.LYSO.resolution_scale": 1})
+    a, b = traced["light"].astype(float), looked_up["light"].astype(float)
+    assert b.sum() == pytest.approx(a.sum(), rel=0.01)
+    # Two draws of one event differ by their Poisson noise, and by what these coarse tables add.
+    chi_square = np.sum((a - b) ** 2 / np.maximum(a + b, 1), axis=1) / np.maximum(np.count_nonzero(a + b, axis=1), 1)
+    assert 0.4 < np.median(chi_square) < 1.5
+    assert looked_up["fates"].sum(axis=0) == pytest.approx(traced["fates"].sum(axis=0), rel=0.05, abs=100)
+    assert np.array_equal(looked_up["fates"][:, 0], looked_up["light"].sum(axis=1))
+
+
+def test_the_photopeak_is_as_wide_by_table():
+    widths = []
+    for events in both(
+        "onchip", {"kind": "pencil", "energy_kev": 40, "centre_mm": [0, 0, 26], "direction": [0, 1, 0]}, 6000
+    ):
+        widths.append(events["light"].sum(axis=1)[events["deposit_kev"] > 39].std())
+    assert widths[1] == pytest.approx(widths[0], rel=4 / np.sqrt(6000))
+
+
+def test_a_table_is_built_once_for_its_optics_and_anew_for_others(tmp_path, monkeypatch):
+    monkeypatch.setattr(light_table, "STEPS", 2e7)
+    monkeypatch.setenv("PHOTOPEAK_CACHE", str(tmp_path))
+
+    def run(threads=None, **changes):
+        events = photopeak.simulate("annpet", events=3000, optics="table", set=changes, threads=threads)
+        return events["light"], sorted(tmp_path.glob("tables/light*.npy"))
+
+    light, (table,) = run(threads=1)
+    table.write_bytes(table.read_bytes()[:1000])
+    assert np.array_equal(run(threads=3)[0], light)
+    assert len(run(**{"sensor.pde": 0.3, "materials.LYSO.photons_per_mev": 20_000})[1]) == 1
+    assert len(run(**{"surfaces.mirror.reflectivity": 0.9})[1]) == 2
