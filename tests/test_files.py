@@ -100,6 +100,8 @@ def test_a_header_of_channel_numbers_is_no_event(tmp_path):
         (",".join(ENDS) + "\n1,2,x,4,5,6\n1,2,3,4,5,6.5\n", "line 2, z1_mm: 'x'"),
         (",".join(ENDS) + "\n1,2,3,4,5,6.5\n1,2,3,4,5,6.5\n1,2,3", "line 4 has 3 values"),
         (",".join(ENDS[:5]) + "\n1,2,3,4,5.5\n", "no column z2_mm"),
+        (",".join(ENDS) + "\n1,2,3,4,5,6.5\n#N/A,2,3,4,5,6\n1,2,3,4,5,6.5\n", "line 3, x1_mm: '#N/A'"),
+        (",".join(ENDS) + "\n" + "cm," * 5 + "cm\n1,2,3,4,5,6.5\n", "line 2 is a row of units"),
         ("5;7;1.234;9;2;2;2;2\n" * 3, "thousands separator"),
         ("x_mm,x_mm,y_mm,z_mm\n1,1,2,3\n", "two columns"),
     ],

@@ -1,5 +1,6 @@
 """Outputs appear whole or not at all, and replace nothing unasked."""
 
+import glob
 import os
 import secrets
 from collections.abc import Collection, Iterator
@@ -40,6 +41,9 @@ def replacing(path: Path, durable: bool = True) -> Iterator[Path]:
             with scratch.open("rb+") as file:
                 os.fsync(file.fileno())
         scratch.replace(path)
+        if durable:  # what a killed run left behind
+            for stale in path.parent.glob(f".partial-{'?' * 8}-{glob.escape(path.name.lower())}"):
+                stale.unlink(missing_ok=True)
     finally:
         scratch.unlink(missing_ok=True)
 

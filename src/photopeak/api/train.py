@@ -12,6 +12,7 @@ from photopeak.data.events import Events
 from photopeak.data.table import Batch, rows_in
 from photopeak.detector.model import Detector, DetectorLike, Settings, load_detector
 from photopeak.errors import InputError, check_choice, check_device, check_positive, check_seed
+from photopeak.parallel import thread_count
 from photopeak.positioning.centre_of_mass import CentreOfMass
 from photopeak.positioning.estimator import Estimator
 from photopeak.positioning.model_file import METHODS, SUFFIX
@@ -24,7 +25,7 @@ from photopeak.simulation.simulator import Simulator
 
 _LABELS = ["origin"] + [prefix + name for prefix in ("", "partner_") for name in ("first_position", "deposit_kev")]
 _SIMULATION_SHARE = {"trace": 0.25, "table": 0.1}  # of the time
-_MINUTES_WORTH_A_TABLE = 4.0
+_CORE_MINUTES_WORTH_A_TABLE = 8.0
 _FEWEST_EVENTS = 2000
 _CALIBRATION_EVENTS = 10_000  # enough for the few constants of an analytic method
 _WRAP_UP_SECONDS = 1.5
@@ -67,8 +68,7 @@ def train(
         most = _CALIBRATION_EVENTS if method == CentreOfMass.METHOD else None
         source = source or ("fov" if described.field_of_view else "beam")
         simulator = build_simulator(described, source, "table" if optics == "table" else "trace", seed, TRAINING)
-        may_use_table = optics == "auto" and not most and not why_no_table(described)
-        if may_use_table and (minutes >= _MINUTES_WORTH_A_TABLE or simulator.table_plan.is_built):
+        if optics == "auto" and not most and _table_pays(simulator, minutes * thread_count(threads)):
             simulator = build_simulator(described, source, "table", seed, TRAINING)
         batches = _simulated(simulator, most, 60 * minutes * _SIMULATION_SHARE[simulator.optics], threads, info)
 
@@ -85,6 +85,13 @@ def train(
     if path is not None:
         save(model, path, force)
     return model
+
+
+def _table_pays(simulator: Simulator, core_minutes: float) -> bool:
+    # A pixel's light changes faster near its ends than a table's grid can follow.
+    if why_no_table(simulator.detector) or simulator.detector.solid.lattice:
+        return False
+    return core_minutes >= _CORE_MINUTES_WORTH_A_TABLE or simulator.table_plan.is_built
 
 
 def _labelled(tables: list[Events], detector: Detector, info: dict[str, Any]) -> Generator[Batch, None, None]:

@@ -22,6 +22,7 @@ from photopeak.detector.sources import Source
 from photopeak.errors import suggest
 
 MOST_MODULES = 2048
+MOST_DARK_COUNTS = 2000
 SENSOR = "sensor"  # in [faces], where the others have a surface's name
 
 
@@ -82,6 +83,10 @@ class Sensor(Section):
     dead_fraction: Annotated[float, Field(ge=0, le=0.9)] = 0.0
     unit: Annotated[int, Field(ge=0)] = 0  # which manufactured copy: it seeds the gains and the dead channels
 
+    @property
+    def dark_counts_per_ns(self) -> float:
+        return self.dark_khz_per_mm2 * self.active_mm**2 * 1e-6
+
     @model_validator(mode="after")
     def _is_possible(self) -> Self:
         if self.active_mm > self.pitch_mm:
@@ -89,6 +94,8 @@ class Sensor(Section):
                 f"active_mm = {self.active_mm:g} exceeds pitch_mm = {self.pitch_mm:g}, so the sensors "
                 "overlap. Make them smaller, or the pitch larger"
             )
+        if self.noise and self.dark_counts_per_ns * max(self.gate_ns, self.fall_ns) > MOST_DARK_COUNTS:
+            raise ValueError(f"over {MOST_DARK_COUNTS} dark counts fall in a gate. Lower dark_khz_per_mm2 or gate_ns")
         if self.rise_ns >= self.fall_ns:
             raise ValueError("rise_ns must be shorter than fall_ns. Change one")
         return self

@@ -15,6 +15,8 @@ _SAMPLE_LINES = 200
 _BLOCK_CELLS = 1 << 20
 _LONGEST_LINE = 1 << 20
 _NUMBER = re.compile(r"[-+]?([\d.,]*\d[\d.,]*(e[-+]?\d+)?|nan|inf)", re.IGNORECASE)
+_COMMENT = re.compile(r"#(?!N/A|[A-Z/0]+[!?]|##+[,;\t])")  # not a spreadsheet's error value
+_UNITS = {"mm", "cm", "kev", "ns"}
 _MINUS = "\N{MINUS SIGN}"
 
 
@@ -24,7 +26,7 @@ class DelimitedText:
     def __init__(self, path: Path) -> None:
         self._path = path
         sample = list(itertools.islice(self._lines(), _SAMPLE_LINES))
-        body = [line for _, line in sample if not line.startswith("#")]
+        body = [line for _, line in sample if not _COMMENT.match(line)]
         if not body:
             raise InputError(f"{path} holds no rows. Check that it is the right file.")
         self._separator = _separator(body[len(body) // 2])
@@ -37,6 +39,8 @@ class DelimitedText:
             )
         self._first_line, _, cells = rows[first]
         self.names = self._header(rows[first - 1][1], len(cells)) if first else None
+        if _UNITS & {name.strip("[]()") for name in self.names or ()}:
+            raise InputError(f"{path}, line {rows[first - 1][0]} is a row of units. Remove it; the names give them.")
         self.width = len(self.names or cells)
         # A separator at the start or end of every line makes columns with nothing in them.
         self.filled = [k for k in range(self.width) if any(k < len(c) and c[k] for *_, c in rows[first:])]
@@ -60,7 +64,7 @@ class DelimitedText:
         counting = [[str(k + start) for k in range(len(numbers))] for start in (0, 1)]
         is_header = len(numbers) >= 4 and len(numbers) != 6 and numbers in counting
         mostly_numbers = len(numbers) > max(sum(map(bool, cells)) / 2, min(self.width / 2, 2))
-        return mostly_numbers and not is_header and not line.startswith("#")
+        return mostly_numbers and not is_header and not _COMMENT.match(line)
 
     def _header(self, line: str, width: int) -> list[str] | None:
         names = [name.lower() for name in self._split(line.lstrip("# "))]
@@ -69,7 +73,7 @@ class DelimitedText:
         return names if len(names) >= width and sum(map(bool, names)) > width / 2 else None
 
     def _refuse_grouped_digits(self, rows: list[tuple[int, str, list[str]]]) -> None:
-        cells = [(number, c) for number, line, row in rows if line[0] != "#" for c in row if c]
+        cells = [(number, c) for number, line, row in rows if not _COMMENT.match(line) for c in row if c]
         for mark in "," if self._separator in ", " else ",.":
             marked = [(number, cell) for number, cell in cells if mark in cell]
             grouped = re.compile(rf"-?[1-9]\d{{0,2}}[{mark}]\d{{3}}")
@@ -81,7 +85,7 @@ class DelimitedText:
 
     def read(self, columns: list[int]) -> Iterator[Array]:
         """Blocks of [row, column]. An empty cell is NaN."""
-        lines = ((n, line) for n, line in self._lines() if n >= self._first_line and line[0] != "#")
+        lines = ((n, line) for n, line in self._lines() if n >= self._first_line and not _COMMENT.match(line))
         while block := list(itertools.islice(lines, _BLOCK_CELLS // self.width + 1)):
             clean = [self._clean(number, line) for number, line in block]
             try:

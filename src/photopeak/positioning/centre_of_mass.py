@@ -50,7 +50,9 @@ def _locate(windows: Windows, light: Array, anchors: Array) -> tuple[Array, Arra
     facets = panel.channels.reshape(len(panel.rectangles), -1)
     sectors = windows.sectors[anchors]
     channels = facets[(sectors[:, None] + sides) % len(facets)].reshape(len(light), len(sides) * nu * nv)
-    image = np.maximum(np.take_along_axis(light, channels, axis=1), 0).astype(np.float32) * (channels >= 0)
+    image = np.maximum(np.take_along_axis(light, channels, axis=1) - windows.pedestal, 0).astype(np.float32) * (
+        channels >= 0
+    )
     total = np.maximum(image.sum(axis=1), 1e-20)
 
     u = (sides[:, None] * face.size[0] + (np.arange(nu) - (nu - 1) / 2) * pitch).ravel()

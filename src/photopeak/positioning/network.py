@@ -115,4 +115,4 @@ class Network(Estimator):
         inputs = (torch.from_numpy(x).to(self._network.start.device) for x in (shares, total, anchors))
         with torch.inference_mode():
             offsets, log_sigmas, log_gain = (y.cpu().numpy() for y in self._network(*inputs))
-        return offsets, np.exp(log_sigmas), total * np.exp(log_gain)
+        return offsets, np.exp(log_sigmas), self.windows.above_pedestal(total, anchors) * np.exp(log_gain)

@@ -32,6 +32,11 @@ class Windows:
         channels = np.concatenate(patches, axis=1)
         self._exists = channels >= 0
         self._channels = np.maximum(channels, 0)
+        # Dark counts add this to each channel, unless a threshold hides them.
+        sensor = detector.description.sensor
+        dark = sensor.dark_counts_per_ns * sensor.gate_ns / (1 - sensor.crosstalk)
+        self.pedestal = dark if sensor.noise and sensor.threshold_pe is None else 0.0
+        self._pedestals = (self.pedestal * self._exists.sum(axis=1)).astype(np.float32)
         self._slots = np.concatenate(slots)
         # Anchors that a turn of the ring maps onto each other are of one kind.
         local = solid.to_local(readout.positions, self.sectors).round(4) + 0.0
@@ -97,6 +102,10 @@ class Windows:
         """[event, slot]: the light in each event's window."""
         starts = np.arange(0, light.size, light.shape[1])[:, None]
         return light.ravel().take(self._channels[anchors] + starts) * self._exists[anchors]
+
+    def above_pedestal(self, totals: Array, anchors: Array) -> Array:
+        """The part of the windows' total light that is the events' own."""
+        return np.maximum(totals - self._pedestals[anchors], 0.01 * totals)
 
     def to_local(self, points: Array, anchors: Array) -> Array:
         """Tangential, axial and depth offsets from the anchors."""

@@ -22,12 +22,7 @@ def cell_count(sensor: Sensor) -> int:
 
 def mean_dark_counts(sensor: Sensor) -> float:
     """That can leave charge in one gate."""
-    return (
-        sensor.dark_khz_per_mm2
-        * sensor.active_mm**2
-        * 1e-6
-        * (sensor.gate_ns + _DARK_LEAD_IN_FALL_TIMES * sensor.fall_ns)
-    )
+    return sensor.dark_counts_per_ns * (sensor.gate_ns + _DARK_LEAD_IN_FALL_TIMES * sensor.fall_ns)
 
 
 def sample_charges(
