@@ -139,13 +139,12 @@ def sipm(_):
     start = time.perf_counter()
     sipms.charges(light, rows, zeros, zeros, 0, 0)
     ours = light.size / (time.perf_counter() - start)
-    print(
-        f"SimSiPM, which builds a waveform in 10 ns steps: {peer:,.0f} channels/s\n  ours: {ours:,.0f}/s = {ours / peer:,.0f}x"
-    )
+    print(f"SimSiPM, which builds a waveform in 10 ns steps: {peer:,.0f} channels/s")
+    print(f"  ours: {ours:,.0f}/s = {ours / peer:,.0f}x")
 
 
 def main():
-    cases = {case.__name__: case for case in (annpet, bulk, onchip, imager, sipm)}
+    cases = {case.__name__: case for case in (bulk, annpet, onchip, imager, sipm)}  # a child inherits our peak memory
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("cases", nargs="*", metavar="CASE", help=f"{', '.join(cases)}; by default all")
     parser.add_argument("--env", default=os.environ.get("G4REF_ENV", HERE / "geant4/env"), help="from build.sh")

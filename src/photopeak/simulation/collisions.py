@@ -16,7 +16,8 @@ from photopeak.simulation.cells import NONE
 from photopeak.simulation.interactions import Vector
 from photopeak.simulation.matter import Matter
 from photopeak.simulation.random import draw_exponential, draw_uniform
-from photopeak.simulation.rays import along, chord, clip, dot, may_hit, move_to_module, turn_to_module
+from photopeak.simulation.rays import chord, clip, may_hit, move_to_module, turn_to_module
+from photopeak.simulation.vectors import along, dot
 from photopeak.simulation.volumes import holds, in_unit_cube
 
 PHANTOM = -2  # in place of a module's number

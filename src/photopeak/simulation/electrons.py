@@ -12,8 +12,9 @@ from photopeak.jit import inline
 from photopeak.simulation.interactions import Vector
 from photopeak.simulation.matter import Matter
 from photopeak.simulation.random import draw_direction
-from photopeak.simulation.rays import chord, dot
+from photopeak.simulation.rays import chord
 from photopeak.simulation.slowing import step_at
+from photopeak.simulation.vectors import dot
 
 _LEAST_KEV = 150.0  # slower electrons get under 0.03 mm in a scintillator
 

@@ -12,7 +12,8 @@ from photopeak.simulation.collisions import find_cell
 from photopeak.simulation.interactions import Vector, deflect
 from photopeak.simulation.matter import Matter
 from photopeak.simulation.random import draw_direction, draw_uniform
-from photopeak.simulation.rays import along, chord, move_to_module, move_to_scanner, turn_to_module
+from photopeak.simulation.rays import chord, move_to_module, move_to_scanner, turn_to_module
+from photopeak.simulation.vectors import along, scaled
 from photopeak.simulation.volumes import BOX, CRYSTAL, holds, in_unit_shape
 
 ISOTROPIC, PARALLEL, CONE, FAN = range(4)
@@ -72,7 +73,7 @@ def _draw_heading(state: Array, emitter: Any) -> Vector:
         return deflect(state, aim, 1 - draw_uniform(state) * (1 - math.cos(emitter.half_angle)))
     if emitter.spread == FAN:
         angle = emitter.half_angle * (2 * draw_uniform(state) - 1)
-        return along(along((0.0, 0.0, 0.0), aim, math.cos(angle)), emitter.across, math.sin(angle))
+        return along(scaled(aim, math.cos(angle)), emitter.across, math.sin(angle))
     return draw_direction(state)
 
 

@@ -29,8 +29,9 @@ from photopeak.simulation.interactions import (
 from photopeak.simulation.matter import Matter, with_phantom_limit
 from photopeak.simulation.positrons import NON_COLLINEARITY_RAD, solid_walls, stop_positron
 from photopeak.simulation.random import draw_direction, draw_uniform, start_stream
-from photopeak.simulation.rays import along, move_to_module
+from photopeak.simulation.rays import move_to_module
 from photopeak.simulation.slowing import slowing_steps, straight_reach
+from photopeak.simulation.vectors import along, scaled
 
 # Energy left at one point of a scintillator, in its module's frame.
 DEPOSIT = np.dtype(
@@ -100,11 +101,6 @@ def _push(stack: Array, waiting: int, point: Vector, direction: Vector, kev: flo
 
 
 @inline
-def _opposite(v: Vector) -> Vector:
-    return -v[0], -v[1], -v[2]
-
-
-@inline
 def _record(
     deposit: Any,
     transport: Transport,
@@ -154,7 +150,7 @@ def _decay(transport: Transport, state: Array, stack: Array, deposits: Array, co
                 kev, cosine = ELECTRON_KEV, 1 + NON_COLLINEARITY_RAD**2 * math.log(draw_uniform(state))
             if emission.kind in (decays.PAIR, decays.POSITRON):
                 waiting = _push(
-                    stack, waiting, point, deflect(state, _opposite(direction), cosine), kev, (1, 1, origin)
+                    stack, waiting, point, deflect(state, scaled(direction, -1.0), cosine), kev, (1, 1, origin)
                 )
             waiting = _push(stack, waiting, point, direction, kev, (0, 1, origin))
         if left > 0 and cell != NONE and count < len(deposits):
@@ -205,7 +201,7 @@ def _follow(transport: Transport, state: Array, stack: Array, waiting: int, depo
                 elif happens == process.PAIR and kev > 2 * ELECTRON_KEV:
                     heading = draw_direction(state)
                     waiting = _push(stack, waiting, point, heading, ELECTRON_KEV, tags)
-                    waiting = _push(stack, waiting, point, _opposite(heading), ELECTRON_KEV, tags)
+                    waiting = _push(stack, waiting, point, scaled(heading, -1.0), ELECTRON_KEV, tags)
                     left -= 2 * ELECTRON_KEV
                 radiated = sample_bremsstrahlung(state, left, tables.mean_z[material])
                 if radiated:

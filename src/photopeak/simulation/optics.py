@@ -22,7 +22,6 @@ from photopeak.simulation.photon import (
     GONE,
     MOST_BOUNCES,
     Vector,
-    along,
     draw_lambertian,
     draw_tilt,
     emit,
@@ -36,6 +35,7 @@ from photopeak.simulation.photon import (
 )
 from photopeak.simulation.random import advance, half_intervals, unit_interval
 from photopeak.simulation.series import ONE, ZERO
+from photopeak.simulation.vectors import along, scaled
 
 # Light from one point. Its photons are counted in row `row` of the result.
 FLASH = np.dtype([("at", "f4", 3), ("cell", "i4"), ("row", "i4"), ("photons", "u4"), ("key", "u4", 2)], align=True)
@@ -198,7 +198,7 @@ def _scatter(b: Any, lanes: u64) -> None:
     for i in range(lanes):
         # A blend in arithmetic, since a choice would become a slow masked store.
         share, new = f32(b.diffuse[i]), draw_lambertian(_normal(b, i), _draw_bits(b, i))
-        b.dx[i], b.dy[i], b.dz[i] = along(along((ZERO, ZERO, ZERO), new, share), _direction(b, i), ONE - share)
+        b.dx[i], b.dy[i], b.dz[i] = along(scaled(new, share), _direction(b, i), ONE - share)
 
 
 @subroutine

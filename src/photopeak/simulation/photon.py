@@ -14,6 +14,7 @@ from numpy import uint32 as u32
 from photopeak.jit import inline
 from photopeak.simulation.random import advance, half_intervals, threefry, unit_interval
 from photopeak.simulation.series import HALF, ONE, TWO, ZERO, negative_log, on_circle, root
+from photopeak.simulation.vectors import along, dot, scaled
 
 Vector: TypeAlias = tuple[f32, f32, f32]
 
@@ -21,25 +22,6 @@ MOST_BOUNCES = 20_000  # then a photon is lost, so that a perfect mirror box can
 FAR = f32(1e30)
 # Where `meet_surface` leaves a photon. One that is held must meet the same face again, from that side.
 FREE, HELD_INSIDE, HELD_OUTSIDE, GONE = 0, 1, -1, 2
-
-
-@inline
-def _dot(a: Vector, b: Vector) -> f32:
-    return a[0] * b[0] + a[1] * b[1] + a[2] * b[2]
-
-
-@inline
-def _scaled(v: Vector, factor: f32) -> Vector:
-    return factor * v[0], factor * v[1], factor * v[2]
-
-
-@inline
-def along(point: Vector, direction: Vector, distance: f32) -> Vector:
-    return (
-        point[0] + distance * direction[0],
-        point[1] + distance * direction[1],
-        point[2] + distance * direction[2],
-    )
 
 
 @inline
@@ -60,7 +42,7 @@ def slab_exit(point: Vector, direction: Vector, normal: Vector, low: f32, high: 
 
     The plane behind is never tested, so rounding cannot make a photon hit the face that it just left.
     """
-    height, climb = _dot(point, normal), _dot(direction, normal)
+    height, climb = dot(point, normal), dot(direction, normal)
     rising = bool(f32(climb).view(i32) >= i32(0))  # the sign bit, so that either zero gives +infinity
     return ((high if rising else low) - height) / climb, rising
 
@@ -74,7 +56,7 @@ def _across_axis(v: Vector, wall_y: f32) -> Vector:
 def wall_distance(point: Vector, direction: Vector, radius: f32, wall_y: f32) -> f32:
     """The distance to a round wall: from outside a bore, whose radius is positive, or else from inside."""
     place, drift = _across_axis(point, wall_y), _across_axis(direction, wall_y)
-    a, b, c = _dot(drift, drift), _dot(place, drift), _dot(place, place) - radius * radius
+    a, b, c = dot(drift, drift), dot(place, drift), dot(place, place) - radius * radius
     discriminant = b * b - a * c
     is_bore, far_side = bool(radius > ZERO), root(discriminant) - b
     distance = (c if is_bore else far_side) / (far_side if is_bore else a)
@@ -83,7 +65,7 @@ def wall_distance(point: Vector, direction: Vector, radius: f32, wall_y: f32) ->
 
 @inline
 def wall_normal(point: Vector, radius: f32, wall_y: f32) -> Vector:
-    return _scaled(_across_axis(point, wall_y), -ONE / radius)
+    return scaled(_across_axis(point, wall_y), -ONE / radius)
 
 
 @inline
@@ -94,7 +76,7 @@ def meet_face(
 
     A clear face reflects with the mean of Fresnel's two coefficients. An opaque one has an index ratio of 0.
     """
-    cos_in = _dot(direction, normal)
+    cos_in = dot(direction, normal)
     cos_out = root(ONE - index_ratio * index_ratio * (ONE - cos_in * cos_in))  # 0 in total reflection
     # Both amplitudes over a common denominator, which saves the divisions.
     below_s, below_p = index_ratio * cos_in + cos_out, cos_in + index_ratio * cos_out
@@ -104,7 +86,7 @@ def meet_face(
     reflected = fresnel if index_ratio > ZERO else bool(chance < reflectivity)
     scale = ONE if reflected else index_ratio
     push = -TWO * cos_in if reflected else cos_out - index_ratio * cos_in
-    return along(_scaled(direction, scale), normal, push), reflected
+    return along(scaled(direction, scale), normal, push), reflected
 
 
 @inline
@@ -115,7 +97,7 @@ def lean(normal: Vector, cosine: f32, sine: f32, azimuth: f32) -> Vector:
     k = -ONE / (sign + z)
     a, b = on_circle(azimuth)
     first, second = (ONE + sign * x * x * k, sign * x * y * k, -sign * x), (x * y * k, sign + y * y * k, -y)
-    return along(along(_scaled(normal, cosine), first, sine * a), second, sine * b)
+    return along(along(scaled(normal, cosine), first, sine * a), second, sine * b)
 
 
 @inline
@@ -154,15 +136,15 @@ def meet_surface(
     the facet point out of the cell. Returns the direction, the photon's state, and whether
     `draw_lambertian` must replace the direction.
     """
-    facet = _scaled(facet, -ONE if is_outside else ONE)
-    meets = bool(_dot(direction, facet) > ZERO)
+    facet = scaled(facet, -ONE if is_outside else ONE)
+    meets = bool(dot(direction, facet) > ZERO)
     turned, reflected = meet_face(
         direction, facet, ONE / index_ratio if is_outside else index_ratio, reflectivity, chance
     )
     direction = turned if meets else direction
     is_outside ^= meets & (not reflected)
 
-    has_gap, heading = bool(index_ratio > ZERO), _dot(direction, normal)
+    has_gap, heading = bool(index_ratio > ZERO), dot(direction, normal)
     at_cover = is_outside & (bool(heading > ZERO) | (not has_gap))
     sent_back = at_cover & has_gap & bool(cover_chance < reflectivity)
     scatters = is_diffuse & (sent_back | (meets & reflected & (not has_gap)))
@@ -183,7 +165,7 @@ def _nearest(place: f32, count: i32) -> i32:
 @inline
 def find_sensor(point: Vector, direction: Vector, normal: Vector, sensors: Any) -> i32:
     """The place in the sensor arrays that a photon reaches through the coupling layer, or 0 in a gap."""
-    x, y, z = along(point, direction, sensors["coupling_mm"] / _dot(direction, normal))
+    x, y, z = along(point, direction, sensors["coupling_mm"] / dot(direction, normal))
     u = sensors["u"][0] * x + sensors["u"][1] * y + sensors["u"][2] * z + sensors["u"][3]
     v = sensors["v"][0] * x + sensors["v"][1] * y + sensors["v"][2] * z + sensors["v"][3]
     i, j = _nearest(u, sensors["nu"]), _nearest(v, sensors["nv"])

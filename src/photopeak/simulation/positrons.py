@@ -14,8 +14,8 @@ from photopeak.simulation.collisions import PHANTOM, find_material, next_collisi
 from photopeak.simulation.interactions import Vector, deflect
 from photopeak.simulation.matter import Matter
 from photopeak.simulation.random import draw_direction, draw_uniform
-from photopeak.simulation.rays import along
 from photopeak.simulation.slowing import STEPS, kev_at, step_at
+from photopeak.simulation.vectors import along
 
 NON_COLLINEARITY_RAD = math.radians(0.5) / 2.355  # 0.5 degrees FWHM, in each of two directions
 _VACUUM_STEPS_PER_MM = 10.0

@@ -6,20 +6,7 @@ from typing import Any
 from photopeak.arrays import Array
 from photopeak.jit import inline
 from photopeak.simulation.interactions import Vector
-
-
-@inline
-def dot(a: Any, b: Any) -> float:
-    return a[0] * b[0] + a[1] * b[1] + a[2] * b[2]
-
-
-@inline
-def along(point: Any, direction: Any, distance: float) -> Vector:
-    return (
-        point[0] + distance * direction[0],
-        point[1] + distance * direction[1],
-        point[2] + distance * direction[2],
-    )
+from photopeak.simulation.vectors import along, dot
 
 
 @inline

@@ -17,7 +17,7 @@ from photopeak.simulation.faces import DETECTED
 from photopeak.simulation.light_table import LightTable
 from photopeak.simulation.poisson import draw_counts
 from photopeak.simulation.random import draw_normal, fill_bits, start_event_stream
-from photopeak.simulation.rays import along, dot
+from photopeak.simulation.vectors import along, dot
 
 
 def table_light(
