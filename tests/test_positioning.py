@@ -144,3 +144,11 @@ def test_errors_are_measured_in_the_frame_of_the_facet_that_was_hit():
     result = photopeak.measure("position", events, detector="annpet")
     assert result["mae_mm"] == pytest.approx({"tangential": 0.1, "axial": 0.2, "depth": 0.6, "mean": 0.3})
     assert result["bias_mm"]["depth"] == pytest.approx(-0.6) and result["events_below_threshold"] == 1
+
+
+@pytest.mark.parametrize("suffix", [".h5", ".npz", ".csv"])
+def test_a_photon_that_scatters_between_modules_is_no_pair(tmp_path, heads, suffix):
+    model, path = photopeak.train(heads, method="com"), tmp_path / f"beam{suffix}"
+    photopeak.simulate(heads, {"kind": "pencil", "centre_mm": [0, 0, 8]}, 1000, output=path)
+    found = photopeak.position(model, path)
+    assert isinstance(found, Events) and len(found) == 1000 and found["module"].any()

@@ -86,6 +86,6 @@ def write_npz(path: Path, batches: Iterable[Batch], info: dict[str, Any]) -> Non
     arrays = concatenate(list(batches))
     if "light" in arrays and "first_position" in arrays and "position" not in arrays:
         arrays["position"] = arrays.pop("first_position")
-    if info.get("paired"):
-        arrays["paired"] = np.array(True)
+    if "paired" in info:
+        arrays["paired"] = np.array(info["paired"])
     np.savez(path, allow_pickle=False, **arrays)

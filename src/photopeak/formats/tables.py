@@ -44,6 +44,9 @@ def read_table(path: Path) -> Table:
 
 
 def write_table(path: Path, kind: type[Table], batches: Iterable[Batch], info: dict[str, Any]) -> None:
+    if info.get("paired") is False and path.suffix.lower() in (".csv", ".parquet"):
+        # There a shared event_id means a pair, which one photon that scatters between modules is not.
+        batches = ({name: batch[name] for name in batch if name != "event_id"} for batch in batches)
     with replacing(path) as scratch:
         match path.suffix.lower():
             case ".csv":
