@@ -114,3 +114,22 @@ def test_a_lone_block_gets_a_report_in_which_its_name_stays_text(tmp_path, heads
     page = (tmp_path / "report.html").read_text("utf-8")
     assert "imaging" not in results and "Published" not in page
     assert "&lt;b&gt;$a^$&lt;/b&gt;" in page and "<b>$a" not in page
+
+
+@pytest.mark.parametrize("name", ["old.h5", "old.csv", "old.npy"])
+def test_a_write_that_runs_out_of_room_keeps_the_old_file(tmp_path, name):
+    resource = pytest.importorskip("resource", reason="file size limits are POSIX's")
+    photopeak.simulate("annpet", events=1, optics="none")  # compile without the limit
+    (tmp_path / name).write_text("precious")
+    finished = subprocess.run(
+        [
+            Path(sys.executable).with_name("photopeak"),
+            *f"simulate annpet --optics none --events 999999 --force -o {name}".split(),
+        ],
+        cwd=tmp_path,
+        capture_output=True,
+        text=True,
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (5_000_000, 5_000_000)),
+    )
+    assert finished.returncode == 1 and re.fullmatch(f"Error: {name}: .*\n", finished.stderr)
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["precious"]

@@ -8,7 +8,7 @@ from photopeak.simulation import light_table
 
 @pytest.fixture(autouse=True)
 def coarse_tables(monkeypatch):
-    monkeypatch.setattr(light_table, "STEPS", 3e8)
+    monkeypatch.setattr(light_table, "STEPS", 1.2e9)
 
 
 def both(detector, source, count, **changes):
@@ -21,7 +21,8 @@ def both(detector, source, count, **changes):
     [("annpet", "fov"), ("onchip", "beam"), ("imager4pi", "beam"), (EXAMPLES / "cylinder.toml", "beam")],
 )
 def test_the_same_gamma_rays_give_the_same_light_by_table(detector, source):
-    traced, looked_up = both(detector, source, 1500, **{"materials.LYSO.resolution_scale": 1})
+    changes = {"crystal.pixels": [4, 4]} if detector == "imager4pi" else {"materials.LYSO.resolution_scale": 1}
+    traced, looked_up = both(detector, source, 1500, **changes)
     a, b = traced["light"].astype(float), looked_up["light"].astype(float)
     assert b.sum() == pytest.approx(a.sum(), rel=0.01)
     # Two draws of one event differ by their Poisson noise, and by what these coarse tables add.
@@ -41,7 +42,7 @@ def test_the_photopeak_is_as_wide_by_table():
 
 
 def test_a_table_is_built_once_for_its_optics_and_anew_for_others(tmp_path, monkeypatch):
-    monkeypatch.setattr(light_table, "STEPS", 2e7)
+    monkeypatch.setattr(light_table, "STEPS", 2e8)
     monkeypatch.setenv("PHOTOPEAK_CACHE", str(tmp_path))
 
     def run(threads=None, **changes):
@@ -53,3 +54,10 @@ def test_a_table_is_built_once_for_its_optics_and_anew_for_others(tmp_path, monk
     assert np.array_equal(run(threads=3)[0], light)
     assert len(run(**{"sensor.pde": 0.3, "materials.LYSO.photons_per_mev": 20_000})[1]) == 1
     assert len(run(**{"surfaces.mirror.reflectivity": 0.9})[1]) == 2
+
+
+def test_a_module_too_large_for_a_fine_grid_gets_no_table(monkeypatch):
+    monkeypatch.undo()
+    large = {"crystal.pixels": [32, 32]}
+    with pytest.raises(photopeak.InputError, match=r"too coarse.*--optics trace"):
+        photopeak.simulate("imager4pi", optics="table", set=large)

@@ -44,6 +44,9 @@ def replacing(path: Path, durable: bool = True) -> Iterator[Path]:
         if durable:  # what a killed run left behind
             for stale in path.parent.glob(f".partial-{'?' * 8}-{glob.escape(path.name.lower())}"):
                 stale.unlink(missing_ok=True)
+    except OSError as error:
+        error.filename = str(path) if error.filename in (None, str(scratch)) else error.filename
+        raise
     finally:
         scratch.unlink(missing_ok=True)
 

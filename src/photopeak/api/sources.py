@@ -11,7 +11,7 @@ from photopeak.data.image import Image
 from photopeak.detector.description import read_toml
 from photopeak.detector.model import Detector, load_detector
 from photopeak.detector.sources import Voxels
-from photopeak.errors import InputError, suggest
+from photopeak.errors import InputError, existing_file, suggest
 from photopeak.simulation.decays import ISOTOPES
 from photopeak.simulation.random import EVENTS
 from photopeak.simulation.simulator import Simulator
@@ -52,7 +52,7 @@ def _source_table(detector: Detector, name: str) -> dict[str, Any]:
         place = {"kind": "points", "points_mm": [[0, 0, 0]]} if detector.sees_pairs else {"kind": "flood"}
         return {**place, "isotope": name}
     if name.lower().endswith(".toml"):
-        table = read_toml(name)
+        table = read_toml(existing_file(name))
         files = [key for key in ("activity_file", "density_file") if isinstance(table.get(key), str)]
         return table | {key: str(Path(name).parent / table[key]) for key in files}
     kind, *points = name.split(":")

@@ -19,13 +19,13 @@ from photopeak.positioning.model_file import METHODS, SUFFIX
 from photopeak.positioning.windows import Windows
 from photopeak.progress import progress
 from photopeak.simulation.chunks import stream_events
-from photopeak.simulation.light_table import why_no_table
 from photopeak.simulation.random import TRAINING
 from photopeak.simulation.simulator import Simulator
 
 _LABELS = ["origin"] + [prefix + name for prefix in ("", "partner_") for name in ("first_position", "deposit_kev")]
 _SIMULATION_SHARE = {"trace": 0.25, "table": 0.1}  # of the time
 _CORE_MINUTES_WORTH_A_TABLE = 8.0
+_COARSEST_FOR_TRAINING = 0.22  # as far as benchmarks/table_against_tracing.py has been run
 _FEWEST_EVENTS = 2000
 _CALIBRATION_EVENTS = 10_000  # enough for the few constants of an analytic method
 _WRAP_UP_SECONDS = 1.5
@@ -88,10 +88,10 @@ def train(
 
 
 def _table_pays(simulator: Simulator, core_minutes: float) -> bool:
-    # A pixel's light changes faster near its ends than a table's grid can follow.
-    if why_no_table(simulator.detector) or simulator.detector.solid.lattice:
+    plan = simulator.table_plan
+    if plan.objection or plan.coarseness > _COARSEST_FOR_TRAINING:
         return False
-    return core_minutes >= _CORE_MINUTES_WORTH_A_TABLE or simulator.table_plan.is_built
+    return core_minutes >= _CORE_MINUTES_WORTH_A_TABLE or plan.is_built
 
 
 def _labelled(tables: list[Events], detector: Detector, info: dict[str, Any]) -> Generator[Batch, None, None]:

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +19,8 @@ _CHUNK_BYTES = 2**22
 
 def write_hdf5(path: Path, kind: type[Table], batches: Iterable[Batch], info: dict[str, Any]) -> None:
     """`info` is stored last, so the maker of the batches may still add to it."""
-    with h5py.File(path, "w", rdcc_nbytes=0) as file:
+    file = h5py.File(path, "w", rdcc_nbytes=0)
+    try:
         datasets: dict[str, h5py.Dataset] = {}
         for batch in batches:
             for name, values in batch.items():
@@ -34,6 +36,10 @@ def write_hdf5(path: Path, kind: type[Table], batches: Iterable[Batch], info: di
                 datasets[name].resize(start + len(values), axis=0)
                 datasets[name][start:] = values
         file.attrs.update(stamp(kind.KIND), info=json.dumps(info))
+        file.flush()
+    finally:
+        with suppress(RuntimeError):  # on a full disk closing fails too, and would hide the cause
+            file.close()
 
 
 def read_hdf5(path: Path, file: h5py.File) -> Table:

@@ -8,7 +8,6 @@ import numpy as np
 
 from photopeak.arrays import Array
 from photopeak.cache import cached_array, is_cached
-from photopeak.detector.model import Detector
 from photopeak.detector.symmetry import channel_images, mirror_signs
 from photopeak.jit import source_hash
 from photopeak.parallel import ordered_map
@@ -19,6 +18,7 @@ from photopeak.simulation.lanes import LANES
 
 STEPS = 6e9  # of photons from face to face, which is about a minute on two cores
 _FINEST_MM = 0.5
+_COARSEST = 0.35  # there a pixel array gets 1% too little light
 _PHOTONS_PER_NODE = 30_000, 2**16 - 1  # the fewest and the most
 _MOST_BYTES = 128e6
 _INSET_MM = 1e-3
@@ -35,14 +35,6 @@ class LightTable(NamedTuple):
     frames: Array
     is_folded: Array  # [tangential, axial]
     images: Array  # [sector, tangential flip, axial flip, column]: where each column of `counts` goes
-
-
-def why_no_table(detector: Detector) -> str | None:
-    if detector.description.scintillator.resolution_scale < 1:
-        return "its counts spread at least as Poisson's do, and the crystal's resolution_scale is below 1"
-    if detector.solid.is_ring and not detector.readout.is_ring:
-        return "sensors on the ring's ends break the symmetry that keeps it small"
-    return None
 
 
 class TablePlan:
@@ -62,6 +54,25 @@ class TablePlan:
         parts = [*(array for optics in bands.optics for array in optics), bands.survival / bands.survival.sum()]
         digest = hashlib.sha256(b"".join(array.tobytes() for array in [*parts, *self._axes()]))
         self.name = f"light-{source_hash(__name__)}-{self.photons}-{digest.hexdigest()[:16]}"
+
+    @property
+    def coarseness(self) -> float:
+        """The grid's step over the smallest length on which the light changes."""
+        detector = self._bands.detector
+        pixel = detector.solid.lattice.pixel if detector.solid.lattice else math.inf
+        return self.spacing_mm / min(detector.description.sensor.pitch_mm, detector.solid.thickness, pixel)
+
+    @property
+    def objection(self) -> str | None:
+        """Why a table would be wrong for this detector, if it would."""
+        detector = self._bands.detector
+        if detector.description.scintillator.resolution_scale < 1:
+            return "its counts spread at least as Poisson's do, and the crystal's resolution_scale is below 1"
+        if detector.solid.is_ring and not detector.readout.is_ring:
+            return "sensors on the ring's ends break the symmetry that keeps it small"
+        if self.coarseness > _COARSEST:
+            return f"the module is so large that the grid's step would be {self.spacing_mm:.1f} mm, which is too coarse"
+        return None
 
     @property
     def is_built(self) -> bool:

@@ -19,7 +19,7 @@ from photopeak.simulation.acquisition import Acquisition
 from photopeak.simulation.bands import Bands, split_tally
 from photopeak.simulation.faces import FATES, FIRST_CHANNEL
 from photopeak.simulation.gammas import find_deposits, prepare_transport
-from photopeak.simulation.light_table import LightTable, TablePlan, why_no_table
+from photopeak.simulation.light_table import LightTable, TablePlan
 from photopeak.simulation.random import EVENTS, LIGHT, SENSORS, TIMING
 from photopeak.simulation.scintillation import traced_light
 from photopeak.simulation.sipm import Sipms
@@ -29,6 +29,7 @@ from photopeak.simulation.truth import group_deposits, trigger_numbers
 
 OPTICS = ("trace", "table", "none")
 BUDGET = (*FATES, "pde")  # the columns of an event's `fates`
+_MOST_LOAD = 100
 _MOST_PILOT_PRIMARIES, _MOST_AIMED_PILOT_PRIMARIES = 1 << 22, 1 << 12
 
 
@@ -57,7 +58,7 @@ class Simulator:
         if optics != "none":
             self._bands = Bands(detector)
             self._steps_per_photon = self._require_light()
-        if optics == "table" and (reason := why_no_table(detector)):
+        if optics == "table" and (reason := self.table_plan.objection):
             raise InputError(f"{detector.origin}: there can be no light table, since {reason}. Use --optics trace.")
         self.events_per_primary = self._pilot()
 
@@ -141,14 +142,30 @@ class Simulator:
 
     def _require_light(self) -> float:
         description, (share, steps_per_photon) = self.detector.description, self._bands.probe()
-        if self._photons * self._bands.survival.sum() * share < 1:
+        detected = self._photons * self._bands.survival.sum() * share
+        if detected < 1:
             raise InputError(
                 f"{self.detector.origin}: the detector sees no light: less than one photon per gamma ray, with "
                 f"sensor.pde = {self._bands.survival.sum():g}, materials.{description.crystal.material}."
                 f"photons_per_mev = {self._crystal.photons_per_mev:g} and {share:.2%} of the light reaching "
                 "a sensor. Raise whichever is too low."
             )
+        if self.has_noise and (description.sensor.threshold_pe or 0) > 2 * detected:
+            raise InputError(
+                f"{self.detector.origin}: the detector sees no light: sensor.threshold_pe is far above the "
+                f"{detected:,.0f} photoelectrons of a whole event. Lower it."
+            )
         return steps_per_photon
+
+    def _refuse_overload(self, columns: Batch, primaries: int) -> None:
+        description = self.detector.description
+        busiest = np.bincount(trigger_numbers(columns, self.detector.solid), minlength=1).max() / primaries
+        busy_s = (description.sensor.gate_ns + description.acquisition.dead_time_ns) / 1e9
+        if (load := busiest * (self.decays_per_s or 0) * busy_s) > _MOST_LOAD:
+            raise InputError(
+                f"activity_bq: about {load:,.0f} events would fall in each gate and its dead time, and the limit "
+                f"is {_MOST_LOAD}. Lower the activity, which is in Bq."
+            )
 
     def _pilot(self) -> float:
         """Events per primary, before any are lost in the acquisition."""
@@ -157,6 +174,7 @@ class Simulator:
         while kept < 20 and primaries < (_MOST_PILOT_PRIMARIES if events else most):
             primaries *= 4
             columns = self._truth(range(primaries))[1]
+            self._refuse_overload(columns, primaries)
             events, kept = rows_in(columns), rows_in(self.acquisition()(columns))
         if not events:
             raise InputError(
