@@ -1,5 +1,7 @@
 """The `photopeak` command. It imports nothing heavy until a command runs."""
 
+import atexit
+import gc
 import os
 import sys
 from pathlib import Path
@@ -269,6 +271,9 @@ def measure(
 
 
 def main() -> None:
+    # Imports make a million objects and no garbage. Searching them, then and at exit, costs 0.3 s.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
     try:
         app()
     except InputError as error:
