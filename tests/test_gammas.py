@@ -171,3 +171,12 @@ def test_onchip_sensitivity_matches_geant4(emitted, thickness):
         for threshold, theirs in zip(file["thresholds"], file["fraction_two_or_more"], strict=True):
             modules_hit = np.bincount(events["event_id"][events["deposit_kev"] > threshold])
             assert np.sum(modules_hit >= 2) / events.info["primaries"] / positrons == pytest.approx(theirs, abs=0.01)
+
+
+def test_onchip_events_match_geant4(geant4_events):
+    ours = photopeak.simulate("onchip", "beam", 8000, set={"sensor.noise": False})
+    with h5py.File(geant4_events.with_name("onchip.h5")) as file:
+        faces = [file[f"counts_{face}"][:].sum(axis=(1, 2)) for face in ("back", "left", "right", "top", "bottom")]
+        assert len(ours) / ours.info["primaries"] == pytest.approx(len(faces[0]) / file.attrs["n_primaries"], abs=0.025)
+    for light, theirs in zip(np.split(ours["light"], [512, 640, 768, 832], axis=1), faces, strict=True):
+        assert stats.ks_2samp(light.sum(axis=1), theirs).pvalue > 1e-3

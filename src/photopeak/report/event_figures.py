@@ -35,7 +35,8 @@ def _draw_pattern(part: SubFigure, detector: Detector, light: Array) -> None:
         if len(panels) > 1:
             axes.set(xlabel="", ylabel="")
             axes.set_ylabel(panel.face, rotation=0, ha="right", va="center")
-    part.colorbar(shown, ax=list(grid), label="photons", shrink=0.8, aspect=10, pad=0.02)
+    unit = "photoelectrons" if detector.description.sensor.noise else "photons"
+    part.colorbar(shown, ax=list(grid), label=unit, shrink=0.8, aspect=10, pad=0.02)
 
 
 def draw_spectrum(deposit_kev: Array, classes: Array, estimated_kev: Array, threshold_kev: float) -> Figure:
