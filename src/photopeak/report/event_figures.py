@@ -51,7 +51,7 @@ def draw_spectrum(deposit_kev: Array, classes: Array, estimated_kev: Array, thre
         axes.set(ylabel=f"events per {bins[1]:.1f} keV", xlim=(0, bins[-1]))
     true.set(xlabel="true deposit (keV)", yscale="log", ylim=(0.8, None))
     estimated.set(xlabel="energy estimated from the light (keV)")
-    estimated.legend(frameon=False, loc="upper left", facecolor="white", framealpha=1).set_frame_on(True)
+    estimated.legend(loc="upper left", facecolor="white", framealpha=1)
     return figure
 
 

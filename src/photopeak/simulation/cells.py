@@ -40,3 +40,8 @@ def compile_cells(cells: list[Cell], materials: list[str]) -> tuple[Array, Array
         for s, (above, below) in enumerate(pairs[c]):
             slabs[c, s] = *above.normal, -below.offset if below else -np.inf, above.offset
     return records, slabs
+
+
+def grid_coordinate(axis: Array, centre: Array, pitch: float, count: int) -> list[float]:
+    """The row whose product with (x, y, z, 1) is a point's place along a centred grid, in pitches from its edge."""
+    return [*(axis / pitch), count / 2 - float(axis @ centre) / pitch]

@@ -9,7 +9,7 @@ from photopeak.detector.fields import in_band
 from photopeak.detector.model import Detector
 from photopeak.detector.schema import SENSOR
 from photopeak.detector.solid import Cell, Plane
-from photopeak.simulation.cells import NONE, compile_cells, pair_planes
+from photopeak.simulation.cells import NONE, compile_cells, grid_coordinate, pair_planes
 
 # How a traced photon ends.
 FATES = ("detected", "gap", "black", "reflector", "bulk", "escaped", "lost")
@@ -30,7 +30,7 @@ FACE = np.dtype(
         ("behind", "i4"),  # the sensor array that it lands on, or the cell that it crosses into
     ]
 )
-# u and v give a point's place in the array in pitches from its corner: (x, y, z, 1) . u
+# u and v come from `grid_coordinate`.
 SENSORS = np.dtype(
     [
         ("u", "f4", 4),
@@ -104,10 +104,7 @@ def _sensors(detector: Detector) -> Array:
     for panel in detector.readout.panels:
         nu, nv = panel.array_shape
         for r in panel.rectangles:
-            u, v = (
-                [*(axis / sensor.pitch_mm), n / 2 - axis @ r.centre / sensor.pitch_mm]
-                for axis, n in ((r.u, nu), (r.v, nv))
-            )
+            u, v = (grid_coordinate(axis, r.centre, sensor.pitch_mm, n) for axis, n in ((r.u, nu), (r.v, nv)))
             rows.append((u, v, nu, nv, place, sensor.active_mm / sensor.pitch_mm / 2, sensor.coupling_mm))
             place += nu * nv
     return np.array(rows, SENSORS)

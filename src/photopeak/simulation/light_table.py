@@ -42,8 +42,8 @@ class TablePlan:
 
     def __init__(self, bands: Bands, steps_per_photon: float) -> None:
         self._bands, detector = bands, bands.detector
-        signs = np.array(mirror_signs(detector))
-        self._is_folded = signs.min(axis=0)[:2] < 0
+        self._mirrors = mirror_signs(detector)
+        self._is_folded = np.min(self._mirrors, axis=0)[:2] < 0
         self._width = -(-(FIRST_CHANNEL + detector.channels) // (2 * LANES)) * 2 * LANES
         photons = STEPS / steps_per_photon
         most = min(photons / _PHOTONS_PER_NODE[0], _MOST_BYTES / 2 / self._width)
@@ -94,7 +94,7 @@ class TablePlan:
         solid, shape = detector.solid, np.array(list(map(len, axes)))
         nodes = np.array([np.pad(axis, (0, shape.max() - len(axis)), constant_values=np.inf) for axis in axes])
         images = np.tile(np.arange(self._width, dtype=np.uint32), (len(solid.frames), 2, 2, 1))
-        for signs in mirror_signs(detector):
+        for signs in self._mirrors:
             for sector in range(len(solid.frames)):
                 moved = FIRST_CHANNEL + np.asarray(channel_images(detector, signs, sector))
                 images[sector, int(signs[0] < 0), int(signs[1] < 0), FIRST_CHANNEL:][: detector.channels] = moved

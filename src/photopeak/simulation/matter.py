@@ -8,14 +8,12 @@ from photopeak.arrays import Array
 from photopeak.data.image import Image
 from photopeak.detector.model import Detector
 from photopeak.detector.sources import Volume
-from photopeak.simulation.cells import compile_cells
+from photopeak.simulation.cells import compile_cells, grid_coordinate
 from photopeak.simulation.volumes import BOX, VOLUME, compile_volumes
 
 MODULE = np.dtype([("rotation", "f8", (3, 3)), ("shift", "f8", 3), ("centre", "f8", 3), ("radius", "f8")])
-# u and v give a point's place in the array in pitches from its corner: (x, y, z, 1) . u
-LATTICE = np.dtype(
-    [("u", "f8", 4), ("v", "f8", 4), ("half_pixel", "f8"), ("filler", "i8"), ("pixels", "i8", 2), ("blocks", "i8", 2)]
-)
+# u and v come from `grid_coordinate`.
+LATTICE = np.dtype([("u", "f8", 4), ("v", "f8", 4), ("half_pixel", "f8"), ("filler", "i8"), ("pixels", "i8", 2)])
 
 
 class Matter(NamedTuple):
@@ -41,10 +39,10 @@ def compile_matter(detector: Detector, volumes: list[Volume], density: tuple[Ima
     lattice = np.zeros(1 if solid.lattice else 0, LATTICE)
     if array := solid.lattice:
         u, v = (
-            [*(axis / array.pitch), n / 2 - axis @ solid.centre / array.pitch]
+            grid_coordinate(axis, solid.centre, array.pitch, n)
             for axis, n in zip(solid.frames[0, :2], array.pixels, strict=True)
         )
-        lattice[0] = u, v, array.pixel / array.pitch / 2, names.index(array.filler), array.pixels, array.blocks
+        lattice[0] = u, v, array.pixel / array.pitch / 2, names.index(array.filler), array.pixels
 
     phantom, relative = compile_volumes([v for v in volumes if v.material], names), np.ones((1, 1, 1), np.float32)
     if density:

@@ -80,7 +80,7 @@ class Simulator:
     @property
     def event_bytes(self) -> int:
         """Roughly."""
-        light = self.detector.channels * (4 if self.has_noise or self._most_counts >= 2**16 else 2)
+        light = self.detector.channels * np.dtype(np.float32 if self.has_noise else self._count_type).itemsize
         return 100 + (self.optics != "none") * light
 
     @property
@@ -110,16 +110,18 @@ class Simulator:
         if self.optics == "none":
             return columns
         count, stream = rows_in(columns), (self.seed, self.purpose + LIGHT)
-        kind = np.uint16 if self._most_counts < 2**16 else np.uint32
         if self._table:
-            tally = np.empty((count, self._table.counts.shape[1]), kind)
+            tally: Array = np.empty((count, self._table.counts.shape[1]), self._count_type)
             triggers = trigger_numbers(columns, self.detector.solid)
             missed = table_light(self._table, self._crystal, deposits, rows, triggers, *stream, tally)
             tally = tally[:, : FIRST_CHANNEL + self.detector.channels]
         else:
             tally, missed = traced_light(self._bands, deposits, rows, count, *stream)
         light, fates = split_tally(tally)
-        return columns | {"light": light.astype(kind), "fates": np.column_stack([fates, missed.astype(fates.dtype)])}
+        return columns | {
+            "light": light.astype(self._count_type),
+            "fates": np.column_stack([fates, missed.astype(fates.dtype)]),
+        }
 
     def acquisition(self) -> Acquisition:
         return Acquisition(self.detector, self.decays_per_s, self.seed, self.purpose + TIMING)
@@ -139,6 +141,10 @@ class Simulator:
         """A decay's light and ten standard deviations, in any one column of a tally; more if decays pile up."""
         born = self._photons * (10 if self.decays_per_s else 1)
         return int(born + 10 * (self._crystal.resolution_scale + 1) * born**0.5)
+
+    @property
+    def _count_type(self) -> type:
+        return np.uint16 if self._most_counts < 2**16 else np.uint32
 
     def _require_light(self) -> float:
         description, (share, steps_per_photon) = self.detector.description, self._bands.probe()
