@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
 from photopeak.plain import plain
@@ -12,6 +13,12 @@ _LONGEST_LIST = 12
 def print_result(result: Mapping[str, Any], as_json: bool) -> None:
     data = plain(result)
     print(json.dumps(data) if as_json else "\n".join(_lines(data, "")))
+
+
+def print_made(made: Any, output: Path, as_json: bool) -> None:
+    from photopeak.api.summary import describe_info
+
+    print_result({"output": output} | describe_info(made.info), as_json)
 
 
 def _lines(data: dict[str, Any], indent: str) -> Iterator[str]:

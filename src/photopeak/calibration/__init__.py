@@ -1,0 +1,1 @@
+"""From the scan of a gamma imager to its system matrix."""
