@@ -12,7 +12,7 @@ import photopeak
 from photopeak.cli import main
 from photopeak.studies.study import Scale
 
-COMMANDS = [command.callback for command in main.[c for group in app.registered_groups for c in group.typer_instance.registered_commands]]
+COMMANDS = [c.callback for group in main.app.registered_groups for c in group.typer_instance.registered_commands]
 TINY = Scale(test_events=3000, beam_minutes=0.05, imaging_minutes=0.05, point_events=6000)
 
 
