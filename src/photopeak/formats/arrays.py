@@ -10,15 +10,9 @@ from numpy.lib import format as npy
 from photopeak.arrays import Array
 from photopeak.data.events import Events
 from photopeak.data.lines import Lines
-from photopeak.data.table import MOST_BYTES_IN_MEMORY, Batch, Table, concatenate
+from photopeak.data.table import Batch, Table, concatenate
 from photopeak.errors import InputError
-
-
-def too_large(path: Path) -> InputError:
-    return InputError(
-        f"{path}: this format is held in memory, which is limited to {MOST_BYTES_IN_MEMORY >> 30} GB of "
-        "numbers. Use .h5 or .npy, or split the file."
-    )
+from photopeak.formats.named_arrays import read_named_arrays
 
 
 def from_matrix(values: Any, origin: str) -> Table:
@@ -60,11 +54,7 @@ def read_npy(path: Path) -> Table:
 
 
 def read_npz(path: Path) -> Table:
-    with path.open("rb") as stream, np.lib.npyio.NpzFile(stream) as file:
-        if file.zip is None or sum(entry.file_size for entry in file.zip.infolist()) > MOST_BYTES_IN_MEMORY:
-            raise too_large(path)
-        known = {*Events.COLUMNS, *Lines.COLUMNS, "paired"}
-        return from_arrays({name: file[name] if name.lower() in known else None for name in file}, str(path))
+    return from_arrays(read_named_arrays(path), str(path))
 
 
 def write_npy(path: Path, batches: Iterable[Batch]) -> None:

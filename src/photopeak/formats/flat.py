@@ -13,8 +13,9 @@ from photopeak.data.events import Events
 from photopeak.data.lines import Lines
 from photopeak.data.table import MOST_BYTES_IN_MEMORY, Batch, Table, concatenate
 from photopeak.errors import InputError
-from photopeak.formats.arrays import from_matrix, too_large
+from photopeak.formats.arrays import from_matrix
 from photopeak.formats.delimited import DelimitedText
+from photopeak.formats.named_arrays import too_large
 
 _ENDS = [f"{axis}{end}" for end in "12" for axis in "xyz"]
 _HEADINGS: dict[type[Table], dict[str, list[str]]] = {
