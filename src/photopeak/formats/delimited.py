@@ -83,9 +83,20 @@ class DelimitedText:
                     "thousands separator. Save the numbers without digit grouping."
                 )
 
+    def _rows(self) -> Iterator[tuple[int, str]]:
+        return ((n, line) for n, line in self._lines() if n >= self._first_line and not _COMMENT.match(line))
+
+    def line_numbers(self) -> Iterator[int]:
+        """Of each row that `read` gives."""
+        return (number for number, _ in self._rows())
+
+    def text(self, column: int) -> list[str]:
+        """A column's cells as they stand, one for each row that `read` gives."""
+        return [(self._split(line) + [""] * self.width)[column] for _, line in self._rows()]
+
     def read(self, columns: list[int]) -> Iterator[Array]:
         """Blocks of [row, column]. An empty cell is NaN."""
-        lines = ((n, line) for n, line in self._lines() if n >= self._first_line and not _COMMENT.match(line))
+        lines = self._rows()
         while block := list(itertools.islice(lines, _BLOCK_CELLS // self.width + 1)):
             clean = [self._clean(number, line) for number, line in block]
             try:
@@ -119,6 +130,11 @@ class DelimitedText:
                     raise InputError(
                         f"{self._path}, line {number}, {column}: '{cells[k][:40]}' is not a number. Mend it."
                     ) from None
+
+
+def plain_name(name: str) -> str:
+    """A heading such as "X (mm)" as x_mm."""
+    return re.sub(r"[\s\[\]()_-]+", "_", name.lower()).strip("_")
 
 
 def _separator(line: str) -> str:

@@ -14,7 +14,7 @@ from photopeak.data.lines import Lines
 from photopeak.data.table import MOST_BYTES_IN_MEMORY, Batch, Table, concatenate
 from photopeak.errors import InputError
 from photopeak.formats.arrays import from_matrix
-from photopeak.formats.delimited import DelimitedText
+from photopeak.formats.delimited import DelimitedText, plain_name
 from photopeak.formats.named_arrays import too_large
 
 _ENDS = [f"{axis}{end}" for end in "12" for axis in "xyz"]
@@ -62,7 +62,7 @@ def read_parquet(path: Path) -> Table:
 
 def _find_columns(path: Path, names: list[str]) -> tuple[type[Table], dict[str, list[int]]]:
     """The kind of table, and the places of each of its columns."""
-    names = [re.sub(r"[\s\[\]()_-]+", "_", name).strip("_") for name in names]  # "X (mm)" is x_mm
+    names = list(map(plain_name, names))
     if repeated := [
         name for name, count in zip(*np.unique(names, return_counts=True), strict=True) if name and count > 1
     ]:

@@ -10,27 +10,12 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from photopeak.arrays import Array
-from photopeak.errors import InputError
-from photopeak.parallel import thread_count
+from photopeak.devices import torch_device
 from photopeak.positioning.estimator import Estimator
 from photopeak.positioning.windows import Windows
 
 _GAIN_WIDTH = 16
 _OFFSET_MM, _LOG_GAIN = 3.0, 0.1  # so that outputs of about 1 have the right size
-
-
-@contextmanager
-def torch_device(name: str, threads: int | None) -> Iterator[torch.device]:
-    """The device of that name, with PyTorch on this many threads meanwhile."""
-    use_gpu = name != "cpu" and torch.cuda.is_available()
-    if name == "cuda" and not use_gpu:
-        raise InputError("device: PyTorch finds no CUDA GPU here. Use --device cpu.")
-    before = torch.get_num_threads()
-    torch.set_num_threads(thread_count(threads))
-    try:
-        yield torch.device("cuda" if use_gpu else "cpu")
-    finally:
-        torch.set_num_threads(before)
 
 
 def features(window: Array) -> tuple[Array, Array]:

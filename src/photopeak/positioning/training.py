@@ -11,10 +11,11 @@ import torch
 from torch import Tensor
 
 from photopeak.data.table import MOST_BYTES_IN_MEMORY, Batch, concatenate
+from photopeak.devices import torch_device
 from photopeak.positioning.estimator import COVERAGE, kev_per_count
 from photopeak.positioning.examples import label_anchors, require_examples
 from photopeak.positioning.muon import Muon
-from photopeak.positioning.network import Network, ResidualNetwork, features, torch_device
+from photopeak.positioning.network import Network, ResidualNetwork, features
 from photopeak.positioning.windows import Windows
 from photopeak.progress import progress
 

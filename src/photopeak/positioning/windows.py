@@ -19,7 +19,8 @@ _HALF_WIDTHS = 3, 8  # the least and the most sensors on each side of the centre
 
 
 class Windows:
-    def __init__(self, detector: Detector, half_width: int | None = None) -> None:
+    def __init__(self, detector: Detector, half_width: int | None = None, conditioned: bool = False) -> None:
+        """Light that is `conditioned` has lost its pedestal."""
         self.detector = detector
         solid, readout = detector.solid, detector.readout
         pitch = detector.description.sensor.pitch_mm
@@ -35,7 +36,7 @@ class Windows:
         # Dark counts add this to each channel, unless a threshold hides them.
         sensor = detector.description.sensor
         dark = sensor.dark_counts_per_ns * sensor.gate_ns / (1 - sensor.crosstalk)
-        self.pedestal = dark if sensor.noise and sensor.threshold_pe is None else 0.0
+        self.pedestal = dark if sensor.noise and sensor.threshold_pe is None and not conditioned else 0.0
         self._pedestals = (self.pedestal * self._exists.sum(axis=1)).astype(np.float32)
         self._slots = np.concatenate(slots)
         # Anchors that a turn of the ring maps onto each other are of one kind.
@@ -103,14 +104,24 @@ class Windows:
         starts = np.arange(0, light.size, light.shape[1])[:, None]
         return light.ravel().take(self._channels[anchors] + starts) * self._exists[anchors]
 
+    def members(self) -> Array:
+        """[anchor, channel]: whether the channel is in the anchor's window."""
+        members = np.zeros((len(self._channels),) * 2, bool)
+        members[np.nonzero(self._exists)[0], self._channels[self._exists]] = True
+        return members
+
     def above_pedestal(self, totals: Array, anchors: Array) -> Array:
         """The part of the windows' total light that is the events' own."""
         return np.maximum(totals - self._pedestals[anchors], 0.01 * totals)
 
     def to_local(self, points: Array, anchors: Array) -> Array:
-        """Tangential, axial and depth offsets from the anchors."""
-        offsets = points - self.detector.readout.positions[anchors]
-        return np.einsum("nij,nj->ni", self.frames[anchors], offsets).astype(np.float32)
+        """Tangential, axial and depth offsets from the anchors; NaN for those that need an unknown coordinate."""
+        offsets, frames = points - self.detector.readout.positions[anchors], self.frames[anchors]
+        unknown = ~np.isfinite(offsets)
+        local = np.einsum("nij,nj->ni", frames, np.where(unknown, 0, offsets)).astype(np.float32)
+        if unknown.any():
+            local[np.any((np.abs(frames) > 1e-6) & unknown[:, None], axis=2)] = np.nan
+        return local
 
     def to_module(self, offsets: Array, sigmas: Array, anchors: Array) -> tuple[Array, Array]:
         frames = self.frames[anchors]
