@@ -10,6 +10,7 @@ from photopeak.api.files import obtain
 from photopeak.data.image import Image
 from photopeak.detector.description import read_toml
 from photopeak.detector.model import Detector, load_detector
+from photopeak.detector.phantoms import nu4_image_quality, nu4_points
 from photopeak.detector.sources import Voxels
 from photopeak.errors import InputError, existing_file, suggest
 from photopeak.simulation.decays import ISOTOPES
@@ -18,7 +19,7 @@ from photopeak.simulation.simulator import Simulator
 
 SourceLike: TypeAlias = str | Path | Mapping[str, Any]
 
-_BUILT_IN = {"fov": {"kind": "cylinder"}} | {
+_BUILT_IN = {"fov": {"kind": "cylinder"}, "nu4-iq": nu4_image_quality()} | {
     kind: {"kind": kind} for kind in ("beam", "pencil", "flood", "parallel", "rods", "background")
 }
 _MOST_ACTIVE_VOXELS = 20_000_000
@@ -56,15 +57,15 @@ def _source_table(detector: Detector, name: str) -> dict[str, Any]:
         files = [key for key in ("activity_file", "density_file") if isinstance(table.get(key), str)]
         return table | {key: str(Path(name).parent / table[key]) for key in files}
     kind, *points = name.split(":")
-    if kind != "point":
-        raise InputError(
-            f"source: '{name}' is not known. {suggest(name, [*named, *ISOTOPES, 'point:X,Y,Z', 'FILE.toml'])}"
-        )
+    if kind not in ("point", "nu4-point"):
+        known = [*named, *ISOTOPES, "point:X,Y,Z", "nu4-point:X,Y,Z", "FILE.toml"]
+        raise InputError(f"source: '{name}' is not known. {suggest(name, known)}")
     try:
         coordinates = [[float(x), float(y), float(z)] for x, y, z in (point.split(",") for point in points)]
     except ValueError:
         raise InputError(f"source: cannot read '{name}'. Write it like point:5,0,-2.5 (mm).") from None
-    return {"kind": "points", "points_mm": coordinates or [[0, 0, 0]]}
+    coordinates = coordinates or [[0, 0, 0]]
+    return {"kind": "points", "points_mm": coordinates} if kind == "point" else nu4_points(coordinates)
 
 
 def _voxels(name: str) -> Image:

@@ -24,8 +24,8 @@ Json = Annotated[bool, Option("--json", help="Print the result as one JSON objec
 Force = Annotated[bool, Option("--force", help="Replace an existing output.")]
 
 SOURCES = (
-    "beam, pencil, flood, parallel, fov, rods, background, point:X,Y,Z, an isotope, a TOML file, "
-    "or one of the description's [sources]."
+    "beam, pencil, flood, parallel, fov, rods, background, point:X,Y,Z, nu4-point:X,Y,Z, nu4-iq, an isotope, "
+    "a TOML file, or one of the description's [sources]."
 )
 
 

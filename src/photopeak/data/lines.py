@@ -16,6 +16,8 @@ class Lines(Table):
         "sigmas": Column((6,), "mm", "half-widths of the endpoints' 68% intervals"),
         "event_id": Column((), "1", "of the events that were paired"),
         "time_ns": Column((), "ns", "when"),
+        "delayed": Column((), "1", "1 for a coincidence of the delayed window, which samples the randoms"),
+        "gantry_deg": Column((), "deg", "how far the modules were turned about z; the endpoints include the turn"),
     }
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:

@@ -10,6 +10,7 @@ import numpy as np
 
 from photopeak.detector.description import apply_settings, read_toml, validate
 from photopeak.detector.formula import mass_fractions
+from photopeak.detector.layout import complete_layout
 from photopeak.detector.library import complete
 from photopeak.detector.placement import FieldOfView, Placement, build_placement, field_of_view
 from photopeak.detector.readout import Readout, build_readout
@@ -85,7 +86,7 @@ def load_detector(detector: DetectorLike, set: Settings = None) -> Detector:
         tables, origin = {"name": Path(detector).stem} | read_toml(detector), str(detector)
     apply_settings(tables, set or {})
     try:
-        description = validate(complete(tables))
+        description = validate(complete(complete_layout(tables)))
         for name, material in description.materials.items():
             mass_fractions(material.formula, f"materials.{name}.formula")
         solid = build_solid(description.crystal, description.guide)

@@ -55,6 +55,13 @@ def field_of_view(placement: Placement, solid: Solid) -> FieldOfView | None:
     return FieldOfView(radius, float(z.min()), float(z.max()))
 
 
+def turned(points: Array, degrees: Array | float) -> Array:
+    """Points [..., 3], turned anticlockwise about z."""
+    cosine, sine = np.cos(np.radians(degrees)), np.sin(np.radians(degrees))
+    x, y, z = np.moveaxis(points, -1, 0)
+    return np.stack(np.broadcast_arrays(cosine * x - sine * y, sine * x + cosine * y, z), axis=-1)
+
+
 def _rotation(degrees: tuple[float, float, float]) -> Array:
     matrix = np.eye(3)
     for axis, angle in enumerate(np.radians(degrees)):

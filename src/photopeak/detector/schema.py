@@ -123,6 +123,10 @@ class Acquisition(Section):
     energy_window_kev: tuple[NotNegative, Positive] | None = None
     energy_resolution: Fraction = 0.0  # FWHM at 511 keV
     background: bool = False
+    # The modules turn about z, and stop at each of these angles for an equal time.
+    gantry_deg: (
+        Annotated[list[Annotated[float, Field(ge=-720, le=720)]], Field(min_length=1, max_length=720)] | None
+    ) = None
 
     @model_validator(mode="after")
     def _window_is_open(self) -> Self:
@@ -133,6 +137,7 @@ class Acquisition(Section):
 
 class Description(Section):
     name: Annotated[str, Field(min_length=1, max_length=100)] = "detector"
+    layout_only: bool = False  # the optics are stand-ins, which nothing may simulate
     wavelengths_nm: Annotated[list[Positive], Field(min_length=1, max_length=16)] = [420.0]
     crystal: Crystal
     guide: Guide | None = None

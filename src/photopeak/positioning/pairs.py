@@ -3,7 +3,7 @@
 import numpy as np
 
 from photopeak.data.table import Batch, concatenate, take
-from photopeak.detector.placement import Placement
+from photopeak.detector.placement import Placement, turned
 from photopeak.positioning.estimator import Estimator
 
 # One photon that scatters across a ring's bore also makes two spots, but they add up to 511 keV. Such spots
@@ -31,13 +31,15 @@ def pair_singles(singles: Batch, placement: Placement) -> tuple[Batch, dict[str,
     _, starts, sizes = np.unique(singles["event_id"], return_index=True, return_counts=True)
     first = starts[sizes == 2]
     ends = take(singles, np.column_stack([first, first + 1]).ravel())
-    turns = placement.rotations[ends["module"]]
-    lines = {
-        "endpoints": placement.to_scanner(ends["position"], ends["module"]).reshape(-1, 6).astype(np.float32),
-        "energies_kev": ends["energy_kev"].reshape(-1, 2),
-        "sigmas": np.sqrt(np.einsum("nij,nj->ni", turns**2, ends["sigma"] ** 2)).reshape(-1, 6).astype(np.float32),
-    }
-    lines |= {name: ends[name][::2] for name in ("event_id", "time_ns") if name in ends}
+    turns, points = placement.rotations[ends["module"]], placement.to_scanner(ends["position"], ends["module"])
+    if "gantry_deg" in ends:
+        points = turned(points, ends["gantry_deg"])
+        turns = turned(turns.transpose(0, 2, 1), ends["gantry_deg"][:, None]).transpose(0, 2, 1)
+    lines = {"endpoints": points.reshape(-1, 6).astype(np.float32), "energies_kev": ends["energy_kev"].reshape(-1, 2)}
+    if "sigma" in ends:
+        sigmas = np.sqrt(np.einsum("nij,nj->ni", turns**2, ends["sigma"] ** 2))
+        lines["sigmas"] = sigmas.reshape(-1, 6).astype(np.float32)
+    lines |= {name: ends[name][::2] for name in ("event_id", "time_ns", "gantry_deg") if name in ends}
     return lines, {
         "singles_without_partner": int(np.sum(sizes == 1)),
         "singles_in_multiples": int(sizes[sizes > 2].sum()),

@@ -9,7 +9,10 @@ from matplotlib.figure import Figure
 from photopeak.report.style import CLASS_LABELS, METHOD_LABELS, png
 
 
-def render_page(results: dict[str, Any], figures: dict[str, Figure], title: str, remark: str) -> str:
+def render_page(
+    results: dict[str, Any], figures: dict[str, Figure], title: str, remark: str = "", template: str = "page.html"
+) -> str:
+    """`template` extends base.html, and sees the results' keys as variables."""
     environment = Environment(
         loader=PackageLoader("photopeak.report", "."),
         autoescape=True,
@@ -22,7 +25,7 @@ def render_page(results: dict[str, Any], figures: dict[str, Figure], title: str,
         "percent": "{:.1%}".format,
         "short": lambda value: f"{value:.4g}",
     }
-    return environment.get_template("page.html").render(
+    return environment.get_template(template).render(
         results,
         title=title,
         remark=remark,

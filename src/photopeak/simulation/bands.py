@@ -14,6 +14,11 @@ _PROBE_POINTS = 256
 
 class Bands:
     def __init__(self, detector: Detector) -> None:
+        if detector.description.layout_only:
+            raise InputError(
+                f"{detector.origin}: sensor.pde is missing, so the description is a layout and has no optics to "
+                "simulate. Add sensor.pde or sensor.part, crystal.material and [faces]."
+            )
         self.detector = detector
         self.emission = np.array(detector.description.emission)
         self.optics = [compile_optics(detector, band) for band in range(len(self.emission))]

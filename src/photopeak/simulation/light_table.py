@@ -40,7 +40,7 @@ class LightTable(NamedTuple):
 class TablePlan:
     """The grid is as fine as the tracing time and the memory allow."""
 
-    def __init__(self, bands: Bands, steps_per_photon: float) -> None:
+    def __init__(self, bands: Bands, steps_per_photon: float, share: float = 1.0) -> None:
         self._bands, detector = bands, bands.detector
         self._mirrors = mirror_signs(detector)
         self._is_folded = np.min(self._mirrors, axis=0)[:2] < 0
@@ -51,6 +51,7 @@ class TablePlan:
         while math.prod(map(len, self._axes())) > most and self.spacing_mm < 1e4:
             self.spacing_mm *= 1.05
         self.photons = int(np.clip(photons / math.prod(map(len, self._axes())), 1000, _PHOTONS_PER_NODE[1]))
+        self.photons = max(int(share * self.photons), 1000)  # `share` of the usual tracing time
         parts = [*(array for optics in bands.optics for array in optics), bands.survival / bands.survival.sum()]
         digest = hashlib.sha256(b"".join(array.tobytes() for array in [*parts, *self._axes()]))
         self.name = f"light-{source_hash(__name__)}-{self.photons}-{digest.hexdigest()[:16]}"

@@ -7,6 +7,7 @@ import numpy as np
 from photopeak.arrays import Array
 from photopeak.data.image import Image
 from photopeak.detector.model import Detector
+from photopeak.detector.placement import turned
 from photopeak.detector.sources import Volume
 from photopeak.simulation.cells import compile_cells, grid_coordinate
 from photopeak.simulation.volumes import BOX, VOLUME, compile_volumes
@@ -55,6 +56,13 @@ def compile_matter(detector: Detector, volumes: list[Volume], density: tuple[Ima
         low, high = (phantom["centre"] - phantom["half"]).min(axis=0), (phantom["centre"] + phantom["half"]).max(axis=0)
         phantom = np.concatenate([np.array([(BOX, 0, (low + high) / 2, (high - low) / 2)], VOLUME), phantom])
     return Matter(cells, slabs, modules, lattice, phantom, relative)
+
+
+def turn_gantry(matter: Matter, degrees: float) -> Matter:
+    modules = matter.modules.copy()
+    modules["rotation"] = turned(modules["rotation"].transpose(0, 2, 1), degrees).transpose(0, 2, 1)
+    modules["shift"], modules["centre"] = turned(modules["shift"], degrees), turned(modules["centre"], degrees)
+    return matter._replace(modules=modules)
 
 
 def with_phantom_limit(attenuation: Array, matter: Matter) -> Array:

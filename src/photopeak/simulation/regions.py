@@ -9,13 +9,13 @@ from photopeak.arrays import Array
 from photopeak.data.image import Image
 from photopeak.detector import sources
 from photopeak.detector.model import Detector
+from photopeak.detector.phantoms import rod_centres
 from photopeak.detector.sources import ORIGIN, Source, Volume
 from photopeak.errors import InputError
 from photopeak.simulation.emitters import CONE, FAN, ISOTROPIC, PARALLEL
 from photopeak.simulation.volumes import BOX, CRYSTAL, CYLINDER, FILLED_SHARE, SHAPES, half_size
 
 _FILLED_RADIUS = 0.9  # of the field of view: a subject does not touch the crystal
-_MOST_RODS_ACROSS = 100
 
 
 class Region(NamedTuple):
@@ -141,19 +141,7 @@ def _default_cylinder(detector: Detector, cylinder: sources.Cylinder) -> dict[st
 
 
 def _rods(rods: sources.Rods) -> list[Region]:
-    regions, wedge = [], 2 * np.pi / len(rods.diameters_mm)
-    for sector, diameter in enumerate(rods.diameters_mm):
-        rows = int(min(rods.radius_mm / diameter, _MOST_RODS_ACROSS + 1))
-        row, place = np.mgrid[0 : rows + 1, -2 * rows : 2 * rows + 1].reshape(2, -1)
-        # A triangular lattice, as x + iy, whose apex keeps a diameter clear of the sector's edges.
-        points = diameter * (1 / np.sin(wedge / 2) + np.sqrt(3) * row + 1j * place)[(row + place) % 2 == 0]
-        clear = np.abs(points) * np.sin(wedge / 2 - np.abs(np.angle(points))) >= diameter * (1 - 1e-9)
-        points = points[clear & (np.abs(points) <= rods.radius_mm - diameter)] * np.exp(1j * wedge * sector)
-        if not len(points) or rows > _MOST_RODS_ACROSS:
-            raise InputError(
-                f"source: rods of {diameter:g} mm do not suit radius_mm = {rods.radius_mm:g}. "
-                f"A sector must hold a rod, and the radius at most {_MOST_RODS_ACROSS} diameters."
-            )
-        centres = np.column_stack([points.real, points.imag, 0 * points.real]) + rods.centre_mm
-        regions.append(Region(centres, np.diag([diameter, diameter, rods.length_mm]) / 2, CYLINDER, diameter**2))
-    return regions
+    return [
+        Region(centres, np.diag([diameter, diameter, rods.length_mm]) / 2, CYLINDER, diameter**2)
+        for diameter, centres in zip(rods.diameters_mm, rod_centres(rods), strict=True)
+    ]

@@ -4,7 +4,6 @@ import hashlib
 import json
 import math
 from collections.abc import Mapping
-from functools import cached_property
 
 import numpy as np
 
@@ -12,7 +11,7 @@ from photopeak.arrays import Array
 from photopeak.data.image import Image
 from photopeak.data.table import Batch, rows_in
 from photopeak.detector.model import Detector
-from photopeak.detector.sources import Source
+from photopeak.detector.sources import Beam, Pencil, Source
 from photopeak.errors import InputError, check_choice, check_seed
 from photopeak.jit import source_hash
 from photopeak.simulation.acquisition import Acquisition
@@ -20,6 +19,7 @@ from photopeak.simulation.bands import Bands, split_tally
 from photopeak.simulation.faces import FATES, FIRST_CHANNEL
 from photopeak.simulation.gammas import find_deposits, prepare_transport
 from photopeak.simulation.light_table import LightTable, TablePlan
+from photopeak.simulation.matter import turn_gantry
 from photopeak.simulation.random import EVENTS, LIGHT, SENSORS, TIMING
 from photopeak.simulation.scintillation import traced_light
 from photopeak.simulation.sipm import Sipms
@@ -30,11 +30,14 @@ from photopeak.simulation.truth import group_deposits, trigger_numbers
 OPTICS = ("trace", "table", "none")
 BUDGET = (*FATES, "pde")  # the columns of an event's `fates`
 _MOST_LOAD = 100
+_PRIMARIES_PER_STOP = 256  # a gantry goes round and round, so that a run of any length gives its stops equal time
 _MOST_PILOT_PRIMARIES, _MOST_AIMED_PILOT_PRIMARIES = 1 << 22, 1 << 12
 
 
 class Simulator:
     """Making one checks the settings, and refuses a detector or source that could give no events."""
+
+    table_share = 1.0  # of the usual tracing time; set it before the table is planned
 
     def __init__(
         self,
@@ -51,6 +54,10 @@ class Simulator:
         compiled = compile_source(detector, source, images)
         self.paired, self.decays_per_s = compiled.makes_pairs, compiled.decays_per_s
         self._transport = prepare_transport(detector, compiled.emitters, compiled.matter)
+        # Sources that aim at the first module are calibrations, for which the gantry stands still.
+        is_aimed = source.first_module_only or isinstance(source, Beam | Pencil)
+        self._gantry_deg = [] if is_aimed else detector.description.acquisition.gantry_deg or []
+        self._stops = [self._transport._replace(matter=turn_gantry(compiled.matter, a)) for a in self._gantry_deg]
         self._crystal = detector.description.scintillator
         self._photons = self._crystal.photons_per_mev / 1000 * compiled.most_kev
         self._table: LightTable | None = None
@@ -62,9 +69,14 @@ class Simulator:
             raise InputError(f"{detector.origin}: there can be no light table, since {reason}. Use --optics trace.")
         self.events_per_primary = self._pilot()
 
-    @cached_property
+    @property
     def table_plan(self) -> TablePlan:
-        return TablePlan(self._bands, self._steps_per_photon)
+        return TablePlan(self._bands, self._steps_per_photon, self.table_share)
+
+    @property
+    def steps_per_event(self) -> float:
+        """Of photons from face to face, if a decay leaves all its energy."""
+        return self._steps_per_photon * self._photons * float(self._bands.survival.sum())
 
     def prepare(self, threads: int | None) -> None:
         """Load the tables that events need, or build them the first time."""
@@ -133,8 +145,21 @@ class Simulator:
         return batch | {"light": self._sipms.charges(batch["light"], *keys, self.seed, self.purpose + SENSORS)}
 
     def _truth(self, primaries: range) -> tuple[Array, Batch, Array]:
-        deposits = find_deposits(self._transport, self.seed, self.purpose, primaries)
-        return deposits, *group_deposits(deposits, self.detector.solid, self.paired and self.detector.solid.is_ring)
+        deposits = self._deposits(primaries)
+        columns, rows = group_deposits(deposits, self.detector.solid, self.paired and self.detector.solid.is_ring)
+        if self._stops:
+            stop = columns["event_id"] // _PRIMARIES_PER_STOP % len(self._stops)
+            columns["gantry_deg"] = np.array(self._gantry_deg, np.float32)[stop]
+        return deposits, columns, rows
+
+    def _deposits(self, primaries: range) -> Array:
+        if not self._stops:
+            return find_deposits(self._transport, self.seed, self.purpose, primaries)
+        parts, size = [], _PRIMARIES_PER_STOP
+        for turn in range(primaries.start // size, (primaries.stop - 1) // size + 1):
+            part = range(max(turn * size, primaries.start), min((turn + 1) * size, primaries.stop))
+            parts.append(find_deposits(self._stops[turn % len(self._stops)], self.seed, self.purpose, part))
+        return np.concatenate(parts)
 
     @property
     def _most_counts(self) -> int:
