@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
+    from photopeak.api.calibrate import calibrate as calibrate
     from photopeak.api.files import load as load
     from photopeak.api.files import save as save
     from photopeak.api.flash import flash as flash
@@ -16,18 +17,24 @@ if TYPE_CHECKING:
     from photopeak.api.new import new as new
     from photopeak.api.position import position as position
     from photopeak.api.reconstruct import reconstruct as reconstruct
+    from photopeak.api.scan import scan as scan
     from photopeak.api.show import show as show
     from photopeak.api.simulate import simulate as simulate
     from photopeak.api.train import train as train
     from photopeak.data.events import Events as Events
     from photopeak.data.image import Image as Image
     from photopeak.data.lines import Lines as Lines
+    from photopeak.data.scan import Measurement as Measurement
+    from photopeak.data.scan import Scan as Scan
+    from photopeak.data.scan import SkyMap as SkyMap
+    from photopeak.data.scan import SystemMatrix as SystemMatrix
+    from photopeak.data.sinogram import Sinogram as Sinogram
     from photopeak.detector.model import Detector as Detector
     from photopeak.detector.model import load_detector as load_detector
     from photopeak.errors import InputError as InputError
     from photopeak.studies.run import run as run
 
-_COMMANDS = ("new", "show", "flash", "simulate", "train", "position", "reconstruct", "measure")
+_COMMANDS = ("new", "show", "flash", "simulate", "train", "position", "scan", "calibrate", "reconstruct", "measure")
 _HOMES = {name: f"api.{name}" for name in _COMMANDS} | {
     "run": "studies.run",
     "load": "api.files",
@@ -37,6 +44,8 @@ _HOMES = {name: f"api.{name}" for name in _COMMANDS} | {
     "Events": "data.events",
     "Image": "data.image",
     "Lines": "data.lines",
+    "Sinogram": "data.sinogram",
+    **dict.fromkeys(("Scan", "SystemMatrix", "Measurement", "SkyMap"), "data.scan"),
     "InputError": "errors",
 }
 

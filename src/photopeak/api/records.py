@@ -8,6 +8,7 @@ from typing import Any, TypeAlias, TypeVar
 import numpy as np
 
 from photopeak.arrays import Array
+from photopeak.calibration.exposure import Exposure
 from photopeak.data.scan import Measurement, Record, Scan, shape_text
 from photopeak.errors import InputError, existing_file
 from photopeak.formats.scan_folder import read_counts
@@ -15,6 +16,18 @@ from photopeak.formats.scans import RECORD_SUFFIXES, read_record, record_from
 
 RecordLike: TypeAlias = Record | str | Path | Array | dict[str, Any]
 Kind = TypeVar("Kind", bound=Record)
+
+_HOUR, _YEAR = 3600.0, 3.15576e7
+_HALF_LIVES_S = {  # ENSDF's
+    "F-18": 1.8288 * _HOUR,
+    "Ga-68": 1.1285 * _HOUR,
+    "Tc-99m": 6.0072 * _HOUR,
+    "Co-57": 0.744 * _YEAR,
+    "Na-22": 2.6018 * _YEAR,
+    "Co-60": 5.271 * _YEAR,
+    "Cs-137": 30.08 * _YEAR,
+    "Am-241": 432.6 * _YEAR,
+}
 
 
 def obtain_record(given: RecordLike, kind: type[Kind]) -> Kind:
@@ -37,6 +50,18 @@ def obtain_record(given: RecordLike, kind: type[Kind]) -> Kind:
         mend = "Make one with `photopeak calibrate`" if isinstance(found, Scan) else "See docs/imager.md for its arrays"
         raise InputError(f"{holds}, where a {kind.KIND} should be. {mend}.")
     return found
+
+
+def exposure_of(scan: Scan) -> Exposure:
+    """The source decays if the scan gives its half-life, or its isotope and the times of its exposures."""
+    if scan.half_life_s is not None:
+        return Exposure.of(scan, float(scan.half_life_s[0]))
+    if scan.start_s is None:
+        return Exposure.of(scan, None)
+    known = {isotope_key(name): seconds for name, seconds in _HALF_LIVES_S.items()}
+    if (key := isotope_key(scan.info.get("isotope", ""))) not in known:
+        raise InputError(f"{scan.origin} has start_s, but no known isotope. Add half_life_s.")
+    return Exposure.of(scan, known[key])
 
 
 def same_bins(bins: tuple[int, ...], others: tuple[int, ...]) -> bool:

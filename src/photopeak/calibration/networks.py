@@ -49,13 +49,13 @@ def train_denoiser(
         for group in range(count):
             members = groups == group
             level = np.array([clean[members].mean(), clean[members].std() or 1.0], np.float32)
-            pairs = [
+            given, wanted = [
                 torch.from_numpy((x - level[0]) / level[1]).to(chosen) for x in (noisy[:, members], clean[members])
             ]
             network = UNet(settings.width, settings.method == "resunet", grid.wraps).to(chosen)
             epochs = settings.epochs[min(group, len(settings.epochs) - 1)]
             seconds = np.inf if settings.minutes is None else 60 * settings.minutes / count
-            record = _fit(network, *pairs, splines, epochs, settings.learning_rate, seconds)
+            record = _fit(network, given, wanted, splines, epochs, settings.learning_rate, seconds)
             info["groups"].append({"bins": int(members.sum())} | record)
             arrays[f"{group}.level"] = level
             arrays |= {f"{group}.network.{name}": value.cpu().numpy() for name, value in network.state_dict().items()}
@@ -66,9 +66,10 @@ def _fit(
     network: UNet, noisy: Tensor, clean: Tensor, splines: list[Tensor], epochs: int, rate: float, seconds: float
 ) -> dict[str, Any]:
     examples, (down, across) = _THINNINGS * len(clean), splines
-    adam = torch.optim.Adam(network.to(memory_format=torch.channels_last).parameters(), fused=True)  # type: ignore[call-overload]
+    adam = torch.optim.Adam(network.to(memory_format=torch.channels_last).parameters(), fused=True)
     order = ((epoch, rows) for epoch in range(epochs) for rows in torch.randperm(examples).split(_BATCH))
-    start, seen, losses = time.monotonic(), 0, []
+    start, seen = time.monotonic(), 0
+    losses: list[Tensor] = []
     with progress("Training", 1) as done:
         for epoch, rows in order:
             spent = (time.monotonic() - start) / seconds

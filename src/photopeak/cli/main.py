@@ -10,7 +10,7 @@ import typer
 from typer import Option
 
 import photopeak
-from photopeak.cli import imaging, positioning, simulation, studies
+from photopeak.cli import calibration, imaging, positioning, simulation, studies
 from photopeak.errors import InputError
 
 app = typer.Typer(
@@ -36,7 +36,7 @@ def _options(
     pass
 
 
-for group in (studies, simulation, positioning, imaging):
+for group in (studies, simulation, positioning, calibration, imaging):
     app.add_typer(group.commands)
 
 

@@ -65,7 +65,8 @@ class Record:
     def _counts(self, name: str) -> Array:
         return self._numbers(name, 0, "Give raw counts, none negative, and any background as `background`.")
 
-    def _one_each(self, name: str, count: int, least: float = -np.inf) -> Array:
+    def one_each(self, name: str, count: int, least: float = -np.inf) -> Array:
+        """The field as `count` numbers, for which one may stand."""
         values = self._numbers(name, least, "Give a time above 0." if least > 0 else "Mend it.").astype(float).ravel()
         if len(values) not in (1, count):
             raise InputError(f"{self.origin}: {name} has {len(values):,} values. Give 1, or {count:,}.")
@@ -92,7 +93,7 @@ class Directed(Record):
         count = max(np.size(self.theta_deg), np.size(self.phi_deg))
         if count > MOST_DIRECTIONS:
             raise InputError(f"{self.origin} has over {MOST_DIRECTIONS:,} directions, which is the limit. Use fewer.")
-        self.theta_deg, self.phi_deg = self._one_each("theta_deg", count), self._one_each("phi_deg", count)
+        self.theta_deg, self.phi_deg = self.one_each("theta_deg", count), self.one_each("phi_deg", count)
         if values.ndim < 2 or len(values) != count:
             raise InputError(
                 f"{self.origin}: {name} is {shape_text(values.shape)}, but there are {count:,} directions. Save it "
@@ -128,11 +129,11 @@ class Scan(Directed):
 
     def __post_init__(self) -> None:
         self.counts = self._rows("counts", self._counts("counts"))
-        self.seconds = self._one_each("seconds", len(self.counts), 1e-12)
+        self.seconds = self.one_each("seconds", len(self.counts), 1e-12)
         if self.start_s is not None:
-            self.start_s = self._one_each("start_s", len(self.counts))
+            self.start_s = self.one_each("start_s", len(self.counts))
         if self.half_life_s is not None:
-            self.half_life_s = self._one_each("half_life_s", 1, 1e-12)
+            self.half_life_s = self.one_each("half_life_s", 1, 1e-12)
         if self.background is not None:
             self.background = self._counts("background")
 
@@ -216,5 +217,5 @@ def background_counts(record: Scan | Measurement, rows: int, bins: int) -> Array
         return background.astype(float)
     if record.seconds is None:
         raise InputError(f"{record.origin}: background_seconds is of no use without seconds. Add that.")
-    times = record._one_each("seconds", rows, 1e-12) / record._one_each("background_seconds", rows, 1e-12)
+    times = record.one_each("seconds", rows, 1e-12) / record.one_each("background_seconds", rows, 1e-12)
     return background * times[:, None]

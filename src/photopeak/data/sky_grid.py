@@ -145,7 +145,8 @@ class SkyGrid:
         if axis == 0 or not self.wraps:
             nodes = (self.theta_deg, self.phi_deg)[axis]
             at = np.clip(at, nodes[0] - self.step_deg / 4, nodes[-1] + self.step_deg / 4)
-        return self._spline(axis, degree)(at).astype(np.float32)
+        weights = self._spline(axis, degree)(at)
+        return np.where(np.abs(weights) < 1e-9, 0, weights).astype(np.float32)  # or products turn denormal, and slow
 
     def _make_spline(self, axis: int, degree: int) -> Any:
         nodes = self._closed_phi if axis else self.theta_deg
@@ -157,9 +158,9 @@ class SkyGrid:
         spline.extrapolate = "periodic" if periodic else True
         return spline
 
-    def refined(self, gridded: Array) -> Array:
-        """From [theta, phi, bin] to the spline's images, [bin, fine theta, fine phi]."""
-        down, across = (self.basis(axis, self.fine[axis]) for axis in range(2))
+    def refined(self, gridded: Array, pixels: tuple[Array, Array] | None = None) -> Array:
+        """From [theta, phi, bin] to the spline's images [bin, theta, phi], by default on the `fine` pixels."""
+        down, across = (self.basis(axis, at) for axis, at in enumerate(pixels or self.fine))
         return down @ np.ascontiguousarray(np.moveaxis(gridded, 2, 0)) @ across.T
 
 

@@ -14,7 +14,7 @@ def count_error(estimate: Array, truth: Array) -> float:
 
 
 def response_ssim(images: Array, references: Array, wraps: bool) -> Array:
-    """For each bin's image [theta, phi]: SSIM as Wang et al. define it, over the reference's range. NaN if that is dark."""
+    """Wang et al.'s SSIM for each bin's image, with the reference's maximum as the range. NaN if that is dark."""
     found = np.full(len(images), np.nan)
     for k in np.flatnonzero(references.max(axis=(1, 2)) > 0):
         # Scikit-image drops a border of half a window, so the images get one.

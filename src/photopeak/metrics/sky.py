@@ -1,4 +1,7 @@
-"""A point source in a sky map: where it lies, and how wide it is. All on the sphere, so phi = 0 and the pole are nothing special."""
+"""A point source in a sky map: where it lies, and how wide it is.
+
+All is done on the sphere, so phi = 0 and the pole are nothing special.
+"""
 
 import numpy as np
 from scipy.optimize import least_squares
@@ -21,7 +24,7 @@ def point_source(theta_deg: Array, phi_deg: Array, image: Array, true: Array | N
         found["bias_deg"] = float(angle_between_deg(centroid, true))
     areas = np.broadcast_to(solid_angles(theta_deg)[:, None], image.shape)
     widths = _gaussian_widths(pixels, areas, image / areas, np.ptp(theta_deg) / max(len(theta_deg) - 1, 1) or 1.0)
-    return found | {"fwhm_theta_deg": widths[0], "fwhm_phi_deg": widths[1], "fwhm_deg": float(np.hypot(*widths))}
+    return found | {"fwhm_theta_deg": widths[0], "fwhm_phi_deg": widths[1], "fwhm_deg": float(np.linalg.norm(widths))}
 
 
 def _gaussian_widths(pixels: Array, areas: Array, brightness: Array, pixel_deg: float) -> list[float]:

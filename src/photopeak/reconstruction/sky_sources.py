@@ -41,18 +41,18 @@ class SourceFinder:
     def find(self, counts: Array, background: Array) -> list[dict[str, float]]:
         """Strongest first. `strength` is in seconds of the scan's source, and `error_deg` is statistical."""
         even = np.full(2, max(counts.sum() - background.sum(), 1) / self._diffuse.sum())
-        fit, gains = self._refine(counts, background, np.empty((0, 3)), even), []
-        while len(gains) < _MOST_COMPONENTS and (freedom := len(counts) - 3 * len(gains) - 3) > 0:
+        fit = self._refine(counts, background, np.empty((0, 3)), even)
+        for found in range(min(_MOST_COMPONENTS, (len(counts) - 1) // 3)):
+            freedom = len(counts) - 3 * found - 3
             trial = self._with_one_more(counts, background, fit)
             gain, misfit = fit.deviance - trial.deviance, _dispersion(counts, trial.expected, freedom)
-            if gain < _LEAST_GAIN * misfit or (gains and fdtrc(3, freedom, gain / 3 / misfit) > _FURTHER_CHANCE):
+            if gain < _LEAST_GAIN * misfit or (found and fdtrc(3, freedom, gain / 3 / misfit) > _FURTHER_CHANCE):
                 break
             fit = trial
-            gains.append(gain / misfit)
             made = self._counts_of(fit)
             if made[-1] < _LEAST_SHARE / 2 * made.max():
                 break
-        return self._describe(counts, fit) if gains else []
+        return self._describe(counts, fit) if len(fit.directions) else []
 
     def _with_one_more(self, counts: Array, background: Array, fit: _Fit) -> _Fit:
         """From the node whose pattern best matches what is left over, beside the patterns already in the fit."""

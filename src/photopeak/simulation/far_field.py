@@ -78,7 +78,7 @@ class FarField:
             if np.abs(folded[list(order)] * signs - towards).max() < 1e-7:
                 turned = values.swapaxes(0, order[0])
                 images.append(turned[:: signs[0], :: signs[1], :: signs[2]])
-        return np.mean(images, axis=0, dtype=np.float32), len(images)
+        return np.array(images, np.float32).mean(axis=0), len(images)
 
     def kept(self, folded: Array, per_mm2: float, threads: int | None) -> Iterator[tuple[Array, float]]:
         """Each direction's counts and the fluence behind them, from the cache or else into it."""

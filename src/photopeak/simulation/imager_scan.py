@@ -55,7 +55,7 @@ class ImagerScan:
                 seen, images = field.unfold(counts, folded[k], towards[row])
                 change = self._change(seen, field.unfold(design, folded[k], towards[row])[0], true[row])
                 rate = unit.binned(unit.in_window(seen) + change).clip(0) * scale
-                yield row, rate, unit.binned(unit.in_window(seen, 2), 2) * scale**2 / images
+                yield int(row), rate, unit.binned(unit.in_window(seen, 2), 2) * scale**2 / images
 
         rates, variances = np.zeros((2, len(towards), *unit.bins))
         for rows in ordered_map(lambda k: list(mirror_images(k)), range(len(folded)), self._threads):
@@ -87,7 +87,10 @@ class ImagerScan:
 
     @property
     def _noise_triggers(self) -> Array:
-        return self.unit.hot * self._design.binned(self._design.in_window(self._survey)) * self._per_mm2_s
+        rates = self._design.binned(self._design.in_window(self._survey)) * self._per_mm2_s
+        for axis in range(3):  # the survey looked from one side
+            rates = (rates + np.flip(rates, axis)) / 2
+        return self.unit.hot * rates
 
     def _towards(self, theta_deg: Array, phi_deg: Array, tilted: bool) -> Array:
         """The scan's pole is the scanner's -y, and phi runs from +x to +z."""

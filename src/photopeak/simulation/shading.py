@@ -43,8 +43,8 @@ class Shading:
         shifts = np.ascontiguousarray(shifts_mm[flip[:2]] * signs)
         for axis in np.flatnonzero(towards):
             face = np.array([[-_MARGIN_MM * (axis == 2)], [abs(towards[axis])]])
-            strips = [face if other == axis else self._strips[other] for other in range(3)]
-            _shine(np.abs(towards) + 1e-12, *strips, shifts, *self._geometry, struck)
+            u, v, w = (face if other == axis else self._strips[other] for other in range(3))
+            _shine(np.abs(towards) + 1e-12, u, v, w, shifts, *self._geometry, struck)
         return fftconvolve(struck[flip], self._spread, "same")
 
 

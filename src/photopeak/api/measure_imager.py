@@ -1,0 +1,78 @@
+"""The kinds of `measure` for a direction-finding imager."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from photopeak.api.records import RecordLike, check_bins, obtain_record
+from photopeak.arrays import Array
+from photopeak.data.scan import Directed, Scan, SkyMap, SystemMatrix, unit_vectors
+from photopeak.data.sky_grid import SkyGrid
+from photopeak.errors import InputError
+from photopeak.metrics.matrix_error import count_error, response_ssim
+from photopeak.metrics.sky import point_source
+
+_FULL_SCAN_SECONDS = 15.0
+_BINS_AT_ONCE = 64
+
+
+def measure_sky(sky: RecordLike, truth: RecordLike | None = None, at: Sequence[float] | None = None) -> dict[str, Any]:
+    """Each map's centroid and FWHM. The scan that was imaged, or one direction `at`, gives the bias."""
+    found = obtain_record(sky, SkyMap)
+    images = found.image.reshape(-1, *found.image.shape[-2:])
+    true: Sequence[Array | None] = [None] * len(images)
+    if truth is not None:
+        given = obtain_record(truth, Scan)
+        if len(true := list(given.directions)) != len(images):
+            raise InputError(
+                f"{given.origin} has {len(true)} directions, and {found.origin} {len(images)} maps. "
+                "Give the scan that was imaged."
+            )
+    elif at is not None:
+        if len(at) != 2 or not (abs(at[0] - 90) <= 90 and np.isfinite(at[1])):
+            raise InputError("at: give theta, from 0 to 180, and phi, in degrees.")
+        true = [unit_vectors(*np.array(at, float))] * len(images)
+    if not images.any(axis=(1, 2)).all():
+        raise InputError(
+            f"{found.origin}: map {images.any(axis=(1, 2)).argmin()} is blank, so it has no source to measure."
+        )
+    maps = [point_source(found.theta_deg, found.phi_deg, *pair) for pair in zip(images, true, strict=True)]
+    if found.image.ndim == 2:
+        return maps[0]
+    names = [name for name in ("bias_deg", "fwhm_deg") if name in maps[0]]
+    return {f"mean_{name}": float(np.mean([one[name] for one in maps])) for name in names} | {"maps": maps}
+
+
+def measure_ssim(matrix: RecordLike, reference: RecordLike, seconds: float | None = None) -> dict[str, Any]:
+    """The mean SSIM of the bins' 1 degree images, and the error in the reference's directions.
+
+    That is in units of the noise of a scan of `seconds` in each direction.
+    """
+    first, second = (obtain_record(given, SystemMatrix) for given in (matrix, reference))
+    by_bin, error = compare_matrices(first, second, seconds or _FULL_SCAN_SECONDS)
+    return {"ssim": float(np.nanmean(by_bin)), "error": error, "error_for_seconds": seconds or _FULL_SCAN_SECONDS}
+
+
+def compare_matrices(
+    matrix: SystemMatrix, reference: SystemMatrix, seconds: float, bins: slice = slice(None)
+) -> tuple[Array, float]:
+    """The SSIM of the chosen `bins`, and the error of all."""
+    check_bins(matrix.origin, matrix.bins, reference.origin, reference.bins)
+    own, grid = _grid(matrix), _grid(reference)
+    if not (grid.fine[0][0] > own.fine[0][0] - own.step_deg and grid.fine[0][-1] < own.fine[0][-1] + own.step_deg):
+        raise InputError(
+            f"{matrix.origin} does not cover the directions of {reference.origin}. Give matrices of one field of view."
+        )
+    ours, theirs = own.on_grid(matrix.response), grid.on_grid(reference.response)
+    error = count_error(
+        seconds * np.moveaxis(own.refined(ours, (grid.theta_deg, grid.phi_deg)), 0, 2).clip(0), seconds * theirs
+    )
+    chosen = np.arange(ours.shape[2])[bins]
+    parts = np.array_split(chosen, len(chosen) // _BINS_AT_ONCE + 1)
+    images = ((own.refined(ours[..., p], grid.fine).clip(0), grid.refined(theirs[..., p]).clip(0)) for p in parts)
+    return np.concatenate([response_ssim(*pair, grid.wraps) for pair in images]), error
+
+
+def _grid(record: Directed) -> SkyGrid:
+    return SkyGrid(record.theta_deg, record.phi_deg)

@@ -1,0 +1,75 @@
+"""The default calibration: mend the scan's faults, pool repeated directions, and restore the response."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.spatial import KDTree
+
+from photopeak.arrays import Array
+from photopeak.calibration.exposure import Exposure
+from photopeak.calibration.faults import exposure_slips, faulty_bins
+from photopeak.calibration.restore import first_estimate, restore
+from photopeak.calibration.transfer import Transfer
+from photopeak.data.sky_grid import distinct_directions, local_weights, spacing_deg, summing
+
+_FEWEST_TO_TRANSFER = 8
+
+
+class Calibration(NamedTuple):
+    directions: Array  # each once
+    rates: Array
+    dead: Array
+    hot: Array
+    slips: Array  # for each row of the scan
+    error: float  # as a share of the raw scan's noise
+    reference_share: float
+
+    def at(self, directions: Array) -> Array:
+        """[direction, bin]: the rates as they are where they were measured, and interpolated elsewhere."""
+        apart, nearest = KDTree(self.directions).query(directions)
+        rates, between = self.rates[nearest], apart > 2e-4
+        if between.any():
+            rates[between] = np.maximum(local_weights(self.directions, directions[between]) @ self.rates, 0)
+        return rates
+
+    def reaches(self, directions: Array) -> Array:
+        return np.degrees(KDTree(self.directions).query(directions)[0]) < 1.5 * spacing_deg(self.directions)
+
+
+def calibrate_scan(
+    directions: Array,
+    exposure: Exposure,
+    bins: tuple[int, ...],
+    reference: Calibration | None,
+    seed: int,
+    threads: int | None,
+) -> Calibration:
+    distinct, which = distinct_directions(directions)
+    pooled = _pool(exposure, which, len(distinct))
+    rates = first_estimate(distinct, pooled)
+    slips = exposure_slips(distinct, which, exposure, rates)
+    if np.any(slips != 1):
+        kept = slips > 0
+        counts, seconds, background = (x[kept] for x in exposure)
+        distinct, which = distinct_directions(directions[kept])
+        pooled = _pool(Exposure(counts, seconds * slips[kept, None], background), which, len(distinct))
+        rates = first_estimate(distinct, pooled)
+
+    theirs = transfer = None
+    if reference is not None:
+        # Beyond the reference's reach, this scan's own first estimate stands in for it.
+        theirs, reached = reference.at(distinct), reference.reaches(distinct)
+        theirs[~reached] = rates[~reached] * (theirs[reached].sum() + 1e-30) / (rates[reached].sum() + 1e-30)
+    sound = np.ones(rates.shape[1], bool) if reference is None else ~(reference.dead | reference.hot)
+    dead, hot = faulty_bins(pooled, rates, bins, None if theirs is None else np.where(sound, theirs, np.nan))
+    usable = sound & ~dead & ~hot
+    if theirs is not None and len(distinct) >= _FEWEST_TO_TRANSFER and theirs[:, usable].any():
+        transfer = Transfer(distinct, bins, theirs, usable & theirs.any(axis=0))
+    restored = restore(distinct, pooled, transfer, seed, threads)
+    restored.rates[:, dead & ~pooled.counts.any(axis=0)] = 0
+    return Calibration(distinct, restored.rates, dead, hot, slips, restored.error, restored.reference_share)
+
+
+def _pool(exposure: Exposure, which: Array, groups: int) -> Exposure:
+    adding = summing(which, groups)
+    return Exposure(*((adding @ x).astype(np.float32) for x in exposure))
