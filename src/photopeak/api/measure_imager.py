@@ -7,11 +7,12 @@ import numpy as np
 
 from photopeak.api.records import RecordLike, check_bins, obtain_record
 from photopeak.arrays import Array
-from photopeak.data.scan import Directed, Scan, SkyMap, SystemMatrix, unit_vectors
+from photopeak.data.scan import Scan, SkyMap, SystemMatrix, unit_vectors
 from photopeak.data.sky_grid import SkyGrid
-from photopeak.errors import InputError
+from photopeak.errors import InputError, check_positive
 from photopeak.metrics.matrix_error import count_error, response_ssim
 from photopeak.metrics.sky import point_source
+from photopeak.parallel import ordered_map
 
 _FULL_SCAN_SECONDS = 15.0
 _BINS_AT_ONCE = 64
@@ -50,29 +51,21 @@ def measure_ssim(matrix: RecordLike, reference: RecordLike, seconds: float | Non
     That is in units of the noise of a scan of `seconds` in each direction.
     """
     first, second = (obtain_record(given, SystemMatrix) for given in (matrix, reference))
-    by_bin, error = compare_matrices(first, second, seconds or _FULL_SCAN_SECONDS)
-    return {"ssim": float(np.nanmean(by_bin)), "error": error, "error_for_seconds": seconds or _FULL_SCAN_SECONDS}
-
-
-def compare_matrices(
-    matrix: SystemMatrix, reference: SystemMatrix, seconds: float, bins: slice = slice(None)
-) -> tuple[Array, float]:
-    """The SSIM of the chosen `bins`, and the error of all."""
-    check_bins(matrix.origin, matrix.bins, reference.origin, reference.bins)
-    own, grid = _grid(matrix), _grid(reference)
-    if not (grid.fine[0][0] > own.fine[0][0] - own.step_deg and grid.fine[0][-1] < own.fine[0][-1] + own.step_deg):
+    seconds = _FULL_SCAN_SECONDS if seconds is None else seconds
+    check_positive("seconds", seconds)
+    check_bins(first.origin, first.bins, second.origin, second.bins)
+    own, grid = (SkyGrid(given.theta_deg, given.phi_deg) for given in (first, second))
+    if own.theta_deg[0] - own.step_deg > grid.theta_deg[0] or own.theta_deg[-1] + own.step_deg < grid.theta_deg[-1]:
         raise InputError(
-            f"{matrix.origin} does not cover the directions of {reference.origin}. Give matrices of one field of view."
+            f"{first.origin} does not cover the directions of {second.origin}. Give matrices of one field of view."
         )
-    ours, theirs = own.on_grid(matrix.response), grid.on_grid(reference.response)
-    error = count_error(
-        seconds * np.moveaxis(own.refined(ours, (grid.theta_deg, grid.phi_deg)), 0, 2).clip(0), seconds * theirs
-    )
-    chosen = np.arange(ours.shape[2])[bins]
-    parts = np.array_split(chosen, len(chosen) // _BINS_AT_ONCE + 1)
-    images = ((own.refined(ours[..., p], grid.fine).clip(0), grid.refined(theirs[..., p]).clip(0)) for p in parts)
-    return np.concatenate([response_ssim(*pair, grid.wraps) for pair in images]), error
+    ours, theirs = own.on_grid(first.response), grid.on_grid(second.response)
 
+    def ssim(start: int) -> Array:
+        part = slice(start, start + _BINS_AT_ONCE)
+        images = own.refined(ours[..., part], grid.fine), grid.refined(theirs[..., part])
+        return response_ssim(images[0].clip(0), images[1].clip(0), grid.wraps)
 
-def _grid(record: Directed) -> SkyGrid:
-    return SkyGrid(record.theta_deg, record.phi_deg)
+    by_bin = np.concatenate(list(ordered_map(ssim, range(0, ours.shape[2], _BINS_AT_ONCE), None)))
+    error = count_error(seconds * grid.sample(first.theta_deg, first.phi_deg, first.response), seconds * theirs)
+    return {"ssim": float(np.nanmean(by_bin)), "error": error, "error_for_seconds": seconds}

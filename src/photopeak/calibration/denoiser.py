@@ -30,8 +30,8 @@ class Denoiser:
 
 
 def sensitivity_groups(totals: Array) -> Array:
-    """K-means on the bins' total counts. Group 0 is the most sensitive."""
-    scaled = (totals / totals.max()).astype(float)
+    """K-means on the bins' total counts. Group 0 is the most sensitive; a few hot bins get none of their own."""
+    scaled = np.minimum(totals / totals.max(), np.quantile(totals / totals.max(), 0.99, method="higher")).astype(float)
     centres = kmeans(scaled, min(_GROUPS, len(np.unique(scaled))), rng=0)[0]
     return vq(scaled, np.sort(centres)[::-1])[0]
 

@@ -129,6 +129,11 @@ class SkyGrid:
         flat = values.reshape(len(values), -1).astype(np.float32, copy=False)
         return np.maximum(self._weights.astype(np.float32) @ flat, 0).reshape(*self.shape, -1)
 
+    def sample(self, theta_deg: Array, phi_deg: Array, values: Array) -> Array:
+        """From [direction, ...bins] in any other directions to this grid's [theta, phi, bin]."""
+        other = SkyGrid(theta_deg, phi_deg)
+        return np.moveaxis(other.refined(other.on_grid(values), (self.theta_deg, self.phi_deg)), 0, 2).clip(0)
+
     def covers(self, theta_deg: Array, phi_deg: Array) -> Array:
         """[theta, phi]: whether the scan came near."""
         wanted = unit_vectors(theta_deg[:, None], phi_deg)
@@ -137,15 +142,19 @@ class SkyGrid:
         nearest = self._scattered[KDTree(self._scattered).query(wanted)[1]]
         return angle_between_deg(wanted, nearest) < 3 * self.step_deg
 
+    def nearest_within(self, theta_deg: Array, phi_deg: Array) -> tuple[Array, Array]:
+        """Drawn in to where the splines can be believed, which is a little beyond the grid."""
+        margin = np.array([-1, 1]) * self.step_deg / 5
+        phi_deg = phi_deg if self.wraps else self._unwrapped(phi_deg).clip(*self.phi_deg[[0, -1]] + margin)
+        return theta_deg.clip(*self.theta_deg[[0, -1]] + margin), phi_deg
+
+    def _unwrapped(self, phi_deg: Array) -> Array:
+        middle = (self.phi_deg[0] + self.phi_deg[-1]) / 2
+        return (phi_deg - middle + 180) % 360 + middle - 180
+
     def basis(self, axis: int, at: Array, degree: int = 3) -> Array:
         """[at, node]: the interpolating spline along theta (axis 0) or phi (axis 1)."""
-        if axis == 1:
-            middle = (self.phi_deg[0] + self.phi_deg[-1]) / 2
-            at = (at - middle + 180) % 360 + middle - 180
-        if axis == 0 or not self.wraps:
-            nodes = (self.theta_deg, self.phi_deg)[axis]
-            at = np.clip(at, nodes[0] - self.step_deg / 4, nodes[-1] + self.step_deg / 4)
-        weights = self._spline(axis, degree)(at)
+        weights = self._spline(axis, degree)(self._unwrapped(at) if axis else at)
         return np.where(np.abs(weights) < 1e-9, 0, weights).astype(np.float32)  # or products turn denormal, and slow
 
     def _make_spline(self, axis: int, degree: int) -> Any:

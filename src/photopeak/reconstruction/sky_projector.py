@@ -83,11 +83,12 @@ class SkyProjector:
         return self.back(np.ones((1, len(self.bins)), np.float32)) * self._covered
 
     def nodes(self) -> tuple[Array, Array]:
-        """Directions to start a search from, about 3 degrees apart or the grid's own, and their responses."""
-        grid, stride = self.grid, max(int(3 / self.grid.step_deg), 1) if self.grid.shape[0] > 40 else 1
+        """Directions to start a search from, about 5 degrees apart or the grid's own, and their responses."""
+        grid, stride = self.grid, max(int(5 / self.grid.step_deg), 1) if self.grid.shape[0] > 40 else 1
         theta, phi = grid.theta_deg[::stride], grid.phi_deg[::stride]
         responses = np.dstack([b.coarse.reshape(*grid.shape, -1)[::stride, ::stride] for b in self._blocks])
         covered = grid.covers(theta, phi)
+        covered[theta % 180 == 0, 1:] = False
         return unit_vectors(theta[:, None], phi)[covered], responses[covered]
 
     def towards(self, directions: Array) -> Array:
@@ -95,8 +96,8 @@ class SkyProjector:
         angles, parts = angles_of(directions), []
         for block in self._blocks:
             down, across = (self.grid.basis(axis, angles[axis], block.degree) for axis in range(2))
-            weights = (down[:, :, None] * across[:, None]).reshape(len(directions), -1)
-            near = np.flatnonzero(np.abs(weights).max(axis=0) > 1e-7)
+            weights = (down[:, :, None] * across[:, None]).reshape(len(directions), len(block.coarse))
+            near = np.flatnonzero(np.abs(weights).max(axis=0, initial=0) > 1e-7)
             parts.append(weights[:, near] @ block.coarse[near])
         return np.maximum(np.hstack(parts), 0)
 
