@@ -3,8 +3,9 @@
 import re
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
+import numpy as np
 from matplotlib.figure import Figure
 
 from photopeak.api.files import PathLike, load, output_path
@@ -13,16 +14,20 @@ from photopeak.atomic import replacing
 from photopeak.cache import cache_folder
 from photopeak.data.events import Events
 from photopeak.data.image import Image
+from photopeak.data.scan import Measurement, Record, Scan, SkyMap, SystemMatrix, shape_text
 from photopeak.data.table import Table
 from photopeak.detector.description import PRESETS
 from photopeak.detector.model import Detector, DetectorLike, Settings, load_detector
 from photopeak.errors import InputError
 from photopeak.positioning.estimator import Estimator
+from photopeak.report.calibration_figures import draw_counts, draw_scan
 from photopeak.report.event_figures import draw_events, draw_lines
 from photopeak.report.geometry_figure import draw_detector
 from photopeak.report.image_figures import draw_projections
+from photopeak.report.sky_figures import draw_sky
 from photopeak.report.style import png
 
+Shows: TypeAlias = Table | Image | Estimator | Record
 _DRAWN_ROWS = 5000
 
 
@@ -39,7 +44,7 @@ class Shown:
 
 
 def show(
-    subject: DetectorLike | Table | Image | Estimator,
+    subject: DetectorLike | Shows,
     *,
     output: PathLike | None = None,
     set: Settings = None,
@@ -50,10 +55,10 @@ def show(
     if (
         isinstance(subject, str | Path)
         and str(subject) not in PRESETS
-        and Path(subject).suffix.lower() not in ("", ".toml")
+        and (Path(subject).suffix.lower() not in ("", ".toml") or Path(subject).is_dir())
     ):
         name, thing = Path(subject).name, load(subject)
-    elif isinstance(subject, Table | Image | Estimator):
+    elif isinstance(subject, Shows):
         name, thing = type(subject).__name__, subject
     else:
         detector = load_detector(subject, set)
@@ -63,10 +68,15 @@ def show(
     return _saved(*_describe(thing), path, name)
 
 
-def _describe(thing: Table | Image | Estimator) -> tuple[dict[str, Any], Figure]:
+def _describe(thing: Shows) -> tuple[dict[str, Any], Figure]:
     info = describe_info(thing.info)
     if isinstance(thing, Estimator):
         return {"kind": "model"} | info | {"detector": thing.detector.name}, draw_detector(thing.detector)
+    if isinstance(thing, Record):
+        shapes = {
+            name: shape_text(values.shape) for name, values in vars(thing).items() if isinstance(values, np.ndarray)
+        }
+        return {"kind": thing.KIND} | info | {"arrays": shapes}, _draw_record(thing)
     if isinstance(thing, Image):
         grid = {
             "voxels": thing.grid.shape,
@@ -82,6 +92,20 @@ def _describe(thing: Table | Image | Estimator) -> tuple[dict[str, Any], Figure]
         detector: Detector | None = load_detector(thing.info["detector"]) if "detector" in thing.info else None
         return summary, draw_events(rows, detector)
     return summary, draw_lines(rows["endpoints"])
+
+
+def _draw_record(record: Record) -> Figure:
+    if isinstance(record, SkyMap):  # the first, if there are several
+        sources = record.info.get("sources", [])
+        sources = sources[0] if sources and record.image.ndim > 2 else sources
+        image = record.image.reshape(-1, *record.image.shape[-2:])[0]
+        return draw_sky((record.theta_deg, record.phi_deg), image, [(s["theta_deg"], s["phi_deg"]) for s in sources])
+    if isinstance(record, Scan):
+        return draw_scan(record.theta_deg, record.phi_deg, (record.counts.T / record.seconds).T)
+    if isinstance(record, SystemMatrix):
+        return draw_scan(record.theta_deg, record.phi_deg, record.response)
+    assert isinstance(record, Measurement)
+    return draw_counts(record.counts)
 
 
 def _saved(summary: dict[str, Any], figure: Figure, path: Path | None, name: str) -> Shown:

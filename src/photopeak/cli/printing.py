@@ -24,7 +24,7 @@ def print_made(made: Any, output: Path, as_json: bool) -> None:
 def _lines(data: dict[str, Any], indent: str) -> Iterator[str]:
     width = max(map(len, data), default=0)
     for key, value in data.items():
-        if isinstance(value, list) and value and isinstance(value[0], dict):
+        if isinstance(value, list) and any(_holds_tables(item) for item in value):
             value = {str(k + 1): item for k, item in enumerate(value)}
         if key == "budget":
             total = max(sum(value.values()), 1)
@@ -36,11 +36,15 @@ def _lines(data: dict[str, Any], indent: str) -> Iterator[str]:
             yield f"{indent}{key:<{width}}  {_text(value)}"
 
 
+def _holds_tables(value: Any) -> bool:
+    return isinstance(value, dict) or (isinstance(value, list) and any(map(_holds_tables, value)))
+
+
 def _text(value: Any) -> str:
     if isinstance(value, list):
         if len(value) > _LONGEST_LIST and not isinstance(value[0], str):
             return f"{len(value):,} values; --json prints them"
-        return ", ".join(map(_text, value))
+        return ", ".join(f"({_text(item)})" if isinstance(item, list) else _text(item) for item in value) or "none"
     if isinstance(value, bool):
         return "yes" if value else "no"
     if isinstance(value, float):

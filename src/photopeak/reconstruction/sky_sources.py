@@ -63,7 +63,7 @@ class SourceFinder:
             added = found + 1 - len(fit.directions)
             if len(fit.directions):
                 is_real = gain > _LEAST_GAIN * misfit + ghostly
-                is_real &= fdtrc(3 * added, freedom, max(gain, 0) / 3 / added / misfit) < _FURTHER_CHANCE
+                is_real = is_real and fdtrc(3 * added, freedom, max(gain, 0) / 3 / added / misfit) < _FURTHER_CHANCE
             else:
                 is_real = gain > (added * _LEAST_GAIN - credit) * misfit
             if is_real:

@@ -94,13 +94,13 @@ def draw_responses(images: dict[str, Array], pixels: tuple[Array, Array]) -> Fig
 
 
 def draw_boxes(bias_deg: dict[str, Array], fwhm_deg: dict[str, Array]) -> Figure:
-    """Over the test directions: the mean of each method's [short scan, direction], and their SD if there are several."""
+    """Each method's [short scan, direction]: the mean over the scans, and their SD if there are several."""
     repeated = any(len(values) > 1 for values in bias_deg.values())
     figure = new_figure((0.3 * len(bias_deg) + 0.7) * (1 + repeated))
     grid = figure.subplots(1 + repeated, 2, sharey=True, squeeze=False)
     for column, label, found in zip(grid.T, ("positioning bias", "FWHM"), (bias_deg, fwhm_deg), strict=True):
-        for axes, (prefix, reduce) in zip(column, (("", np.mean), ("SD of the ", np.std)), strict=False):
-            columns = [reduce(values, axis=0) for values in found.values()]
+        for axes, prefix in zip(column, ("", "SD of the "), strict=False):
+            columns = [values.std(axis=0) if prefix else values.mean(axis=0) for values in found.values()]
             style = {"medianprops": {"color": BLUE, "lw": 2}, "flierprops": {"ms": 3, "mec": GREY}}
             axes.boxplot(columns, orientation="horizontal", tick_labels=list(found), widths=0.6, **style)
             axes.set(xlabel=f"{prefix}{label} (degrees)", xlim=(0, None))
