@@ -1,13 +1,24 @@
 """Light patterns from a user, checked against the detector that they are said to come from."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
+from photopeak.arrays import Array
 from photopeak.data.events import Events
 from photopeak.data.table import Batch, rows_in
 from photopeak.detector.model import Detector, load_detector
 from photopeak.errors import InputError
+
+LABELS = ["origin"] + [prefix + name for prefix in ("", "partner_") for name in ("first_position", "deposit_kev")]
+
+
+def face_labels(labels: Array, detector: Detector) -> Array:
+    """A stage's x and y as the module's x and z, where y is its depth and they spread too far to be depths."""
+    solid, y = detector.solid, labels[np.isfinite(labels[:, 1]), 1]
+    if solid.is_ring or abs(solid.frames[0, 2, 1]) < 0.5 or not len(y) or np.isfinite(labels[:, 2]).any():
+        return labels
+    return labels[:, [0, 2, 1]] if np.ptp(y) > 1.25 * solid.thickness + 1 else labels
 
 
 def check_light(events: Events, detector: Detector) -> None:
@@ -27,6 +38,18 @@ def check_light(events: Events, detector: Detector) -> None:
             f"{events.origin} comes from a detector whose crystal or sensors differ from those of "
             f"{detector.name}. Use the same description for both."
         )
+
+
+def check_window(window_kev: tuple[float, float] | None) -> None:
+    if window_kev is not None and not (len(window_kev) == 2 and 0 <= window_kev[0] < window_kev[1] < np.inf):
+        raise InputError(f"window_kev is {window_kev}. Give the lower limit and then the upper, such as 400 650.")
+
+
+def check_offset(offset_mm: Sequence[float]) -> Array:
+    offset = np.array(offset_mm, float)
+    if offset.shape != (3,) or not np.isfinite(offset).all():
+        raise InputError(f"stage_offset_mm is {offset_mm}. Give x, y and z, such as 25 0 25.")
+    return offset
 
 
 def light_batches(events: Events, detector: Detector, also: Iterable[str]) -> Iterator[Batch]:

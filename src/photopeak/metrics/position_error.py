@@ -19,13 +19,17 @@ def local_errors(solid: Solid, estimated: Array, true: Array) -> tuple[Array, Ar
 
 
 def error_summary(errors: Array, axes: tuple[str, ...], classes: Array | None = None) -> dict[str, Any]:
-    """Mean absolute error and bias by axis, and the spread of the distance; the same for each class."""
-    size, distance = np.abs(errors), np.linalg.norm(errors, axis=1)
+    """Mean absolute error and bias by axis, and the spread of the distance; the same for each class.
+
+    Errors are NaN along axes that have no label. Distances are then within the other axes.
+    """
+    size, distance = np.abs(errors), np.sqrt(np.nansum(errors**2, axis=1))
+    known = {axis: e[np.isfinite(e)] for axis, e in zip(axes, errors.T, strict=True) if np.isfinite(e).any()}
     summary = {
         "events": len(errors),
-        "mae_mm": dict(zip(axes, size.mean(axis=0).tolist(), strict=True)) | {"mean": float(size.mean())},
-        "mae_standard_error_mm": float(size.mean(axis=1).std() / np.sqrt(len(errors))),
-        "bias_mm": dict(zip(axes, errors.mean(axis=0).tolist(), strict=True)),
+        "mae_mm": {axis: float(np.abs(e).mean()) for axis, e in known.items()} | {"mean": float(np.nanmean(size))},
+        "mae_standard_error_mm": float(np.nanmean(size, axis=1).std() / np.sqrt(len(errors))),
+        "bias_mm": {axis: float(e.mean()) for axis, e in known.items()},
         "median_distance_mm": float(np.median(distance)),
         "distance_90_mm": float(np.quantile(distance, 0.9)),
     }

@@ -29,8 +29,9 @@ class CentreOfMass(Estimator):
             parts.append({"error": offsets - labels["offset"], "counts": counts, "energy": labels["energy"]})
         require_examples(sum(len(part["counts"]) for part in parts))
         found = concatenate(parts)
+        errors = np.abs(found["error"]).T  # NaN where a coordinate is not known
         parameters = {
-            "sigma": np.quantile(np.abs(found["error"]), COVERAGE, axis=0),
+            "sigma": np.array([np.quantile(e[e >= 0], COVERAGE) if np.any(e >= 0) else 0 for e in errors]),
             "kev_per_count": np.array([kev_per_count(found["counts"], found["energy"])]),
         }
         return cls(windows, parameters, info | {"examples": len(found["counts"])})

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 from threadpoolctl import threadpool_limits
@@ -15,12 +15,13 @@ from photopeak.parallel import thread_count
 from photopeak.positioning.windows import Windows
 
 COVERAGE = 0.6827  # the share of errors that lie within one sigma
+MIRRORED_SHARE = 0.5  # of the training, for a detector whose faults break its symmetry
 
 
 class Estimator(ABC):
     """A trained positioning model. `info` says how it was made."""
 
-    METHOD: ClassVar[str]
+    METHOD: str
 
     def __init__(self, windows: Windows, parameters: dict[str, Array], info: dict[str, Any]) -> None:
         self.windows, self.parameters, self.info = windows, parameters, info
@@ -34,6 +35,10 @@ class Estimator(ABC):
         """Estimate on this device and this many threads."""
         with threadpool_limits(thread_count(threads)):
             yield
+
+    def by_module(self, batch: Batch, origin: str) -> Iterator[tuple["Estimator", Array | slice, Array]]:
+        """The estimators that a batch needs, each with its rows and their light as it wants them."""
+        yield self, slice(None), batch["light"]
 
     def anchors(self, light: Array) -> Array:
         return self.windows.brightest(light)

@@ -1,4 +1,8 @@
-"""Train the default network on any iterable of labelled batches, within a time budget."""
+"""Train the default network on any iterable of labelled batches, within a time budget.
+
+A label's unknown coordinates are NaN. Batches may say how often each event is to be drawn, in `repeats`. Events
+with 0 are then the validation set.
+"""
 
 import copy
 import math
@@ -12,7 +16,7 @@ from torch import Tensor
 
 from photopeak.data.table import MOST_BYTES_IN_MEMORY, Batch, concatenate
 from photopeak.devices import torch_device
-from photopeak.positioning.estimator import COVERAGE, kev_per_count
+from photopeak.positioning.estimator import COVERAGE, Estimator, kev_per_count
 from photopeak.positioning.examples import label_anchors, require_examples
 from photopeak.positioning.muon import Muon
 from photopeak.positioning.network import Network, ResidualNetwork, features
@@ -22,6 +26,7 @@ from photopeak.progress import progress
 _WIDTH, _BLOCKS = 96, 4
 _BATCH = 2048
 _MUON_RATE, _ADAM_RATE, _WEIGHT_DECAY = 0.02, 0.003, 0.03
+_FINE_TUNING_RATE = 0.2
 _WARM_UP, _DECAY = 0.02, 0.8  # shares of the run
 _MOST_EPOCHS = 200  # a small set has nothing more to teach
 _FEWEST_STEPS = 20
@@ -47,7 +52,9 @@ def collect_examples(windows: Windows, batches: Iterable[Batch]) -> Batch:
     parts, size = [], 0
     for batch in batches:
         labels = label_anchors(windows, batch)
-        shares, total = features(windows.cut(batch["light"][labels.pop("row")], labels["anchor"]))
+        rows = labels.pop("row")
+        shares, total = features(windows.cut(batch["light"][rows], labels["anchor"]))
+        labels["repeats"] = batch["repeats"][rows] if "repeats" in batch else np.ones(len(rows), np.uint8)
         parts.append(labels | {"shares": shares.astype(np.float16), "total": total})
         size += sum(column.nbytes for column in parts[-1].values())
         if size > MOST_BYTES_IN_MEMORY / 2:
@@ -64,28 +71,39 @@ def fit_network(
     seed: int,
     device: str,
     threads: int | None,
+    mirrored: float = 1.0,
+    start: Estimator | None = None,
 ) -> Network:
-    """`deadline` is on the clock of `time.monotonic`."""
+    """`deadline` is on the clock of `time.monotonic`. The first `mirrored` share of the run also learns from mirror
+    images, which a detector with faults does not quite obey. A network to `start` from is fine-tuned."""
     with torch_device(device, threads) as chosen, torch.random.fork_rng([]):
         torch.default_generator.manual_seed(seed)
         found = collect_examples(windows, batches)
         known = np.isfinite(found["energy"])
         signal = windows.above_pedestal(found["total"], found["anchor"])
         scale = kev_per_count(signal, found["energy"])
-        found["log_gain"] = np.log(np.where(known, np.maximum(found["energy"], 1e-3) / signal, scale))
+        gain = np.maximum(found["energy"], 1e-3) / signal if known.any() else np.full(len(known), scale)
+        found["log_gain"] = np.log(gain, dtype=np.float32)
         examples = Examples(*(torch.from_numpy(found[name]).to(chosen) for name in Examples._fields))
-        order = torch.randperm(len(known)).to(chosen)
-        held = min(len(known) // 10, _MOST_VALIDATION)
-        training, validation = order[held:], examples.rows(order[:held])
+        order = torch.randperm(len(known))
+        repeats = torch.from_numpy(found["repeats"]).long()[order]
+        if repeats.all():
+            repeats[: min(len(known) // 10, _MOST_VALIDATION)] = 0
+        training = order.repeat_interleave(repeats).to(chosen)
+        validation = examples.rows(order[repeats == 0][:_MOST_VALIDATION].to(chosen))
 
         network = ResidualNetwork(windows, _WIDTH, _BLOCKS).to(chosen)
         mirrors = [torch.from_numpy(x).to(chosen) for x in windows.mirrors()]
-        _set_scales(network, windows, examples.rows(training[:50_000]), mirrors)
-        curve = _optimise(network, examples, training, validation, mirrors, deadline)
+        if start is None:
+            _set_scales(network, windows, examples.rows(training[:50_000]), mirrors)
+        else:
+            network.load_state_dict({name: torch.tensor(value) for name, value in start.parameters.items()})
+        rate = 1.0 if start is None else _FINE_TUNING_RATE
+        curve = _optimise(network, examples, training, validation, mirrors, mirrored, rate, deadline)
         errors, log_sigmas = _validate(network, validation)
-        network.start[3:6] += (errors.clamp(min=1e-6).log() - log_sigmas).quantile(COVERAGE, dim=0)
+        network.start[3:6] += (errors.clamp(min=1e-6).log() - log_sigmas).nanquantile(COVERAGE, dim=0).nan_to_num()
     parameters = {name: value.cpu().numpy() for name, value in network.state_dict().items()}
-    summary = {"examples": len(training), "validation_mae_mm": errors.mean().item(), "curve": curve}
+    summary = {"examples": int(repeats.count_nonzero()), "validation_mae_mm": errors.nanmean().item(), "curve": curve}
     return Network(windows, parameters, info | summary)
 
 
@@ -93,7 +111,7 @@ def _set_scales(network: ResidualNetwork, windows: Windows, sample: Examples, mi
     slot_orders, anchor_orders, _ = mirrors
     network.slot_mean[:] = sample.shares.float().mean(dim=0)[slot_orders].mean(dim=0)
     network.log_total_range[:] = torch.stack(sample.total.log().aminmax())
-    network.start[2], network.start[6] = sample.offset[:, 2].median(), sample.log_gain.median()
+    network.start[2], network.start[6] = sample.offset[:, 2].nanmedian().nan_to_num(), sample.log_gain.nanmedian()
     anchors = anchor_orders[:, sample.anchor].cpu().numpy()
     counts = np.bincount(windows.columns[anchors].ravel(), minlength=windows.columns.max() + 1)
     lit = counts >= _LIT_SHARE * counts.max()
@@ -105,10 +123,14 @@ def _loss(network: ResidualNetwork, batch: Examples, slots: Tensor, anchors: Ten
     """On the batch's mirror image. Absolute errors give medians; the pinball loss gives sigma's quantile."""
     tell = (torch.rand(len(batch.total)) > _UNTOLD_SHARE).to(signs.device)
     offset, log_sigma, log_gain = network(batch.shares[:, slots].float(), batch.total, anchors[batch.anchor], tell)
-    errors = (offset - batch.offset * signs).abs()
+    errors = _known_errors(offset, batch.offset * signs)
     excess = (errors.detach() + 1e-4).log() - log_sigma
-    pinball = torch.maximum(COVERAGE * excess, (COVERAGE - 1) * excess)
-    return errors.mean() + 0.05 * pinball.mean() + 0.3 * (log_gain - batch.log_gain).abs().mean()
+    pinball = torch.maximum(COVERAGE * excess, (COVERAGE - 1) * excess) * batch.offset.isfinite()
+    return errors.mean() + 0.05 * pinball.mean() + 0.3 * _known_errors(log_gain, batch.log_gain).mean()
+
+
+def _known_errors(answers: Tensor, labels: Tensor) -> Tensor:
+    return (answers - labels.nan_to_num()).abs() * labels.isfinite()
 
 
 @torch.no_grad()
@@ -123,6 +145,8 @@ def _optimise(
     training: Tensor,
     validation: Examples,
     mirrors: list[Tensor],
+    mirrored: float,
+    top_rate: float,
     deadline: float,
 ) -> list[tuple[int, float]]:
     """Leaves the best checkpoint in `network`. Returns examples seen against validation error."""
@@ -139,10 +163,11 @@ def _optimise(
     curve: list[tuple[int, float]] = []
     with progress("Training", 1) as done:
         while share < 1:
-            rate = min(share / _WARM_UP + 0.02, 1, (1 - share) / _DECAY)
+            rate = top_rate * min(share / _WARM_UP + 0.02, 1, (1 - share) / _DECAY)
             batch = examples.rows(training[torch.randint(len(training), (size,))])
             network.zero_grad()
-            _loss(network, batch, *(table[step % len(table)] for table in mirrors)).backward()
+            image = step % len(mirrors[0]) if share < mirrored else 0
+            _loss(network, batch, *(table[image] for table in mirrors)).backward()
             adam.param_groups[0]["lr"] = rate * _ADAM_RATE
             adam.step()
             muon.step(rate * _MUON_RATE)
@@ -151,7 +176,7 @@ def _optimise(
             elapsed = (time.monotonic() - start) / max(deadline - start, 1e-9)
             share = min(max(elapsed, step / most_steps), step / _FEWEST_STEPS)
             if share * _CHECKS >= len(curve) + 1 or share >= 1:
-                error = _validate(network, validation)[0].mean().item()
+                error = _validate(network, validation)[0].nanmean().item()
                 curve.append((step * size, error))
                 if error < best[0]:
                     best = error, copy.deepcopy(network.state_dict())

@@ -1,0 +1,66 @@
+"""`measure position`: estimates against labels."""
+
+from typing import Any
+
+import numpy as np
+
+from photopeak.api.light import face_labels
+from photopeak.data.events import Events
+from photopeak.detector.model import DetectorLike, load_detector
+from photopeak.errors import InputError, check_not_negative
+from photopeak.metrics.position_error import LOCAL_AXES, error_summary, local_errors
+
+
+def position_errors(
+    estimates: Events, truth: Events, detector: DetectorLike | None, threshold_kev: float, beam_mm: float | None = None
+) -> dict[str, Any]:
+    """Labels that lack a coordinate are a beam's, by default of 1 mm. Their errors also come without its width."""
+    label = "first_position" if "first_position" in truth or truth is estimates else "position"
+    if "position" not in estimates:
+        raise InputError(f"{estimates.origin} holds no estimated positions. Give the output of `position` first.")
+    if label not in truth or (label == "position" and "sigma" in truth):
+        raise InputError(f"{truth.origin} holds no true positions. Give the labelled events as a second file.")
+    if len(estimates) != len(truth) or (
+        "event_id" in estimates and "event_id" in truth and np.any(estimates["event_id"] != truth["event_id"])
+    ):
+        raise InputError(
+            f"{estimates.origin} ({len(estimates):,} rows) and {truth.origin} ({len(truth):,} rows) are not "
+            "the same events. Give the file that was positioned."
+        )
+    known = detector or estimates.info.get("detector") or truth.info.get("detector")
+    described = load_detector(known) if known else None
+    found, true = estimates["position"].astype(float), truth[label].astype(float)
+    true = face_labels(true, described) if described else true
+    is_partial = not np.isfinite(true).all(axis=1).any()
+    energies = None
+    if "deposit_kev" in truth:
+        energies = truth["deposit_kev"]
+    elif is_partial and "energy_kev" in estimates:
+        energies = estimates["energy_kev"]
+    above = np.ones(len(truth), bool) if energies is None else energies >= threshold_kev
+    keep = above & np.isfinite(found).all(axis=1) & (np.isfinite(true).sum(axis=1) >= (1 if is_partial else 3))
+    if not keep.any():
+        raise InputError(
+            f"{truth.origin}: no event of {threshold_kev:g} keV or more has both an estimated and a true "
+            "position. Lower --threshold-kev, or check the labels."
+        )
+    found, true = found[keep], true[keep]
+    errors, axes = found - true, ("x", "y", "z")
+    if described:  # an unknown coordinate takes the estimate's value for the turn, and is then unknown again
+        filled = np.where(np.isfinite(true), true, found)
+        errors, axes = local_errors(described.solid, found, filled)[1], LOCAL_AXES
+        if is_partial:
+            frames = described.solid.frames[described.solid.sector(filled)]
+            errors[np.einsum("nij,nj->ni", frames**2, np.isnan(true)) > 0.5] = np.nan
+    summary = error_summary(errors, axes, truth["event_class"][keep] if "event_class" in truth else None)
+    if is_partial or beam_mm is not None:
+        from photopeak.metrics.beam_width import beam_errors  # SciPy is slow to import
+
+        check_not_negative("beam_mm", beam_mm := 1.0 if beam_mm is None else beam_mm)
+        summary["beam"] = beam_errors(errors, axes, beam_mm)
+    if "sigma" in estimates:
+        within = np.abs(found - true) <= estimates["sigma"][keep]
+        summary["within_one_sigma"] = float(np.mean(within[np.isfinite(true)]))
+    if energies is not None:
+        summary |= {"threshold_kev": threshold_kev, "events_below_threshold": int(np.sum(~above))}
+    return summary | {"events_without_position": int(above.sum() - keep.sum())}

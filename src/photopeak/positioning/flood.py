@@ -1,0 +1,202 @@
+"""Find a module's pedestals, dead and hot channels, thresholds and gains from events without labels.
+
+Gains compare each channel with what the events' anchors lead one to expect of it. So they do not depend on
+how evenly the source lit the crystal.
+"""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from photopeak.arrays import Array
+from photopeak.errors import InputError
+from photopeak.positioning.conditioning import PEAK_BAND, Conditioning, Neighbourhood
+from photopeak.positioning.spectrum import find_photopeak
+
+FEWEST_EVENTS = 1000
+BANDS = (0.25, 0.45), (0.45, 0.65), PEAK_BAND  # of the photopeak
+_DENSE = 0.999  # the share of readings that are not 0, in a readout without a threshold
+_BELOW_THRESHOLD = 0.02  # the share of hits that is cut, which makes a soft trigger's edge sharp
+_LEAST_SHARING = 0.3  # a correlation with the neighbours, under which light counts as not shared
+_DAMPING = 0.7  # near a threshold, a channel's mean answers more than in proportion
+
+
+class Survey(NamedTuple):
+    conditioning: Conditioning
+    dead: Array
+    hot: Array
+    correlation: Array  # of each channel with its neighbours
+
+
+def survey_flood(channels: Neighbourhood, readings: Array, kev: float, origin: str) -> Survey:
+    if len(readings) < FEWEST_EVENTS:
+        raise InputError(f"{origin} has {len(readings):,} events, and a calibration needs {FEWEST_EVENTS:,}. Add more.")
+    dead, hot, correlation = _find_faulty(channels, readings, origin)
+    live = ~(dead | hot)
+    is_dense = np.mean(readings[:, live] != 0) >= _DENSE
+    threshold = np.full(len(live), -1e15)
+    if is_dense:
+        pedestal = _find_pedestals(readings, live)
+    else:
+        threshold[live] = [_find_threshold(column) for column in readings.T[live]]
+        pedestal = np.full(len(live), min(np.median(threshold[live]), 0.0))
+    conditioning = Conditioning(channels, pedestal * live, live.astype(float), threshold)
+    if np.mean(channels.spots(conditioning(readings))[1] > 0) < 0.1:
+        raise InputError(f"{origin}: hardly any event has light. Check that signals are positive.")
+    return Survey(equalise(conditioning, readings, kev), np.flatnonzero(dead), np.flatnonzero(hot), correlation)
+
+
+def _find_faulty(channels: Neighbourhood, readings: Array, origin: str) -> tuple[Array, Array, Array]:
+    """A working channel rises and falls with its neighbours. Of the others, the louder ones are hot."""
+    spread = readings.std(axis=0, dtype=float)
+    varies = spread > 0
+    if varies.mean() <= 0.5:
+        raise InputError(
+            f"{origin}: {np.sum(~varies)} of {len(varies)} channels never change. Check the channel map, and that "
+            "the source lit the whole crystal."
+        )
+    scores = ((readings - readings.mean(axis=0, dtype=float)) / np.where(varies, spread, 1)).astype(np.float32)
+    if np.median(np.mean(scores**3, axis=0)[varies]) < -0.3:  # light gives each channel a long upper tail
+        raise InputError(f"{origin}: the signals fall with the light. Turn their sign, with gains of -1 in `convert`.")
+    products = scores.T @ scores / len(scores)
+    averaging = channels.averaging(varies)
+    correlation = np.sum(products * averaging, axis=0) / np.sqrt(
+        np.maximum(np.sum(averaging * (products @ averaging), axis=0), 1e-12)
+    )
+    typical, pairs = np.median(correlation[varies]), np.outer(varies, varies)
+    strongest = np.sort(products, axis=1)[varies, -3:-1].mean() if len(varies) > 9 else 0.0
+    if strongest > _LEAST_SHARING and np.median(products[channels.touching & pairs]) < 0.6 * strongest:
+        raise InputError(
+            f"{origin}: channels that the description has side by side do not share light, and others do. Put them "
+            "in the order that `photopeak show` draws, with a channel map."
+        )
+    faulty = ~varies | ((typical > _LEAST_SHARING) & (correlation < 0.5 * typical))
+    is_loud = spread > 0.5 * np.median(spread[~faulty])
+    is_loud |= readings.mean(axis=0) > 3 * np.abs(np.median(readings[:, ~faulty].mean(axis=0)))
+    return faulty & ~is_loud, faulty & is_loud, correlation
+
+
+def _find_threshold(readings: Array) -> float:
+    hits = readings[readings != 0]
+    least = np.quantile(hits, _BELOW_THRESHOLD, method="lower")
+    above = hits[hits > least]
+    return float(least - (above.min() - least) / 2 if len(above) else least)  # whole numbers stand for a bin each
+
+
+def _find_pedestals(readings: Array, live: Array) -> Array:
+    """Where each channel's median would lie at no energy. A channel's upper tail is the measure of energy."""
+    totals = readings[:, live].sum(axis=1, dtype=float)
+    edges = np.quantile(totals, [0.01, 0.11, 0.4, 0.9])
+    (low, low_top), (high, high_top) = (
+        np.quantile(readings[(totals >= a) & (totals <= b)], [0.5, 0.95], axis=0) for a, b in edges.reshape(2, 2)
+    )
+    energy = np.sum((low_top - low)[live]) / max(np.sum((high_top - high)[live]), 1e-30)
+    if energy > 0.6:  # the events were cut to the photopeak, so there is nothing to extrapolate from
+        return np.zeros(len(live))
+    pedestal = (low - energy * high) / (1 - energy)
+    # The estimate is good to about a tenth of the median signal, and less is taken for none.
+    return pedestal * (np.abs(pedestal[live]).mean() > 0.15 * (high - pedestal)[live].mean())
+
+
+class Sums(NamedTuple):
+    """Over the events of each [band of energy, anchor]."""
+
+    events: Array
+    total: Array
+    light: Array  # [band, anchor, channel]
+    hits: Array
+
+
+def sum_by_anchor(channels: Neighbourhood, light: Array, kev: float) -> Sums:
+    anchors, totals = channels.spots(light)
+    band = np.select([(totals >= low * kev) & (totals < high * kev) for low, high in BANDS], range(len(BANDS)), -1)
+    rows, shape = np.flatnonzero(band >= 0), (len(BANDS), light.shape[1])
+    groups = np.ravel_multi_index((band[rows], anchors[rows]), shape)
+    adding = csr_array((np.ones(len(rows), np.float32), (groups, rows)), (np.prod(shape), len(light)))
+    columns = np.ones(len(light), np.float32), totals, light, (light > 0).astype(np.float32)
+    return Sums(*((adding @ column).reshape(shape + column.shape[1:]) for column in columns))
+
+
+def equalise(
+    conditioning: Conditioning,
+    readings: Array,
+    kev: float,
+    twin: Array | None = None,
+    iterations: int = 8,
+    between_zones: bool = False,
+) -> Conditioning:
+    """Gains with which the patterns fall off alike round every anchor; or gains and pedestals with which they
+    match a `twin`'s light. Only a fitted twin can tell gains from optics `between_zones`."""
+    channels, live, zone = conditioning.channels, conditioning.live, conditioning.channels.zone
+    for _ in range(iterations):
+        conditioning = conditioning.with_peak_at(kev, readings)
+        found = sum_by_anchor(channels, conditioning(readings), kev)
+        if twin is None:
+            shares, present = _by_distance(channels, found)
+        else:
+            model = sum_by_anchor(channels, imitate(conditioning, twin, kev), kev)
+            shares, present = (
+                sums / np.maximum(count, 1e-9)[..., None]
+                for sums, count in ((model.light, model.total), (model.hits, model.events))
+            )
+        gain, offset = _regress(channels, found, shares, present, with_offset=twin is not None)
+        offset -= offset[live].mean()  # what all channels share is the twin's to find
+        change = np.log(np.clip(1 + gain, 0.25, 4))
+        if not between_zones:
+            change -= (np.bincount(zone, change * live) / np.maximum(np.bincount(zone, live), 1))[zone]
+        conditioning = replace(
+            conditioning,
+            pedestal=conditioning.pedestal + _DAMPING * offset * conditioning.gain,
+            gain=conditioning.gain * np.exp(_DAMPING * change),
+        )
+    return conditioning.with_peak_at(kev, readings)
+
+
+def imitate(conditioning: Conditioning, light: Array, kev: float) -> Array:
+    """A twin's light as this module would give it after conditioning."""
+    return conditioning.censored(light * np.float32(twin_scale(conditioning, light, kev)))
+
+
+def twin_scale(conditioning: Conditioning, light: Array, kev: float) -> float:
+    """The factor that puts a twin's photopeak at `kev`, once thresholds have taken their part."""
+    sample, spots = light[:10_000], conditioning.channels.spots
+    scale = kev / find_photopeak(spots(sample)[1]).centre
+    for _ in range(3):
+        totals = spots(conditioning.censored(sample * np.float32(scale)))[1]
+        scale *= kev / find_photopeak(totals).centre if np.any(totals > 0) else 2
+    return scale
+
+
+def _by_distance(channels: Neighbourhood, found: Sums) -> tuple[Array, Array]:
+    """Each channel's share of the light, and its chance of a hit, as means over equal distances from the anchor."""
+    zone, zones = channels.zone, channels.zone.max() + 1
+    kinds = ((np.rint(4 * channels.pitches).astype(int) * zones + zone[:, None]) * zones + zone).ravel()
+
+    def pooled(sums: Array, count: Array) -> Array:
+        counts = np.bincount(kinds, np.repeat(count, len(count)))
+        return (np.bincount(kinds, sums.ravel()) / np.maximum(counts, 1e-9))[kinds].reshape(sums.shape)
+
+    return np.array(list(map(pooled, found.light, found.total))), np.array(list(map(pooled, found.hits, found.events)))
+
+
+def _regress(
+    channels: Neighbourhood, found: Sums, shares: Array, present: Array, with_offset: bool
+) -> tuple[Array, Array]:
+    """For each channel, the relative gain and the offset that take the expected light to the light found."""
+    events = np.maximum(found.events, 1)[..., None]
+    expected = shares * found.total[..., None] / events
+    typical = np.sum(found.total) / np.sum(found.events) / channels.belongs.sum(axis=1).mean()
+    # Bright channels vary with the depth, dim ones by counting, and those that often stay silent say little.
+    weight = found.events[..., None] * channels.belongs * present**2 / (expected**2 + typical * expected + 1e-12)
+    excess = found.light / events - expected
+
+    def dot(a: Array, b: Array, axis: int | tuple[int, int] = (0, 1)) -> Array:
+        return np.sum(weight * a * b, axis=axis, dtype=float)
+
+    offset = np.zeros(len(channels.zone))
+    if with_offset:  # by comparing energies at one anchor, which no flaw in the twin's optics can imitate
+        lever = present - expected * dot(present, expected, 0) / (dot(expected, expected, 0) + 1e-12)
+        offset = dot(lever, excess) / (dot(lever, lever) + 10 / typical**2)
+    return dot(expected, excess - offset * present) / (dot(expected, expected) + 1), offset
