@@ -10,6 +10,7 @@ __version__ = "0.1.0"
 
 if TYPE_CHECKING:
     from photopeak.api.calibrate import calibrate as calibrate
+    from photopeak.api.convert import convert as convert
     from photopeak.api.files import load as load
     from photopeak.api.files import save as save
     from photopeak.api.flash import flash as flash
@@ -34,7 +35,19 @@ if TYPE_CHECKING:
     from photopeak.errors import InputError as InputError
     from photopeak.studies.run import run as run
 
-_COMMANDS = ("new", "show", "flash", "simulate", "train", "position", "scan", "calibrate", "reconstruct", "measure")
+_COMMANDS = (
+    "convert",
+    "new",
+    "show",
+    "flash",
+    "simulate",
+    "train",
+    "position",
+    "scan",
+    "calibrate",
+    "reconstruct",
+    "measure",
+)
 _HOMES = {name: f"api.{name}" for name in _COMMANDS} | {
     "run": "studies.run",
     "load": "api.files",

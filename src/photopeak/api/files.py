@@ -10,24 +10,46 @@ from photopeak.arrays import Array
 from photopeak.atomic import check_output
 from photopeak.data.events import Events
 from photopeak.data.image import Image
+from photopeak.data.scan import Record
+from photopeak.data.sinogram import Sinogram
 from photopeak.data.table import Batch, Table
 from photopeak.errors import InputError, existing_file, reading
-from photopeak.formats.arrays import from_arrays, from_matrix
-from photopeak.formats.tables import WRITABLE, read_table, write_table
+from photopeak.formats import interfile
+from photopeak.formats.arrays import from_arrays, read_matrix
+from photopeak.formats.hits import rewired
+from photopeak.formats.scans import RECORD_SUFFIXES, read_record, write_record
+from photopeak.formats.tables import WRITABLE, as_table, read_table, write_table
+from photopeak.formats.wiring import Wiring
 from photopeak.positioning.estimator import Estimator
 from photopeak.positioning.model_file import SUFFIX, read_model, write_model
 
 PathLike: TypeAlias = str | Path
 TableLike: TypeAlias = Table | PathLike | Array | dict[str, Array]
+Stored: TypeAlias = Table | Image | Sinogram | Estimator | Record
 Kind = TypeVar("Kind")
 TableKind = TypeVar("TableKind", bound=Table)
 
 NIFTI = (".nii", ".nii.gz")
+IMAGES = (*NIFTI, ".hv")
+SINOGRAM = (".hs",)
 
 
-def load(path: PathLike) -> Table | Image | Estimator:
-    """Events, lines, an image or a model. Large tables stay on disk until they are read."""
+def is_table_file(path: Path) -> bool:
+    return not path.name.lower().endswith((SUFFIX, *IMAGES, *SINOGRAM))
+
+
+def load(path: PathLike) -> Stored:
+    """Whatever one of our files holds, or one that `convert` reads. Large tables stay on disk until they are read."""
+    return _load(Path(path), Wiring())
+
+
+def _load(path: Path, wiring: Wiring) -> Stored:
+    is_for_light = wiring.detector or wiring.map  # which others may call `counts` too
+    if not is_for_light and (record := read_record(path)):
+        return record
     path = existing_file(path)
+    if is_table_file(path):
+        return read_table(path, wiring)
     if path.suffix.lower() == SUFFIX:
         return read_model(path)
     if path.name.lower().endswith(NIFTI):
@@ -35,37 +57,45 @@ def load(path: PathLike) -> Table | Image | Estimator:
 
         with reading(path, "a NIfTI image"):
             return read_nifti(path)
-    return read_table(path)
+    return interfile.read_interfile(path)
 
 
-def save(thing: Table | Image | Estimator, output: PathLike, force: bool = False) -> None:
-    """Write events, lines, an image or a model, in the format that the name's extension says."""
+def save(thing: Stored, output: PathLike, force: bool = False) -> None:
+    """Write anything that `load` gives, in the format that the name's extension says."""
     path = Path(output)
     if isinstance(thing, Table):
-        check_output(path, force, WRITABLE)
+        output_path(path, force, WRITABLE)
         if not len(thing):
             raise InputError(f"{path}: there are no {thing.KIND} to save.")
-        write_table(path, type(thing), thing.batches(), thing.info)
+        write_table(path, type(thing), thing.batches(), dict(thing.info))
+    elif isinstance(thing, Record):
+        output_path(path, force, RECORD_SUFFIXES)
+        write_record(path, thing)
+    elif isinstance(thing, Sinogram):
+        output_path(path, force, SINOGRAM)
+        interfile.write_sinogram(path, thing)
     elif isinstance(thing, Image):
         from photopeak.formats.nifti import write_nifti
 
-        check_output(path, force, NIFTI)
-        write_nifti(path, thing)
+        output_path(path, force, IMAGES)
+        (write_nifti if path.name.lower().endswith(NIFTI) else interfile.write_image)(path, thing)
     else:
-        check_output(path, force, [SUFFIX])
+        output_path(path, force, [SUFFIX])
         write_model(path, thing)
 
 
-def obtain(given: Any, kind: type[Kind]) -> Kind:
+def obtain(given: Any, kind: type[Kind], wiring: Wiring | None = None) -> Kind:
     """An argument as an object of this kind, whether it came as one, as a file's name or as arrays."""
+    found: Any
+    wiring = wiring or Wiring()
     if isinstance(given, str | Path):
-        found, origin = load(given), str(given)
+        found, origin = _load(Path(given), wiring), str(given)
     elif isinstance(given, np.ndarray):
-        found, origin = from_matrix(given, "the array"), "the array"
+        found = as_table(rewired(read_matrix(given, origin := "the array", wiring), wiring))
     elif isinstance(given, dict):
-        found, origin = from_arrays(given, "the arrays"), "the arrays"
+        found = as_table(rewired(from_arrays(given, origin := "the arrays", wiring), wiring))
     else:
-        found, origin = given, "the argument"
+        found, origin = as_table(rewired(given, wiring)) if isinstance(given, Table) else given, "the argument"
     if not isinstance(found, kind):
         mend = " Make lines from events with `photopeak position`." if isinstance(found, Events) else ""
         raise InputError(f"{origin} holds {_noun(type(found))}, where {_noun(kind)} should be.{mend}")
@@ -76,8 +106,10 @@ def obtain(given: Any, kind: type[Kind]) -> Kind:
 
 def _noun(kind: type) -> str:
     if issubclass(kind, Table):
-        return kind.KIND
-    return "a model" if issubclass(kind, Estimator) else "an image" if kind is Image else f"a {kind.__name__}"
+        return getattr(kind, "KIND", "events or lines")
+    if issubclass(kind, Record):
+        return f"a {kind.KIND}"
+    return "a model" if issubclass(kind, Estimator) else "an image" if kind is Image else f"a {kind.__name__.lower()}"
 
 
 def output_path(output: PathLike | None, force: bool, suffixes: Collection[str], *inputs: object) -> Path | None:
@@ -85,6 +117,8 @@ def output_path(output: PathLike | None, force: bool, suffixes: Collection[str],
     if output is None:
         return None
     check_output(Path(output), force, suffixes, inputs)
+    if Path(output).suffix.lower() in (".hv", *SINOGRAM):
+        check_output(interfile.data_path(Path(output)), force, [""], inputs)
     return Path(output)
 
 

@@ -1,18 +1,22 @@
 """The `position` command."""
 
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from photopeak.api.files import PathLike, TableLike, deliver, obtain, output_path
-from photopeak.api.light import check_light, light_batches
+from photopeak.api.light import check_light, check_window, light_batches
+from photopeak.api.recordings import obtain_events
+from photopeak.arrays import Array
 from photopeak.data.events import IDENTITY, THRESHOLD_KEV, TRUTH, Events
 from photopeak.data.lines import Lines
-from photopeak.data.table import Batch, concatenate, rows_in
+from photopeak.data.table import Batch, concatenate, rows_in, take
 from photopeak.detector.model import Detector, load_detector
 from photopeak.errors import InputError, check_device, check_not_negative
 from photopeak.formats.tables import WRITABLE
+from photopeak.formats.wiring import Wiring
 from photopeak.positioning.estimator import Estimator
 from photopeak.positioning.pairs import find_singles, pair_singles
 from photopeak.progress import progress
@@ -23,8 +27,10 @@ def position(
     events: TableLike,
     *,
     output: PathLike | None = None,
+    map: PathLike | None = None,
     pairs: bool | None = None,
     threshold_kev: float = THRESHOLD_KEV,
+    window_kev: tuple[float, float] | None = None,
     threads: int | None = None,
     device: str = "auto",
     force: bool = False,
@@ -32,13 +38,19 @@ def position(
     """Each event's position, energy and uncertainty, in order; or lines of response, if events are paired.
 
     Events are paired if a source of pairs made them, or if rows of different modules share an `event_id`;
-    `pairs` overrules that. Both ends of a line must reach `threshold_kev`.
+    `pairs` overrules that. Both ends of a line must reach `threshold_kev`. Events outside `window_kev` get no
+    position, and are counted. `map` is a channel map, as in `convert`.
     """
     check_device(device)
     check_not_negative("threshold_kev", threshold_kev)
-    path = output_path(output, force, WRITABLE, model, events)
-    table = obtain(events, Events)
+    check_window(window_kev)
+    path = output_path(output, force, WRITABLE, model, events, map)
     estimator: Estimator = obtain(model, Estimator)  # type: ignore[type-abstract]
+    table = obtain_events(events, Wiring(estimator.detector, None if map is None else Path(map)))
+    if "channel_map" in estimator.info and "hits" in table.info and "channel_map" not in table.info:
+        raise InputError(
+            f"{table.origin} is a hit list, and the model's had a map. Give --map {estimator.info['channel_map']}."
+        )
     check_light(table, estimator.detector)
     info: dict[str, Any] = {
         "events": len(table),
@@ -46,6 +58,9 @@ def position(
         # The events know where their modules stood, which may have changed since the training.
         "detector": table.info.get("detector") or estimator.detector.tables(),
     }
+    info |= {key: value for key, value in table.info.items() if key.startswith(("hits", "events_left_out"))}
+    if window_kev:
+        info |= {"window_kev": list(window_kev), "events_outside_window": 0}
     scanner = load_detector(info["detector"])
     with estimator.running(device, threads):
         if _is_paired(table, scanner) if pairs is None else pairs:
@@ -77,12 +92,28 @@ def _with_progress(events: Events, scanner: Detector, also: list[str]) -> Iterat
 def _positions(model: Estimator, events: Events, scanner: Detector, info: dict[str, Any]) -> Iterator[Batch]:
     info["events_without_light"] = 0
     for batch in _with_progress(events, scanner, [*IDENTITY, *TRUTH]):
-        light = batch.pop("light")
-        estimates = model.estimate(light, model.anchors(light))
+        parts = [
+            (rows, own.estimate(light, own.anchors(light)))
+            for own, rows, light in model.by_module(batch, events.origin)
+        ]
+        estimates = concatenate([part for _, part in parts])
+        if len(parts) > 1:
+            estimates = take(estimates, np.argsort(np.concatenate([rows for rows, _ in parts])))
+        del batch["light"]
         info["events_without_light"] += int(np.isnan(estimates["position"][:, 0]).sum())
+        outside = _outside_window(estimates, info)
+        estimates["position"][outside], estimates["sigma"][outside] = np.nan, np.nan
         yield estimates | batch
     if info["events_without_light"] == len(events):
         raise InputError(f"{events.origin}: no event has any light. Check that signals are positive.")
+
+
+def _outside_window(estimates: Batch, info: dict[str, Any]) -> Array:
+    energy, (low, high) = estimates["energy_kev"], info.get("window_kev", (0, np.inf))
+    outside = (energy > 0) & ((energy < low) | (energy > high))
+    if "window_kev" in info:
+        info["events_outside_window"] += int(outside.sum())
+    return outside
 
 
 def _lines(model: Estimator, events: Events, scanner: Detector, threshold_kev: float, info: dict[str, Any]) -> Batch:
@@ -91,8 +122,13 @@ def _lines(model: Estimator, events: Events, scanner: Detector, threshold_kev: f
     parts, start = [], 0
     for batch in _with_progress(events, scanner, [*IDENTITY]):
         rows = np.arange(start, start := start + rows_in(batch))
-        parts.append(find_singles(model, {"event_id": rows, "module": 0 * rows} | batch, threshold_kev))
+        batch = {"event_id": rows, "module": 0 * rows} | batch
+        for own, chosen, light in model.by_module(batch, events.origin):
+            parts.append(find_singles(own, take(batch, chosen) | {"light": light}, threshold_kev))
     singles = concatenate(parts)
+    if not scanner.readout.is_ring:
+        info["events_below_threshold"] = len(events) - rows_in(singles)
+    singles = take(singles, ~_outside_window(singles, info))
     lines, left_over = pair_singles(singles, scanner.placement)
     if not rows_in(lines):
         raise InputError(
@@ -100,4 +136,5 @@ def _lines(model: Estimator, events: Events, scanner: Detector, threshold_kev: f
             "lines. Lower --threshold-kev, or get positions with --no-pairs."
         )
     info |= {"lines": rows_in(lines), "threshold_kev": threshold_kev, **left_over}
+    info |= {key: events.info[key] for key in ("source", "seconds", "primaries") if key in events.info}
     return lines

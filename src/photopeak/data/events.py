@@ -15,6 +15,7 @@ IDENTITY = {
     "event_id": Column((), "1", "equal in the rows of one decay or, where events have times, of one coincidence"),
     "module": Column((), "1", "which module, counting from 0"),
     "time_ns": Column((), "ns", "when"),
+    "gantry_deg": Column((), "deg", "how far the modules were turned about z"),
 }
 ESTIMATES = {
     "position": Column((3,), "mm", "estimated first interaction, in the module's frame"),

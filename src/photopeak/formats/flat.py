@@ -1,8 +1,8 @@
-"""Events and lines as flat tables with one number per cell: CSV and Parquet."""
+"""Events, hits and lines as flat tables with one number per cell: CSV and Parquet."""
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -11,11 +11,17 @@ import numpy as np
 from photopeak.arrays import Array
 from photopeak.data.events import Events
 from photopeak.data.lines import Lines
-from photopeak.data.table import MOST_BYTES_IN_MEMORY, Batch, Table, concatenate
+from photopeak.data.table import Batch, Table
 from photopeak.errors import InputError
-from photopeak.formats.arrays import from_matrix
+from photopeak.formats import petsys
+from photopeak.formats.arrays import bare_column
 from photopeak.formats.delimited import DelimitedText, plain_name
-from photopeak.formats.named_arrays import too_large
+from photopeak.formats.hits import hit_columns, joined_labels, read_hits
+from photopeak.formats.stream import Stream
+from photopeak.formats.wiring import Wiring
+
+# Reads these columns, as row numbers and [row, column].
+_Blocks = Callable[[list[int]], Iterator[tuple[Array, Array]]]
 
 _ENDS = [f"{axis}{end}" for end in "12" for axis in "xyz"]
 _HEADINGS: dict[type[Table], dict[str, list[str]]] = {
@@ -23,66 +29,86 @@ _HEADINGS: dict[type[Table], dict[str, list[str]]] = {
         "position": ["x_mm", "y_mm", "z_mm"],
         "energy_kev": ["energy_kev"],
         "sigma": ["sigma_x_mm", "sigma_y_mm", "sigma_z_mm"],
-        **{name: [name] for name in ("event_id", "module", "time_ns", "deposit_kev", "event_class")},
+        **{name: [name] for name in ("event_id", "module", "time_ns", "gantry_deg", "deposit_kev", "event_class")},
     },
     Lines: {
         "endpoints": [f"{end}_mm" for end in _ENDS],
         "energies_kev": ["energy1_kev", "energy2_kev"],
         "sigmas": [f"sigma_{end}_mm" for end in _ENDS],
-        **{name: [name] for name in ("event_id", "time_ns")},
+        **{name: [name] for name in ("event_id", "time_ns", "delayed", "gantry_deg")},
     },
 }
 _FEWEST_CHANNELS = 4  # fewer unknown columns are somebody's notes
 
 
-def read_csv(path: Path) -> Table:
+def read_csv(path: Path, wiring: Wiring) -> Stream:
+    if compact := petsys.read_compact_text(path, wiring):
+        return compact
     text = DelimitedText(path)
-    if text.names is None:
-        blocks = [{"all": block.astype(np.float32)} for block in _limited(path, text.read(text.filled))]
-        return from_matrix(concatenate(blocks)["all"], str(path))
-    kind, places = _find_columns(path, text.names)
-    return _assemble(path, kind, places, text.read([k for group in places.values() for k in group]))
+    if text.names is not None:
+        return _read_named(path, text.names, text.blocks, wiring, "line")
+    if hits := petsys.read_text(path, text, wiring):
+        return hits
+    kind, name = bare_column((len(text.filled),))
+    return Stream(kind, ({name: block.astype(np.float32)} for block in text.read(text.filled)), str(path))
 
 
-def read_parquet(path: Path) -> Table:
+def read_parquet(path: Path, wiring: Wiring) -> Stream:
     import pyarrow.parquet
 
     file = pyarrow.parquet.ParquetFile(path)
     names = file.schema_arrow.names
-    kind, places = _find_columns(path, ["" if n.startswith("__index") else n.strip().lower() for n in names])
-    wanted = [names[k] for group in places.values() for k in group]
-    if file.metadata.num_rows * len(wanted) * 4 > MOST_BYTES_IN_MEMORY:
-        raise too_large(path)
-    blocks = (
-        np.column_stack([batch[name].to_numpy(zero_copy_only=False).astype(float) for name in wanted])
-        for batch in file.iter_batches(2**20 // len(wanted) + 1, columns=wanted)
+
+    def blocks(columns: list[int]) -> Iterator[tuple[Array, Array]]:
+        wanted, start = [names[k] for k in columns], 1
+        for batch in file.iter_batches(2**20 // len(wanted) + 1, columns=wanted):
+            rows = np.arange(start, start := start + len(batch))
+            yield rows, np.array([batch[name].to_numpy(zero_copy_only=False).astype(float) for name in wanted]).T
+
+    return _read_named(path, ["" if name.startswith("__index") else name for name in names], blocks, wiring, "row")
+
+
+def _read_named(path: Path, names: list[str], blocks: _Blocks, wiring: Wiring, unit: str) -> Stream:
+    names = list(map(plain_name, names))
+
+    def chosen(columns: dict[str, str]) -> Iterator[Batch]:
+        for rows, values in blocks([names.index(name) for name in columns.values()]):
+            yield dict(zip(columns, values.T, strict=True)) | {"row": rows}
+
+    if fields := petsys.fields_among(names):
+        return petsys.read_records(str(path), len(fields), lambda: chosen(fields), wiring, unit)
+    if columns := hit_columns(names):
+        return read_hits(str(path), columns, lambda: chosen(columns), wiring, unit)
+    kind, places = _find_columns(path, names)
+    return Stream(
+        kind, _assemble(path, places, blocks([k for group in places.values() for k in group]), unit), str(path)
     )
-    return _assemble(path, kind, places, blocks)
 
 
 def _find_columns(path: Path, names: list[str]) -> tuple[type[Table], dict[str, list[int]]]:
-    """The kind of table, and the places of each of its columns."""
-    names = list(map(plain_name, names))
+    """The kind of table, and the places of each of its columns. Labels beside light may lack coordinates."""
+    names = [f"{name}_mm" if name in ("x", "y", "z") and f"{name}_mm" not in names else name for name in names]
     if repeated := [
         name for name, count in zip(*np.unique(names, return_counts=True), strict=True) if name and count > 1
     ]:
         raise InputError(f"{path}: two columns are called '{repeated[0]}'. Keep one.")
     kind = Lines if set(names) & set(_HEADINGS[Lines]["endpoints"]) else Events
-    places = {}
+    known = {heading for headings in _HEADINGS[kind].values() for heading in headings}
+    channels = _channels({k: name for k, name in enumerate(names) if name and name not in known})
+    has_light = kind is Events and len(channels) >= _FEWEST_CHANNELS
+    places = {"light": channels} if has_light else {}
     for column, headings in _HEADINGS[kind].items():
         absent = [heading for heading in headings if heading not in names]
-        if not absent:
+        if column == "position" and has_light:
+            places |= {heading[0]: [names.index(heading)] for heading in headings if heading in names}
+        elif not absent:
             places[column] = [names.index(heading) for heading in headings]
         elif len(absent) < len(headings):
             raise InputError(f"{path} has no column {absent[0]}. It needs all of {', '.join(headings)}.")
-    taken = {k for group in places.values() for k in group}
-    channels = _channels({k: name for k, name in enumerate(names) if name and k not in taken})
-    if kind is Events and len(channels) >= _FEWEST_CHANNELS:
-        places["light"] = channels
-        if "position" in places:  # beside light, a position is a label
-            places["first_position"] = places.pop("position")
     if not places:
-        raise InputError(f"{path}: no column's name is known. Use x_mm, y_mm, z_mm, or x1_mm to z2_mm.")
+        raise InputError(
+            f"{path}: no column's name is known. Use x_mm, y_mm, z_mm; x1_mm to z2_mm; or event_id, channel, charge."
+        )
     return kind, places
 
 
@@ -96,33 +122,21 @@ def _channels(names: dict[int, str]) -> list[int]:
     return [k for _, k in sorted(largest)] if len(largest) > len(names) / 2 else list(names)
 
 
-def _limited(path: Path, blocks: Iterable[Array]) -> Iterator[Array]:
-    cells = 0
-    for block in blocks:
-        cells += block.size
-        if 4 * cells > MOST_BYTES_IN_MEMORY:
-            raise too_large(path)
-        yield block
-
-
-def _assemble(path: Path, kind: type[Table], places: dict[str, list[int]], blocks: Iterable[Array]) -> Table:
+def _assemble(
+    path: Path, places: dict[str, list[int]], blocks: Iterable[tuple[Array, Array]], unit: str
+) -> Iterator[Batch]:
     bounds = np.cumsum([len(group) for group in places.values()])[:-1]
-    batches = [
-        {
-            name: part[:, 0].copy() if part.shape[1] == 1 else part.astype(np.float32)
+    for rows, block in blocks:
+        batch = {
+            name: part[:, 0].copy() if part.shape[1] == 1 else part.astype(np.float32, order="C")
             for name, part in zip(places, np.split(block, bounds, axis=1), strict=True)
         }
-        for block in _limited(path, blocks)
-    ]
-    if not batches:
-        raise InputError(f"{path} holds no rows. Check that it is the right file.")
-    columns = concatenate(batches)
-    for name in {"event_id", "module", "event_class"} & set(columns):
-        whole = (columns[name] % 1 == 0) & (np.abs(columns[name]) <= 2**53)
-        if not whole.all():
-            raise InputError(f"{path}: {name} in row {whole.argmin() + 1} is not a whole number. Mend it.")
-        columns[name] = columns[name].astype(np.int64)
-    return kind(columns, origin=str(path))
+        for name in {"event_id", "module", "event_class", "delayed"} & set(batch):
+            whole = (batch[name] % 1 == 0) & (np.abs(batch[name]) <= 2**53)
+            if not whole.all():
+                raise InputError(f"{path}, {unit} {rows[whole.argmin()]}: {name} is not a whole number. Mend it.")
+            batch[name] = batch[name].astype(np.int64)
+        yield joined_labels(batch)
 
 
 def _flatten(kind: type[Table], batch: Batch) -> Any:
