@@ -47,7 +47,7 @@ def test_gate_9s_trees_give_the_same_under_any_name(tmp_path):
     assert nine["delayed"].tolist() == [0] * len(ten) + [1] * 10
     for name in ten.names:
         assert np.allclose(nine[name][: len(ten)], ten[name])
-    with pytest.raises(InputError, match="a, b. Choose one"):
+    with pytest.raises(InputError, match=r"a, b\. Choose"):
         photopeak.load(write_trees(tmp_path / "two.root", a=pairs, b=pairs))
 
 
