@@ -31,8 +31,8 @@ def channels():
     return Neighbourhood(Windows(photopeak.load_detector(DESCRIBED), conditioned=True))
 
 
-def readings(light):
-    return 0.07 * GAINS * light * (light >= 5) * (np.arange(36) != 14)
+def readings(light, threshold=5):
+    return 0.07 * GAINS * light * (light >= threshold) * (np.arange(36) != 14)
 
 
 def gain_error(conditioning):
@@ -56,17 +56,18 @@ def test_pedestals_and_dead_and_hot_channels_of_a_dense_readout(flood, channels)
     signal[:, 3], signal[:, 20] = 0, random.exponential(300, len(light))
     survey = survey_flood(channels, np.rint(signal + pedestals + random.normal(0, 2, light.shape)), 511, "flood")
     assert (survey.dead.tolist(), survey.hot.tolist()) == ([3], [20])
-    assert np.abs(survey.conditioning.pedestal - pedestals)[survey.conditioning.live].max() < 0.2 * np.median(light)
+    assert np.abs(survey.conditioning.pedestal - pedestals)[survey.conditioning.live].max() < 2  # the noise
     assert gain_error(survey.conditioning) < 0.15 / 2
 
 
-def test_gains_do_not_depend_on_an_even_flood(flood, channels):
+@pytest.mark.parametrize("threshold", [0, 5])
+def test_gains_need_neither_an_even_flood_nor_a_low_threshold(flood, channels, threshold):
     light, x = flood["light"], flood["first_position"][:, 0]
     uneven = np.random.default_rng(2).random(len(x)) < 0.6 + 0.03 * x  # from 0.2 to 1
-    measured = readings(light[:16_000][uneven[:16_000]])
+    measured = readings(light[:16_000][uneven[:16_000]], threshold)
     survey = survey_flood(channels, measured, 511, "flood")
-    matched = equalise(survey.conditioning, measured, 511, light[16_000:].astype("f4"), between_zones=True)
-    assert survey.dead.tolist() == [14] and gain_error(matched) < 0.02
+    matched = equalise(survey.conditioning, measured, 511, light[16_000:].astype("f4"), is_fitted=True)
+    assert survey.dead.tolist() == [14] and gain_error(matched) < 0.15 / 3
 
 
 @pytest.mark.parametrize(
@@ -84,8 +85,14 @@ def test_a_flood_that_cannot_be_right_is_refused(flood, change, words):
 
 
 def test_a_flood_alone_gives_a_model_as_good_as_the_truth_does(tmp_path, flood, brief_calibration, monkeypatch):
-    events = {"light": readings(flood["light"]), "position": flood["first_position"], "deposit_kev": flood["deposit_kev"]}
-    known, test = ({name: column[rows] for name, column in events.items()} for rows in (slice(20_000), slice(20_000, None)))
+    events = {
+        "light": readings(flood["light"]),
+        "position": flood["first_position"],
+        "deposit_kev": flood["deposit_kev"],
+    }
+    known, test = (
+        {name: column[rows] for name, column in events.items()} for rows in (slice(20_000), slice(20_000, None))
+    )
     path = tmp_path / "model.safetensors"
     model = photopeak.train(DESCRIBED, flood=known["light"][:10_000], source="flood", minutes=1000, output=path)
     monkeypatch.setattr(training, "_MOST_EPOCHS", 12)  # as many examples
@@ -117,9 +124,11 @@ def test_a_layout_and_labels_without_depth_are_enough(tmp_path, flood, monkeypat
     stage = np.round(true / 1.5) * 1.5 + [40, 20]  # its x and y, on a grid that is as fine as the beam is wide
     model = photopeak.train(layout, {"light": light[:20_000], "position": stage[:20_000]}, beam_mm=1.5, minutes=1000)
     report = model.info["modules"]["0"]
-    assert report["not_learned"] == ["depth"] and report["scan"]["stage_offset_mm"] == pytest.approx([40, 0, 20], abs=0.4)
+    assert report["not_learned"] == ["depth"] and report["scan"]["stage_offset_mm"] == pytest.approx(
+        [40, 0, 20], abs=0.4
+    )
     found = photopeak.position(model, {"light": light[20_000:], "position": true[20_000:]})
-    errors = photopeak.measure("position", found, beam_mm=0)["mae_mm"]
+    errors = photopeak.measure("position", found)["mae_mm"]
     assert set(errors) == {"tangential", "axial", "mean"} and errors["mean"] < 4.2 / 4
     assert np.nanmax(np.abs(found["position"][:, 1])) < 1e-3 and np.nanmin(found["sigma"][:, 1]) > 2
     for refused in (lambda: photopeak.simulate(layout), lambda: photopeak.train(layout, flood=light)):

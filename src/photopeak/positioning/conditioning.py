@@ -66,7 +66,8 @@ class Conditioning:
         return (self.live / np.where(self.live, self.gain, 1)).astype(np.float32)
 
     @cached_property
-    def _least_light(self) -> Array:
+    def least_light(self) -> Array:
+        """The thresholds, in keV."""
         return (np.maximum(self.threshold - self.pedestal, 0) * self._per_unit).astype(np.float32)
 
     @cached_property
@@ -82,7 +83,7 @@ class Conditioning:
 
     def censored(self, light: Array) -> Array:
         """What this readout lets through of the light, in place. Masked channels get their neighbours' mean."""
-        light *= light >= self._least_light
+        light *= light >= self.least_light
         light[:, ~self.live] = light @ self._filling
         return light
 

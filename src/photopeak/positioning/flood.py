@@ -8,6 +8,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
+from scipy.optimize import brentq
 from scipy.sparse import csr_array
 
 from photopeak.arrays import Array
@@ -20,7 +21,9 @@ BANDS = (0.25, 0.45), (0.45, 0.65), PEAK_BAND  # of the photopeak
 _DENSE = 0.999  # the share of readings that are not 0, in a readout without a threshold
 _BELOW_THRESHOLD = 0.02  # the share of hits that is cut, which makes a soft trigger's edge sharp
 _LEAST_SHARING = 0.3  # a correlation with the neighbours, under which light counts as not shared
-_DAMPING = 0.7  # near a threshold, a channel's mean answers more than in proportion
+_DAMPING = 0.8
+_SEEN_FOR_OFFSETS = 0.7  # the share of a photopeak event's channels that must trigger: offsets show in the dim ones
+_SPREAD = 0.35  # of a channel's light, between events of one anchor and energy
 
 
 class Survey(NamedTuple):
@@ -105,17 +108,17 @@ class Sums(NamedTuple):
 
     events: Array
     total: Array
-    light: Array  # [band, anchor, channel]
+    above: Array  # [band, anchor, channel]: the light above the threshold, which changes smoothly with gain
     hits: Array
 
 
-def sum_by_anchor(channels: Neighbourhood, light: Array, kev: float) -> Sums:
+def sum_by_anchor(channels: Neighbourhood, light: Array, cut: Array, kev: float) -> Sums:
     anchors, totals = channels.spots(light)
     band = np.select([(totals >= low * kev) & (totals < high * kev) for low, high in BANDS], range(len(BANDS)), -1)
     rows, shape = np.flatnonzero(band >= 0), (len(BANDS), light.shape[1])
     groups = np.ravel_multi_index((band[rows], anchors[rows]), shape)
     adding = csr_array((np.ones(len(rows), np.float32), (groups, rows)), (np.prod(shape), len(light)))
-    columns = np.ones(len(light), np.float32), totals, light, (light > 0).astype(np.float32)
+    columns = np.ones(len(light), np.float32), totals, np.maximum(light - cut, 0), (light > cut).astype(np.float32)
     return Sums(*((adding @ column).reshape(shape + column.shape[1:]) for column in columns))
 
 
@@ -125,26 +128,27 @@ def equalise(
     kev: float,
     twin: Array | None = None,
     iterations: int = 8,
-    between_zones: bool = False,
+    is_fitted: bool = False,
 ) -> Conditioning:
-    """Gains with which the patterns fall off alike round every anchor; or gains and pedestals with which they
-    match a `twin`'s light. Only a fitted twin can tell gains from optics `between_zones`."""
+    """Gains with which the patterns fall off alike round every anchor, or match a `twin`'s light.
+
+    Only a twin that `is_fitted` can tell optics from pedestals, and from gains that differ between zones.
+    """
     channels, live, zone = conditioning.channels, conditioning.live, conditioning.channels.zone
     for _ in range(iterations):
         conditioning = conditioning.with_peak_at(kev, readings)
-        found = sum_by_anchor(channels, conditioning(readings), kev)
+        cut = conditioning.least_light
+        if twin is None:  # channels are compared with each other
+            cut = np.full_like(cut, np.quantile(cut[live], 0.9))
+        found = sum_by_anchor(channels, conditioning(readings), cut, kev)
         if twin is None:
-            shares, present = _by_distance(channels, found)
+            model = _by_distance(channels, found)
         else:
-            model = sum_by_anchor(channels, imitate(conditioning, twin, kev), kev)
-            shares, present = (
-                sums / np.maximum(count, 1e-9)[..., None]
-                for sums, count in ((model.light, model.total), (model.hits, model.events))
-            )
-        gain, offset = _regress(channels, found, shares, present, with_offset=twin is not None)
-        offset -= offset[live].mean()  # what all channels share is the twin's to find
+            model = sum_by_anchor(channels, imitate(conditioning, twin, kev), cut, kev)
+        seen = found.hits[-1].sum() / max(found.events[-1] @ (channels.belongs @ live.astype(float)), 1)
+        gain, offset = _regress(conditioning, found, model, cut, with_offset=is_fitted and seen > _SEEN_FOR_OFFSETS)
         change = np.log(np.clip(1 + gain, 0.25, 4))
-        if not between_zones:
+        if not is_fitted:
             change -= (np.bincount(zone, change * live) / np.maximum(np.bincount(zone, live), 1))[zone]
         conditioning = replace(
             conditioning,
@@ -162,41 +166,57 @@ def imitate(conditioning: Conditioning, light: Array, kev: float) -> Array:
 def twin_scale(conditioning: Conditioning, light: Array, kev: float) -> float:
     """The factor that puts a twin's photopeak at `kev`, once thresholds have taken their part."""
     sample, spots = light[:10_000], conditioning.channels.spots
-    scale = kev / find_photopeak(spots(sample)[1]).centre
-    for _ in range(3):
-        totals = spots(conditioning.censored(sample * np.float32(scale)))[1]
-        scale *= kev / find_photopeak(totals).centre if np.any(totals > 0) else 2
-    return scale
+    least = kev / find_photopeak(spots(sample)[1]).centre
+
+    def excess(log_factor: float) -> float:
+        totals = spots(conditioning.censored(sample * np.float32(least * np.exp(log_factor))))[1]
+        return find_photopeak(totals).centre / kev - 1 if np.any(totals > 0) else -1.0
+
+    low, high = -0.3, 0.3
+    while excess(high) < 0 and high < 5:
+        low, high = high, high + 0.7
+    return least * np.exp(brentq(excess, low, high, xtol=5e-4)) if excess(low) < 0 < excess(high) else least
 
 
-def _by_distance(channels: Neighbourhood, found: Sums) -> tuple[Array, Array]:
-    """Each channel's share of the light, and its chance of a hit, as means over equal distances from the anchor."""
+def _by_distance(channels: Neighbourhood, found: Sums) -> Sums:
+    """The sums that each channel would have, were it like the others of its zone at that distance from the anchor."""
     zone, zones = channels.zone, channels.zone.max() + 1
     kinds = ((np.rint(4 * channels.pitches).astype(int) * zones + zone[:, None]) * zones + zone).ravel()
 
     def pooled(sums: Array, count: Array) -> Array:
-        counts = np.bincount(kinds, np.repeat(count, len(count)))
-        return (np.bincount(kinds, sums.ravel()) / np.maximum(counts, 1e-9))[kinds].reshape(sums.shape)
+        means = np.bincount(kinds, sums.ravel()) / np.maximum(np.bincount(kinds, np.repeat(count, len(count))), 1e-9)
+        return means[kinds].reshape(sums.shape) * count[:, None]
 
-    return np.array(list(map(pooled, found.light, found.total))), np.array(list(map(pooled, found.hits, found.events)))
+    above, hits = map(pooled, found.above, found.total), map(pooled, found.hits, found.events)
+    return found._replace(above=np.array(list(above)), hits=np.array(list(hits)))
 
 
 def _regress(
-    channels: Neighbourhood, found: Sums, shares: Array, present: Array, with_offset: bool
+    conditioning: Conditioning, found: Sums, model: Sums, cut: Array, with_offset: bool
 ) -> tuple[Array, Array]:
-    """For each channel, the relative gain and the offset that take the expected light to the light found."""
-    events = np.maximum(found.events, 1)[..., None]
-    expected = shares * found.total[..., None] / events
+    """For each channel, the relative gain and the offset that take the model's light to the light found."""
+    channels, live = conditioning.channels, conditioning.live
+    events, simulated = (np.maximum(sums.events, 1)[..., None] for sums in (found, model))
+    present = model.hits / simulated
+    expected = model.above / simulated + cut * present
+    brighter = found.total[..., None] / events / np.maximum(model.total[..., None] / simulated, 1e-9) - 1
+    excess = found.above / events - model.above / simulated - brighter * expected
     typical = np.sum(found.total) / np.sum(found.events) / channels.belongs.sum(axis=1).mean()
-    # Bright channels vary with the depth, dim ones by counting, and those that often stay silent say little.
-    weight = found.events[..., None] * channels.belongs * present**2 / (expected**2 + typical * expected + 1e-12)
-    excess = found.light / events - expected
+    # Bright channels vary with the depth, and dim ones by counting.
+    weight = found.events[..., None] / (1 + events / simulated) * channels.belongs * present
+    weight /= _SPREAD**2 * (expected**2 + typical * expected) + 1e-12
 
     def dot(a: Array, b: Array, axis: int | tuple[int, int] = (0, 1)) -> Array:
         return np.sum(weight * a * b, axis=axis, dtype=float)
 
-    offset = np.zeros(len(channels.zone))
-    if with_offset:  # by comparing energies at one anchor, which no flaw in the twin's optics can imitate
-        lever = present - expected * dot(present, expected, 0) / (dot(expected, expected, 0) + 1e-12)
-        offset = dot(lever, excess) / (dot(lever, lever) + 10 / typical**2)
+    offset = np.zeros(len(cut))
+    if with_offset:
+        lever = present - expected * dot(present, expected) / (dot(expected, expected) + 1e-12)
+        precision = dot(lever, lever) + 1 / typical**2
+        own = (conditioning.pedestal - conditioning.pedestal[live].mean()) / np.where(live, conditioning.gain, np.inf)
+        wanted = own + dot(lever, excess) / precision
+        # Pedestals differ only as far as they are seen to. What they share is the twin's to find.
+        variance = max(np.average((wanted**2 - 1 / precision)[live], weights=precision[live]), 0)
+        offset = wanted * variance / (variance + 1 / precision) - own
+        offset -= offset[live].mean()
     return dot(expected, excess - offset * present) / (dot(expected, expected) + 1), offset

@@ -89,7 +89,7 @@ def fit_stage(
 
 def _offset_by_light(labels: Array, found: Array, axis: int, width: float, origin: str) -> float:
     """The label at which the light lies in the middle."""
-    if np.ptp(labels) < 0.15 * width:
+    if max(np.ptp(labels), np.ptp(found[:, axis])) < 0.15 * width or not np.ptp(labels):
         return float(np.median(labels - found[:, axis]))
     slope, offset = np.polyfit(labels - labels.mean(), found[:, axis], 1)
     if not 0.25 < slope < 2:
