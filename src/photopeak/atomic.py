@@ -41,14 +41,19 @@ def replacing(path: Path, durable: bool = True) -> Iterator[Path]:
             with scratch.open("rb+") as file:
                 os.fsync(file.fileno())
         scratch.replace(path)
-        if durable:  # what a killed run left behind
-            for stale in path.parent.glob(f".partial-{'?' * 8}-{glob.escape(path.name.lower())}"):
-                stale.unlink(missing_ok=True)
+        if durable:
+            remove_partials(path)
     except OSError as error:
         error.filename = str(path) if error.filename in (None, str(scratch)) else error.filename
         raise
     finally:
         scratch.unlink(missing_ok=True)
+
+
+def remove_partials(path: Path) -> None:
+    """Delete what killed runs wrote towards `path`."""
+    for stale in path.parent.glob(f".partial-{'?' * 8}-{glob.escape(path.name.lower())}"):
+        stale.unlink(missing_ok=True)
 
 
 def write_text(path: Path, text: str) -> None:

@@ -7,7 +7,8 @@ loop's scalar remainder, which is why results do not depend on how the work was 
 import hashlib
 import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar, cast
@@ -51,10 +52,17 @@ event.register("numba:compile", _CompileNotice())
 
 def kernel(function: Function) -> Function:
     """An entry point from Python that fills its arguments: serial, free of the GIL, cached on disk."""
+    with cached_by_source(function):
+        return cast(Function, numba.njit(function, error_model="numpy", nogil=True, cache=True, _nrt=False))
+
+
+@contextmanager
+def cached_by_source(function: Callable[..., Any]) -> Iterator[None]:
+    """Numba reads its cache folder when it decorates a function, so the user's own functions keep theirs."""
     users_folder = numba.config.CACHE_DIR
     numba.config.CACHE_DIR = str(cache_folder() / "kernels" / source_hash(function.__module__))
-    try:  # Numba reads the folder now, so the user's own functions keep theirs
-        return cast(Function, numba.njit(function, error_model="numpy", nogil=True, cache=True, _nrt=False))
+    try:
+        yield
     finally:
         numba.config.CACHE_DIR = users_folder
 

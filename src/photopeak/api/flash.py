@@ -19,6 +19,7 @@ def flash(
     set: Settings = None,
     seed: int = 0,
     threads: int | None = None,
+    device: str = "auto",
 ) -> dict[str, Any]:
     """Trace light from one point, given in mm in the module's frame. The PDE is not applied.
 
@@ -29,7 +30,7 @@ def flash(
     point = np.asarray(at, float)
     if point.shape != (3,):
         raise InputError(f"at is {at!r}. Give three numbers: x, y and z in mm.")
-    counts, fates = trace_flash(load_detector(detector, set), point, photons, seed, threads)
+    counts, fates = trace_flash(load_detector(detector, set), point, photons, seed, threads, device)
     return {
         "photons": int(photons),
         "counts": counts,

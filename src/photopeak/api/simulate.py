@@ -11,10 +11,12 @@ import numpy as np
 
 from photopeak.api.files import PathLike, deliver, output_path
 from photopeak.api.sources import SourceLike, build_simulator
+from photopeak.atomic import remove_partials
+from photopeak.cluster import Scheduler, connected
 from photopeak.data.events import Events
 from photopeak.data.table import MOST_BYTES_IN_MEMORY, Batch, rows_in
 from photopeak.detector.model import DetectorLike, Settings, load_detector
-from photopeak.errors import InputError, check_count, check_positive
+from photopeak.errors import InputError, check_count, check_device, check_positive
 from photopeak.formats.tables import WRITABLE
 from photopeak.parallel import thread_count
 from photopeak.progress import progress
@@ -37,6 +39,8 @@ def simulate(
     set: Settings = None,
     seed: int = 0,
     threads: int | None = None,
+    device: str = "auto",
+    scheduler: Scheduler = None,
     force: bool = False,
 ) -> Events:
     """Events that leave energy in a crystal, with their light and their truth.
@@ -44,10 +48,13 @@ def simulate(
     The run ends after `events` events or `seconds` of the source's time; by default after 10,000 events.
     `isotope` and `activity_bq` replace the source's own. With an `output`, events stream to disk and an
     interrupted run resumes. The result's `info` holds the number of `primaries` and the light's `budget`.
+
+    `scheduler` is a Dask scheduler's address, or a client. Its workers use their GPUs only with `device="cuda"`.
     """
     events = DEFAULT_EVENTS if events is None and seconds is None else events
     if events is not None:
         check_count("events", events)
+    check_device(device)
     threads = thread_count(threads)
     path = output_path(output, force, WRITABLE, detector)
     described = load_detector(detector, set)
@@ -59,7 +66,13 @@ def simulate(
             raise InputError("seconds: this source has no activity, so its events have no times. Give --activity-bq.")
         expected = min(expected, seconds * simulator.decays_per_s * simulator.events_per_primary)
     folder = None if path is None else path.with_name(f".{path.name}.chunks")
+    if path is not None:
+        remove_partials(path)
     _check_room(simulator, expected, path, folder)
+    if scheduler is None:
+        simulator.choose_device(device, threads)
+    elif device == "cuda":  # with "auto", the events would depend on which worker made them
+        simulator.device = device
 
     info = {
         "events": 0,
@@ -69,8 +82,12 @@ def simulate(
         "source": simulator.source.model_dump(mode="json", exclude_none=True),
         "optics": optics,
         "seed": simulator.seed,
+        "device": simulator.device,
     }
-    with closing(stream_events(simulator, events, threads, seconds, folder)) as batches:
+    with (
+        connected(scheduler) as client,
+        closing(stream_events(simulator, events, threads, seconds, folder, scheduler=client)) as batches,
+    ):
         result = deliver(Events, _tallied(batches, info, expected), info, path, None if seconds else events)
     if folder is not None:
         shutil.rmtree(folder, ignore_errors=True)

@@ -19,7 +19,10 @@ Set = Annotated[
 ]
 Seed = Annotated[int, Option(help="The same seed gives the same events on any number of threads.")]
 Threads = Annotated[int | None, Option(help="How many cores to use.  [default: all]")]
-Device = Annotated[str, Option(help="Where networks run: auto, cpu or cuda.")]
+Device = Annotated[str, Option(help="auto, cpu or cuda. auto takes a GPU if there is one.")]
+SchedulerAddress = Annotated[
+    str | None, Option(metavar="ADDRESS", help="Spread the work over a Dask scheduler's workers.")
+]
 Json = Annotated[bool, Option("--json", help="Print the result as one JSON object.")]
 Force = Annotated[bool, Option("--force", help="Replace an existing output.")]
 

@@ -10,9 +10,11 @@ import photopeak
 from photopeak.cli.options import (
     SOURCES,
     DetectorName,
+    Device,
     Force,
     Json,
     Output,
+    SchedulerAddress,
     Seed,
     Set,
     Threads,
@@ -62,10 +64,12 @@ def flash(
     set: Set = None,
     seed: Seed = 0,
     threads: Threads = None,
+    device: Device = "auto",
     json: Json = False,
 ) -> None:
     """Trace light from one point, before the PDE."""
-    print_result(photopeak.flash(detector, at, photons, set=parse_settings(set), seed=seed, threads=threads), json)
+    settings = parse_settings(set)
+    print_result(photopeak.flash(detector, at, photons, set=settings, seed=seed, threads=threads, device=device), json)
 
 
 @commands.command()
@@ -83,6 +87,8 @@ def simulate(
     set: Set = None,
     seed: Seed = 0,
     threads: Threads = None,
+    device: Device = "auto",
+    scheduler: SchedulerAddress = None,
     json: Json = False,
     force: Force = False,
 ) -> None:
@@ -100,6 +106,8 @@ def simulate(
         set=settings,
         seed=seed,
         threads=threads,
+        device=device,
+        scheduler=scheduler,
         force=force,
     )
     print_made(made, output, json)

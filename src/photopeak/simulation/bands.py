@@ -1,13 +1,18 @@
 """A detector's optics over all its wavelength bands."""
 
+from collections.abc import Callable
+from typing import TypeAlias
+
 import numpy as np
 
 from photopeak.arrays import Array
 from photopeak.detector.fields import in_band
 from photopeak.detector.model import Detector
 from photopeak.errors import InputError
-from photopeak.simulation.faces import DETECTED, FATES, FIRST_CHANNEL, compile_optics
+from photopeak.simulation.faces import DETECTED, FATES, FIRST_CHANNEL, Optics, compile_optics
 from photopeak.simulation.optics import FLASH, new_tally, trace
+
+Tracer: TypeAlias = Callable[[Optics, Array, Array], int]
 
 _PROBE_POINTS = 256
 
@@ -26,7 +31,9 @@ class Bands:
         # The chance that a photon is born in each band and survives the PDE.
         self.survival = self.emission * [in_band(pde, band) for band in range(len(self.emission))]
 
-    def flash(self, points: Array, cells: Array, photons: int, weights: Array, *entropy: int) -> tuple[Array, int]:
+    def flash(
+        self, points: Array, cells: Array, photons: int, weights: Array, *entropy: int, trace: Tracer = trace
+    ) -> tuple[Array, int]:
         """A tally's row for each point, and the steps taken. `weights` share the photons among the bands."""
         random, steps = np.random.default_rng(entropy), 0
         tally, flashes = new_tally(len(points), self.detector.channels), np.zeros(len(points), FLASH)

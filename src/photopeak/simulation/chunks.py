@@ -1,8 +1,10 @@
-"""Run a simulator chunk by chunk on all cores, and keep traced chunks so that a run can resume."""
+"""Run a simulator chunk by chunk, on all cores, a GPU or a cluster, and keep costly chunks so that a run can resume."""
 
 import itertools
+import math
+import time
 import zipfile
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing, suppress
 from functools import partial
 from pathlib import Path
@@ -10,9 +12,14 @@ from pathlib import Path
 import numpy as np
 
 from photopeak.atomic import replacing
+from photopeak.cluster import Scheduler, spread
 from photopeak.data.table import Batch, rows_in, take
-from photopeak.parallel import ordered_map
+from photopeak.parallel import ordered_map, thread_count
 from photopeak.simulation.simulator import Simulator
+
+_KEPT_BELOW_BYTES_PER_S = 5e7  # chunks that one core makes faster are not worth the disk
+_CLUSTER_CHUNKS = 4  # traced ones in a job, which then outweighs Dask's few milliseconds
+_MOST_GPU_FEEDERS = 4  # threads; each holds a large chunk
 
 
 def stream_events(
@@ -22,32 +29,87 @@ def stream_events(
     seconds: float | None = None,
     folder: Path | None = None,
     chunk_primaries: int | None = None,
+    scheduler: Scheduler = None,
 ) -> Generator[Batch, None, None]:
     """Batches of events, until there are `events` or the simulated time reaches `seconds`.
 
-    Traced chunks are kept in `folder`. Others are made about as fast as they could be read.
+    Costly chunks are kept in `folder`, and those that an earlier start left there are used.
     """
     simulator.prepare(threads)
-    size = chunk_primaries or simulator.chunk_primaries
-    ranges = (range(start, start + size) for start in itertools.count(0, size))
-    make = simulator.events
-    if folder is not None and simulator.optics == "trace":
-        folder.mkdir(exist_ok=True)
-        make = partial(_kept_chunk, simulator, folder / simulator.fingerprint)
-    with closing(ordered_map(make, ranges, threads)) as chunks:
+    size, makers = simulator.chunk_primaries, thread_count(threads)
+    if simulator.device == "cuda":
+        size = min(size, math.ceil(1.2 * (events + 100) / simulator.events_per_primary) if events else size)
+        makers = min(makers, _MOST_GPU_FEEDERS)
+    elif scheduler is not None and simulator.optics == "trace":
+        size *= _CLUSTER_CHUNKS
+    store = _Store(folder, simulator.fingerprint if folder else "")
+    with closing(_chunks(simulator, store, chunk_primaries or size, makers, scheduler)) as chunks:
         batches = _acquired(simulator, chunks, events, seconds)
         yield from ordered_map(simulator.add_noise, batches, threads) if simulator.has_noise else batches
 
 
-def _kept_chunk(simulator: Simulator, stem: Path, primaries: range) -> Batch:
-    path = stem.with_name(f"{stem.name}-{primaries.start}-{primaries.stop}.npz")
-    # A chunk that is absent, or that a power cut damaged, is made again.
-    with suppress(OSError, EOFError, ValueError, zipfile.BadZipFile), np.load(path) as saved:
-        return dict(saved)
+class _Store:
+    """Chunks are named by the simulator's fingerprint and their range, so other settings never match."""
+
+    def __init__(self, folder: Path | None, fingerprint: str) -> None:
+        self._folder, self._fingerprint = folder, fingerprint
+        names = [path.stem.split("-") for path in folder.glob(f"{fingerprint}-*-*.npz")] if folder else []
+        self.kept = {range(int(start), int(stop)) for _, start, stop in names}
+
+    def ranges(self, size: int) -> Iterator[range]:
+        """All primaries in order: the kept chunks, whatever their size, and new ones round them."""
+        start = 0
+        for kept in sorted(self.kept, key=lambda primaries: primaries.start):
+            if kept.start >= start:
+                yield from (range(k, min(k + size, kept.start)) for k in range(start, kept.start, size))
+                yield kept
+                start = kept.stop
+        yield from (range(k, k + size) for k in itertools.count(start, size))
+
+    def load(self, primaries: range) -> Batch | None:
+        """None if a power cut has damaged it, which the archive's checksums show."""
+        with suppress(OSError, EOFError, ValueError, zipfile.BadZipFile), np.load(self._path(primaries)) as saved:
+            return dict(saved)
+        return None
+
+    def save(self, made: tuple[range, Batch, bool]) -> Batch:
+        primaries, batch, is_costly = made
+        if self._folder is not None and is_costly:
+            self._folder.mkdir(exist_ok=True)
+            with replacing(self._path(primaries), durable=False) as scratch:
+                np.savez(scratch, allow_pickle=False, **batch)
+        return batch
+
+    def _path(self, primaries: range) -> Path:
+        assert self._folder is not None
+        return self._folder / f"{self._fingerprint}-{primaries.start}-{primaries.stop}.npz"
+
+
+def _make(simulator: Simulator, primaries: range) -> tuple[range, Batch, bool]:
+    start = time.thread_time()
     batch = simulator.events(primaries)
-    with replacing(path, durable=False) as scratch:
-        np.savez(scratch, allow_pickle=False, **batch)
-    return batch
+    is_slow = sum(column.nbytes for column in batch.values()) < _KEPT_BELOW_BYTES_PER_S * (time.thread_time() - start)
+    return primaries, batch, is_slow or simulator.optics == "trace"
+
+
+def _chunks(
+    simulator: Simulator, store: _Store, size: int, threads: int, scheduler: Scheduler
+) -> Generator[Batch, None, None]:
+    def made(ranges: Iterable[range]) -> Generator[Batch, None, None]:
+        if scheduler is None:
+            yield from ordered_map(lambda primaries: store.save(_make(simulator, primaries)), ranges, threads)
+        else:  # a worker may not see this disk
+            with closing(spread(partial(_make, simulator), ranges, threads, scheduler)) as results:
+                yield from map(store.save, results)
+
+    with closing(made(primaries for primaries in store.ranges(size) if primaries not in store.kept)) as fresh:
+        for primaries in store.ranges(size):
+            if primaries not in store.kept:
+                yield next(fresh)
+            elif batch := store.load(primaries):
+                yield batch
+            else:
+                yield from made([primaries])
 
 
 def _acquired(

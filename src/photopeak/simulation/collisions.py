@@ -8,8 +8,6 @@ paths are drawn for the densest and the surplus collisions are passed over (Wood
 import math
 from typing import Any
 
-import numpy as np
-
 from photopeak.arrays import Array
 from photopeak.jit import inline, kernel, subroutine
 from photopeak.simulation.cells import NONE
@@ -27,7 +25,7 @@ PHANTOM = -2  # in place of a module's number
 def find_pixel(lattice: Any, point: Vector) -> int:
     """The pixel that holds a point of a module, or NONE in the filler."""
     u, v = dot(lattice.u, point) + lattice.u[3], dot(lattice.v, point) + lattice.v[3]
-    if max(abs(u - np.floor(u) - 0.5), abs(v - np.floor(v) - 0.5)) > lattice.half_pixel:
+    if max(abs(u - math.floor(u) - 0.5), abs(v - math.floor(v) - 0.5)) > lattice.half_pixel:
         return NONE
     return min(int(u), lattice.pixels[0] - 1) * lattice.pixels[1] + min(int(v), lattice.pixels[1] - 1)
 

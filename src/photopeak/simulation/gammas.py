@@ -47,7 +47,7 @@ DEPOSIT = np.dtype(
     ],
     align=True,
 )
-_PHOTON = np.dtype(
+PHOTON = np.dtype(
     [
         ("point", "f8", 3),
         ("direction", "f8", 3),
@@ -58,7 +58,7 @@ _PHOTON = np.dtype(
     ],
     align=True,
 )
-_STACK = 64  # photons waiting; each takes at least CUT_KEV, and a full stack keeps the energy local
+STACK = 64  # photons waiting; each takes at least CUT_KEV, and a full stack keeps the energy local
 
 
 class Transport(NamedTuple):
@@ -80,12 +80,12 @@ def prepare_transport(detector: Detector, source: Emitters, matter: Matter) -> T
 
 def find_deposits(transport: Transport, seed: int, purpose: int, primaries: range) -> Array:
     """The deposits of these primaries, in order."""
-    state, stack = np.zeros(2, np.uint32), np.zeros(_STACK, _PHOTON)
+    state, stack = np.zeros(2, np.uint32), np.zeros(STACK, PHOTON)
     parts: list[Array] = []
     start = primaries.start
     while not parts or start < primaries.stop:
         deposits = np.empty(min(4 * (primaries.stop - start), 1 << 20) + 4096, DEPOSIT)
-        start, count = _transport(transport, seed, purpose, start, primaries.stop, state, stack, deposits)
+        start, count = transport_primaries(transport, seed, purpose, start, primaries.stop, state, stack, deposits)
         parts.append(deposits[:count])
     return np.concatenate(parts) if len(parts) > 1 else parts[0]
 
@@ -215,7 +215,7 @@ def _follow(transport: Transport, state: Array, stack: Array, waiting: int, depo
 
 
 @kernel
-def _transport(
+def transport_primaries(
     transport: Transport, seed: int, purpose: int, start: int, stop: int, state: Array, stack: Array, deposits: Array
 ) -> tuple[int, int]:
     """Returns the first primary that found no room in `deposits`, and the number of deposits."""

@@ -60,6 +60,13 @@ def _large_count(mean: f32, u: f32) -> f32:
     return count if count > ZERO else ZERO
 
 
+@inline
+def draw_count(mean: f32, bits: np.uint32) -> np.int32:
+    """What `draw_counts` gives for one mean."""
+    u = unit_interval(bits)
+    return _small_count(mean, u * _exp(mean)) if mean < _SUMMED_BELOW else np.int32(_large_count(mean, u))
+
+
 @subroutine
 def draw_counts(means: Array, bits: Array, targets: Array, chosen: Array, counts: Array) -> None:
     """`targets` and `chosen` are scratch. All have a length of whole vectors."""

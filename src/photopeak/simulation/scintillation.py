@@ -6,13 +6,13 @@ import numpy as np
 
 from photopeak.arrays import Array
 from photopeak.jit import kernel
-from photopeak.simulation.bands import Bands
-from photopeak.simulation.optics import FLASH, new_tally, trace
+from photopeak.simulation.bands import Bands, Tracer
+from photopeak.simulation.optics import FLASH, new_tally
 from photopeak.simulation.random import draw_binomial, draw_bits, draw_normal, draw_poisson, start_stream
 
 
 def traced_light(
-    bands: Bands, deposits: Array, rows: Array, events: int, seed: int, purpose: int
+    trace: Tracer, bands: Bands, deposits: Array, rows: Array, events: int, seed: int, purpose: int
 ) -> tuple[Array, Array]:
     """The events' tally, and how many photons the PDE took from each.
 

@@ -13,18 +13,19 @@ from photopeak.data.table import Batch, rows_in
 from photopeak.detector.model import Detector
 from photopeak.detector.sources import Beam, Pencil, Source
 from photopeak.errors import InputError, check_choice, check_seed
+from photopeak.gpu.choice import has_gpu, passes
 from photopeak.jit import source_hash
 from photopeak.simulation.acquisition import Acquisition
 from photopeak.simulation.bands import Bands, split_tally
 from photopeak.simulation.faces import FATES, FIRST_CHANNEL
-from photopeak.simulation.gammas import find_deposits, prepare_transport
+from photopeak.simulation.gammas import prepare_transport
+from photopeak.simulation.kernels import CPU, CUDA_MODULES, Kernels, compared, cuda_kernels
 from photopeak.simulation.light_table import LightTable, TablePlan
 from photopeak.simulation.matter import turn_gantry
 from photopeak.simulation.random import EVENTS, LIGHT, SENSORS, TIMING
 from photopeak.simulation.scintillation import traced_light
 from photopeak.simulation.sipm import Sipms
 from photopeak.simulation.sources import compile_source
-from photopeak.simulation.table_light import table_light
 from photopeak.simulation.truth import group_deposits, trigger_numbers
 
 OPTICS = ("trace", "table", "none")
@@ -32,12 +33,16 @@ BUDGET = (*FATES, "pde")  # the columns of an event's `fates`
 _MOST_LOAD = 100
 _PRIMARIES_PER_STOP = 256  # a gantry goes round and round, so that a run of any length gives its stops equal time
 _MOST_PILOT_PRIMARIES, _MOST_AIMED_PILOT_PRIMARIES = 1 << 22, 1 << 12
+_CHUNK_LIMITS = {"cpu": (4e6, 3e7), "cuda": (3.2e7, 3e9)}  # bytes of events, and steps of photons
+_CHECKED_EVENTS, _CHECKED_PHOTONS, _MOST_CHECKED_PRIMARIES = 500, 200_000, 1 << 20
 
 
 class Simulator:
     """Making one checks the settings, and refuses a detector or source that could give no events."""
 
     table_share = 1.0  # of the usual tracing time; set it before the table is planned
+    device = "cpu"  # or "cuda"; a GPU that `choose_device` has not checked is checked before its first chunk
+    _gpu: Kernels | None = None
 
     def __init__(
         self,
@@ -85,6 +90,26 @@ class Simulator:
         if self.has_noise and self._sipms is None:
             self._sipms = Sipms(self.detector, self._most_counts)
 
+    def choose_device(self, device: str, threads: int | None) -> None:
+        """Move to a GPU if `device` allows, and if it gives the CPU's results for this run's first events."""
+        self.device = "cpu"
+        if has_gpu(device):
+            self.prepare(threads)
+            self.device = "cuda" if passes(device, self._check_gpu) else "cpu"
+
+    def _check_gpu(self) -> None:
+        def first(events: float) -> range:
+            return range(min(math.ceil(events / self.events_per_primary), _MOST_CHECKED_PRIMARIES))
+
+        kernels = cuda_kernels()
+        self._deposits(first(_CHECKED_EVENTS), compared(kernels))
+        if self.optics != "none":
+            events = _CHECKED_PHOTONS / (self._photons * float(self._bands.survival.sum()))
+            # The CPU's deposits serve both, so that only the light is compared.
+            light = compared(kernels)._replace(find_deposits=CPU.find_deposits)
+            self._events(first(np.clip(events, 20, _CHECKED_EVENTS)), light)
+        self._gpu = kernels
+
     @property
     def has_noise(self) -> bool:
         return self.optics != "none" and self.detector.description.sensor.noise
@@ -99,7 +124,8 @@ class Simulator:
     def fingerprint(self) -> str:
         """Differs between any two simulators whose chunks could differ."""
         settings = self.detector.tables(), self.source.model_dump(), self.optics, self.seed, self.purpose
-        digest = hashlib.sha256(json.dumps([settings, source_hash(__name__)]).encode())
+        code = [source_hash(module) for module in [__name__, *CUDA_MODULES * (self.device == "cuda")]]
+        digest = hashlib.sha256(json.dumps([settings, code]).encode())
         for from_files in (
             self._transport.source.sites,
             self._transport.matter.phantom,
@@ -110,25 +136,32 @@ class Simulator:
 
     @property
     def chunk_primaries(self) -> int:
-        """Enough for about 0.1 s of work, and at most a few megabytes."""
-        events = 4e6 / self.event_bytes
+        """Enough for about 0.1 s of work, and at most some megabytes."""
+        most_bytes, most_steps = _CHUNK_LIMITS[self.device]
+        events = most_bytes / self.event_bytes
         if self.optics == "trace":
-            events = min(events, 3e7 / self._steps_per_photon / self._photons)
+            events = min(events, most_steps / self._steps_per_photon / self._photons)
         return min(math.ceil(events / self.events_per_primary), 1 << 20)
 
     def events(self, primaries: range) -> Batch:
         """With ideal photon counts, and before any acquisition."""
-        deposits, columns, rows = self._truth(primaries)
+        if self.device == "cuda" and self._gpu is None:  # as on a cluster's worker
+            has_gpu("cuda")
+            passes("cuda", self._check_gpu)  # each raises InputError otherwise
+        return self._events(primaries, self._gpu if self._gpu and self.device == "cuda" else CPU)
+
+    def _events(self, primaries: range, kernels: Kernels) -> Batch:
+        deposits, columns, rows = self._truth(primaries, kernels)
         if self.optics == "none":
             return columns
         count, stream = rows_in(columns), (self.seed, self.purpose + LIGHT)
         if self._table:
             tally: Array = np.empty((count, self._table.counts.shape[1]), self._count_type)
             triggers = trigger_numbers(columns, self.detector.solid)
-            missed = table_light(self._table, self._crystal, deposits, rows, triggers, *stream, tally)
+            missed = kernels.table_light(self._table, self._crystal, deposits, rows, triggers, *stream, tally)
             tally = tally[:, : FIRST_CHANNEL + self.detector.channels]
         else:
-            tally, missed = traced_light(self._bands, deposits, rows, count, *stream)
+            tally, missed = traced_light(kernels.trace, self._bands, deposits, rows, count, *stream)
         light, fates = split_tally(tally)
         return columns | {
             "light": light.astype(self._count_type),
@@ -144,21 +177,21 @@ class Simulator:
         keys = batch.get("decay_id", batch["event_id"]), trigger_numbers(batch, self.detector.solid), batch["module"]
         return batch | {"light": self._sipms.charges(batch["light"], *keys, self.seed, self.purpose + SENSORS)}
 
-    def _truth(self, primaries: range) -> tuple[Array, Batch, Array]:
-        deposits = self._deposits(primaries)
+    def _truth(self, primaries: range, kernels: Kernels = CPU) -> tuple[Array, Batch, Array]:
+        deposits = self._deposits(primaries, kernels)
         columns, rows = group_deposits(deposits, self.detector.solid, self.paired and self.detector.solid.is_ring)
         if self._stops:
             stop = columns["event_id"] // _PRIMARIES_PER_STOP % len(self._stops)
             columns["gantry_deg"] = np.array(self._gantry_deg, np.float32)[stop]
         return deposits, columns, rows
 
-    def _deposits(self, primaries: range) -> Array:
+    def _deposits(self, primaries: range, kernels: Kernels) -> Array:
         if not self._stops:
-            return find_deposits(self._transport, self.seed, self.purpose, primaries)
-        parts, size = [], _PRIMARIES_PER_STOP
+            return kernels.find_deposits(self._transport, self.seed, self.purpose, primaries)
+        parts, size = [], _PRIMARIES_PER_STOP  # too few for a GPU
         for turn in range(primaries.start // size, (primaries.stop - 1) // size + 1):
             part = range(max(turn * size, primaries.start), min((turn + 1) * size, primaries.stop))
-            parts.append(find_deposits(self._stops[turn % len(self._stops)], self.seed, self.purpose, part))
+            parts.append(CPU.find_deposits(self._stops[turn % len(self._stops)], self.seed, self.purpose, part))
         return np.concatenate(parts)
 
     @property

@@ -49,21 +49,43 @@ def _bracket(table: LightTable, axis: int, x: float) -> tuple[int, float]:
 
 
 @inline
-def _add_pattern(table: LightTable, local: tuple[float, float, float], photons: float, pattern: Array) -> None:
-    """Interpolate within a tetrahedron, which reads half as many nodes as within a cube."""
+def fold(table: LightTable, at: Array) -> tuple[tuple[int, int, int], tuple[float, float, float]]:
+    """The sector and the two flips that take a point into the table's part of the module, and where it lands."""
+    offset, sector = along(at, table.centre, -1.0), 0
+    for s in range(1, len(table.frames)):
+        sector = s if dot(offset, table.frames[s, 2]) > dot(offset, table.frames[sector, 2]) else sector
+    frame = table.frames[sector]
+    t, a, depth = dot(offset, frame[0]), dot(offset, frame[1]), dot(offset, frame[2])
+    folding = sector, int(table.is_folded[0] and t < 0), int(table.is_folded[1] and a < 0)
+    return folding, (-t if folding[1] else t, -a if folding[2] else a, depth)
+
+
+@inline
+def draw_photons(state: Array, mean: float, excess_variance: float) -> float:
+    if excess_variance > 0 and mean > 10:
+        return max(mean + math.sqrt(excess_variance * mean) * draw_normal(state), 0.0)
+    return mean
+
+
+@inline
+def find_corners(
+    table: LightTable, local: tuple[float, float, float], photons: float
+) -> tuple[tuple[int, int, int, int], tuple[f32, f32, f32, f32]]:
+    """The nodes and weights of the tetrahedron round a point. A cube would have twice as many to read."""
     (i, fi), (j, fj), (k, fk) = _bracket(table, 0, local[0]), _bracket(table, 1, local[1]), _bracket(table, 2, local[2])
     a, b, c = (fi, table.shape[1] * table.shape[2]), (fj, table.shape[2]), (fk, np.int64(1))
     a, b = (a, b) if a[0] >= b[0] else (b, a)
     b, c = (b, c) if b[0] >= c[0] else (c, b)
     a, b = (a, b) if a[0] >= b[0] else (b, a)
     node, scale = (i * table.shape[1] + j) * table.shape[2] + k, photons * table.per_photon
-    n0, n1, n2, n3 = (
-        table.counts[node],
-        table.counts[node + a[1]],
-        table.counts[node + a[1] + b[1]],
-        table.counts[node + a[1] + b[1] + c[1]],
-    )
-    w0, w1, w2, w3 = f32(scale * (1 - a[0])), f32(scale * (a[0] - b[0])), f32(scale * (b[0] - c[0])), f32(scale * c[0])
+    weights = f32(scale * (1 - a[0])), f32(scale * (a[0] - b[0])), f32(scale * (b[0] - c[0])), f32(scale * c[0])
+    return (node, node + a[1], node + a[1] + b[1], node + a[1] + b[1] + c[1]), weights
+
+
+@inline
+def _add_pattern(table: LightTable, local: tuple[float, float, float], photons: float, pattern: Array) -> None:
+    (a, b, c, d), (w0, w1, w2, w3) = find_corners(table, local, photons)
+    n0, n1, n2, n3 = table.counts[a], table.counts[b], table.counts[c], table.counts[d]
     for column in range(u64(len(pattern))):
         pattern[column] += w0 * f32(n0[column]) + w1 * f32(n1[column]) + w2 * f32(n2[column]) + w3 * f32(n3[column])
 
@@ -99,19 +121,12 @@ def _sample(
         while d < len(order) and rows[order[d]] == row:
             deposit = deposits[order[d]]
             d += 1
-            offset, sector = along(deposit.at, table.centre, -1.0), 0
-            for s in range(1, len(table.frames)):
-                sector = s if dot(offset, table.frames[s, 2]) > dot(offset, table.frames[sector, 2]) else sector
-            frame = table.frames[sector]
-            t, a, depth = dot(offset, frame[0]), dot(offset, frame[1]), dot(offset, frame[2])
-            here = sector, int(table.is_folded[0] and t < 0), int(table.is_folded[1] and a < 0)
+            here, local = fold(table, deposit.at)
             if here != folding and folding[0] >= 0:
                 _unfold(pattern, table.images[folding], means)
-            folding, photons = here, deposit.kev * per_kev
-            if excess_variance > 0 and photons > 10:
-                photons = max(photons + math.sqrt(excess_variance * photons) * draw_normal(state), 0.0)
+            folding, photons = here, draw_photons(state, deposit.kev * per_kev, excess_variance)
             born += photons
-            _add_pattern(table, (-t if here[1] else t, -a if here[2] else a, depth), photons, pattern)
+            _add_pattern(table, local, photons, pattern)
         _unfold(pattern, table.images[folding], means)
         means[DETECTED] = born * (1 - table.survival)
         fill_bits(state, bits[0])

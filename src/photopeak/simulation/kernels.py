@@ -1,0 +1,80 @@
+"""The three heavy steps of a simulation, on the CPU or on a GPU, and the check of the one against the other.
+
+Both draw the same random numbers. A GPU rounds differently, which now and then sends a history another way. So the
+check asks that nearly everything is equal, which catches far more than a comparison of averages would.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from photopeak.arrays import Array
+from photopeak.gpu.choice import Disagreement
+from photopeak.simulation.faces import FIRST_CHANNEL
+from photopeak.simulation.gammas import DEPOSIT, find_deposits
+from photopeak.simulation.optics import trace
+from photopeak.simulation.table_light import table_light
+
+CUDA_MODULES = [f"photopeak.simulation.cuda_{name}" for name in ("gammas", "optics", "table")]
+_MOST_ASTRAY = 0.01  # of primaries or photons
+_CLOSE = 1e-3  # mm and keV
+
+
+class Kernels(NamedTuple):
+    find_deposits: Callable[..., Array]
+    trace: Callable[..., int]
+    table_light: Callable[..., Array]
+
+
+CPU = Kernels(find_deposits, trace, table_light)
+
+
+def cuda_kernels() -> Kernels:
+    from photopeak.gpu.launch import Resident
+    from photopeak.simulation import cuda_gammas, cuda_optics, cuda_table
+
+    resident = Resident()
+    steps = cuda_gammas.find_deposits, cuda_optics.trace, cuda_table.table_light
+    return Kernels(*(partial(step, resident) for step in steps))
+
+
+def compared(other: Kernels) -> Kernels:
+    """Kernels that give the CPU's results, and raise `Disagreement` unless `other` gives them too."""
+
+    def find_deposits(*job: Any) -> Array:
+        ours, theirs = CPU.find_deposits(*job), other.find_deposits(*job)
+        _require_few(len(_primaries_astray(ours, theirs)), len(np.unique(ours["primary"])), "gamma rays")
+        return ours
+
+    def tallying(name: str) -> Callable[..., Any]:
+        def both(*job: Any) -> Any:
+            tally, theirs = job[-1], job[-1].copy()
+            getattr(other, name)(*job[:-1], theirs)
+            result = getattr(CPU, name)(*job)
+            # A photon that goes astray is missed in one place and found in another.
+            astray = np.abs(tally.astype(np.int64) - theirs)
+            _require_few(astray.sum() / 2, tally.sum(), "photons")
+            _require_few(astray[:, FIRST_CHANNEL:].sum() / 2, tally[:, FIRST_CHANNEL:].sum(), "detected photons")
+            return result
+
+        return both
+
+    return Kernels(find_deposits, tallying("trace"), tallying("table_light"))
+
+
+def _primaries_astray(ours: Array, theirs: Array) -> Array:
+    runs = [np.unique(deposits["primary"], return_counts=True) for deposits in (ours, theirs)]
+    listed, times = np.unique(np.concatenate([np.column_stack(run) for run in runs]), axis=0, return_counts=True)
+    unequal = listed[times == 1, 0]  # in their number of deposits
+    ours, theirs = (deposits[~np.isin(deposits["primary"], unequal)] for deposits in (ours, theirs))
+    same = np.ones(len(ours), bool)
+    for name in DEPOSIT.names or ():
+        same &= np.isclose(ours[name], theirs[name], rtol=0, atol=_CLOSE).all(axis=tuple(range(1, ours[name].ndim)))
+    return np.union1d(unequal, ours["primary"][~same])
+
+
+def _require_few(astray: float, total: float, what: str) -> None:
+    if astray > _MOST_ASTRAY * total:
+        raise Disagreement(f"{astray:,.0f} of {total:,.0f} {what} ended elsewhere")
