@@ -26,10 +26,10 @@ REAL = {"acquisition": {"background": True, "energy_window_kev": [50, 900], "ene
 def test_a_seed_gives_the_same_events_however_the_work_is_split(name, source, changes):
     detector = photopeak.load_detector(name, changes)
     simulator = build_simulator(detector, source, "trace", 5)
-    whole = photopeak.simulate(detector, source, 600, seed=5, threads=1)
+    whole = photopeak.simulate(detector, source, 600, seed=5, threads=1, device="cpu")
     for threads, chunk in [(3, 1), (2, 37), (1, 5000)]:
         assert_same(whole, Events.collect(stream_events(simulator, 600, threads, chunk_primaries=chunk)))
-    assert_same(whole.select(np.arange(600) < 50), photopeak.simulate(detector, source, 50, seed=5))
+    assert_same(whole.select(np.arange(600) < 50), photopeak.simulate(detector, source, 50, seed=5, device="cpu"))
 
 
 def test_other_seeds_and_training_get_other_events():

@@ -11,7 +11,7 @@ import time
 import warnings
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from functools import cache, lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -69,13 +69,11 @@ def connected(scheduler: Scheduler) -> "Iterator[Client | None]":
             """It is closed below. Dask's finaliser hangs for 20 s on a client that never connected."""
 
     try:
-        client = OwnClient(scheduler, timeout=_CONNECT_SECONDS, set_as_default=False)
+        client = OwnClient(scheduler, timeout=_CONNECT_SECONDS, set_as_default=False)  # type: ignore[no-untyped-call]
     except (OSError, ValueError, RuntimeError, TypeError):
         raise InputError(f"scheduler: no Dask scheduler answers at {scheduler}. {advice}.") from None
-    try:
+    with closing(client):
         yield client
-    finally:
-        client.close()
 
 
 def _on_workers(client: "Client", function: Callable[[Job], Result], jobs: Iterator[Job]) -> Iterator[Result]:

@@ -14,7 +14,6 @@ from typing import Any, TypeVar, cast
 import numba
 import numpy as np
 from numba import cuda
-from numba.cuda.core.errors import NumbaPerformanceWarning
 from numba.cuda.cudadrv.driver import CudaAPIError
 
 from photopeak.arrays import Array
@@ -24,7 +23,7 @@ from photopeak.jit import Function, cached_by_source, inline
 Arrays = TypeVar("Arrays")
 
 IS_SIMULATED = bool(numba.config.ENABLE_CUDASIM)
-_BLOCK = 4 if IS_SIMULATED else 128  # the simulator starts a real thread for each
+_BLOCK = 128  # threads
 _TURN = threading.RLock()
 
 
@@ -62,7 +61,7 @@ def launch(kernel: Any, threads: int, *arguments: Any) -> None:
     """The last block has spare threads, which the kernel must turn away."""
     if threads:
         with warnings.catch_warnings():
-            warnings.simplefilter("ignore", NumbaPerformanceWarning)  # small jobs leave the GPU half empty
+            warnings.filterwarnings("ignore", ".*Grid size")  # small jobs leave the GPU half empty
             kernel[-(-threads // _BLOCK), _BLOCK](*arguments)
 
 
@@ -72,9 +71,9 @@ def to_gpu(value: Arrays) -> Arrays:
         return cast(Arrays, type(value)(*map(to_gpu, value)))
     if not isinstance(value, np.ndarray):
         return value
-    array = np.ascontiguousarray(value)
+    array = value if value.flags.forc else np.ascontiguousarray(value)
     if IS_SIMULATED:
-        return cast(Arrays, array.copy())
+        return cast(Arrays, np.copy(array))
     if array.dtype.names and not array.dtype.isalignedstruct:  # or each field would be loaded byte by byte
         array = array.astype(np.dtype(array.dtype.descr, align=True))
     return cast(Arrays, cuda.to_device(array))

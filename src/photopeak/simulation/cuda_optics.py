@@ -141,5 +141,5 @@ def _follow_run(optics: Optics, work: _Work, thread: int) -> None:
             if outcome == LANDS:
                 outcome = optics.columns[find_sensor(point, direction, normal, optics.sensors[face.behind])]
             atomic_add(tally, (row, u32(outcome)), u32(1))
-            photon, steps, bounces = photon + 1, steps + bounces, i32(0)
+            photon, steps, bounces = photon + 1, steps + int(bounces), i32(0)
     atomic_add(work.steps, thread % _FEWEST_ROWS, np.uint64(steps))

@@ -36,8 +36,11 @@ def cuda_kernels() -> Kernels:
     from photopeak.simulation import cuda_gammas, cuda_optics, cuda_table
 
     resident = Resident()
-    steps = cuda_gammas.find_deposits, cuda_optics.trace, cuda_table.table_light
-    return Kernels(*(partial(step, resident) for step in steps))
+    return Kernels(
+        partial(cuda_gammas.find_deposits, resident),
+        partial(cuda_optics.trace, resident),
+        partial(cuda_table.table_light, resident),
+    )
 
 
 def compared(other: Kernels) -> Kernels:
