@@ -177,6 +177,12 @@ def test_a_hit_listed_twice_counts_once_and_a_second_hit_adds(tmp_path):
     assert (events.info["hits_repeated"], events.info["hits_summed"]) == (1, 1)
 
 
+def test_the_sensors_places_are_not_taken_for_labels(tmp_path):
+    (tmp_path / "hits.csv").write_text("event,channel,charge,x\n0,0,5,-3.1\n0,1,2,3.1\n")
+    with pytest.raises(InputError, match="x differs between the hits"):
+        photopeak.convert(tmp_path / "hits.csv")
+
+
 def as_people_save(text, seed):
     random = np.random.default_rng(seed)
     separator = random.choice([";", "\t"])
@@ -214,6 +220,7 @@ def test_a_scan_with_a_map_gains_and_a_side_table_however_they_were_saved(tmp_pa
     "rows",
     [
         [f"{IDS[0, s]} {s}" for s in range(64)],
+        ["DAQ no.,SiPM", *(f"{IDS[0, s]},{s}" for s in range(64))],
         ["channel;x (mm);z (mm)", *(f"{IDS[0, s]};{6.25 * (s // 8 - 3.5)};{6.25 * (s % 8 - 3.5)}" for s in range(64))],
         [
             "# port slave chip",

@@ -16,7 +16,7 @@ _BLOCK_CHARACTERS = 1 << 22
 _LONGEST_LINE = 1 << 20
 _NUMBER = re.compile(r"[-+]?([\d.,]*\d[\d.,]*(e[-+]?\d+)?|nan|inf)", re.IGNORECASE)
 _COMMENT = re.compile(r"#(?!N/A|[A-Z/0]+[!?]|##+[,;\t])")  # not a spreadsheet's error value
-_UNITS = {"mm", "cm", "kev", "ns"}
+_UNITS = {"mm", "cm", "kev", "ns", "ps", "a.u.", "-"}
 _MINUS = "\N{MINUS SIGN}"
 
 
@@ -175,7 +175,7 @@ class DelimitedText:
             cells = line.split(self._separator)
             for k in columns:
                 try:
-                    float(cells[k])
+                    float(cells[k].encode())  # as bytes, so that only plain digits pass
                 except ValueError:
                     column = self.names[k] if self.names else f"column {k + 1}"
                     raise InputError(

@@ -234,6 +234,12 @@ def _patterns(hits: Batch, channels: Channels, wiring: Wiring, where: str, info:
         rows["module"] = module[starts].astype(np.int16)
     if "time_ns" in hits:
         rows["time_ns"] = np.minimum.reduceat(hits["time_ns"], starts)
+    for axis in set("xyz") & set(hits):
+        if np.any(np.abs(np.diff(hits[axis]))[~is_new[1:]] > 0):
+            raise InputError(
+                f"{where} {hits['row'][0]} and on: {axis} differs between the hits of an event, so it is no label of "
+                "the beam. Rename the column."
+            )
     rows = joined_labels(rows | {axis: hits[axis][starts] for axis in "xyz" if axis in hits})
 
     cells, size = (np.cumsum(is_new) - 1) * channels.sensors + sensor, _BATCH_CELLS // channels.sensors

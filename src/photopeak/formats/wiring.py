@@ -25,7 +25,7 @@ _NAMES = {
     "column": ("column", "col", "iy", "yi", "iz"),
     "gain": ("gain",),
     "factor": ("factor", "correction"),
-    "pedestal": ("pedestal", "offset", "baseline"),
+    "pedestal": ("pedestal", "ped", "offset", "baseline"),
     **{name: (name, f"{name}id", f"{name}_id") for name in ("port", "slave", "chip")},
     **{axis: (f"{axis}_mm", axis) for axis in "xyz"},
 }
@@ -75,6 +75,11 @@ class _Sheet:
         if not places:
             wanted = " and ".join(without_header[2])
             raise InputError(f"{path}: the columns have no names that are known. Put {wanted} above them.")
+        others = [k for k in text.filled if k not in places.values() and (not names or names[k])]
+        if len(places) == len(others) == 1 and "channel" not in places:
+            places["channel"] = others[0]
+        elif others and "channel" not in places and (len(places) == 1 or "sensor" not in places):
+            raise InputError(f"{path} has no column `channel`, for the readout's numbers. Name it so.")
         lines, values = map(np.concatenate, zip(*text.blocks(list(places.values())), strict=True))
         self.path, self._lines, self.columns = path, lines, dict(zip(places, values.T, strict=True))
 

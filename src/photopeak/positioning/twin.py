@@ -29,6 +29,7 @@ _ROUNDS = 0.2, 0.25, 0.3, 0.25  # shares of the time
 _FEWEST_TRACED, _MOST_TRACED, _MOST_MEASURED = 150, 5000, 20_000
 _MODEL_ERROR = 0.03  # of a feature's spread from event to event: no twin is better
 _FEWEST_IN_GROUP = 8
+_ROUGHEST_DEG = 30  # that a description may have
 _TRIAL_STEP, _LONGEST_STEP = 0.8, 1.5  # in prior spreads
 
 
@@ -47,7 +48,7 @@ def uncertain_parameters(description: Description) -> list[Parameter]:
         return Parameter(key, lambda x: _rounded(1 - losses * np.exp(x)), -2.5, -np.log(losses.max()) - 1e-3)
 
     def roughness(key: str, degrees: float) -> Parameter:
-        return Parameter(key, lambda x: _rounded(degrees + 10 * x), -degrees / 10, max(40 - degrees, 10) / 10)
+        return Parameter(key, lambda x: _rounded(degrees + 10 * x), -degrees / 10, (_ROUGHEST_DEG - degrees) / 10)
 
     crystal, material = description.scintillator, f"materials.{description.crystal.material}"
     scale = max(crystal.resolution_scale, 1)
@@ -188,7 +189,7 @@ class _Fit:
         self.described = self.light(self.values, _FEWEST_TRACED, 0)
         each = 1 / channels.belongs.sum(axis=1).mean()
         self._noise_pe = 0.1 * each * find_photopeak(channels.spots(self.described)[1]).centre
-        self._pedestal_kev = 0.2 * each * kev
+        self._pedestal_kev = 0.6 * each * kev
 
     def settings(self, values: Array) -> dict[str, Any]:
         return {p.key: p.setting(x) for p, x in zip(self.optics, values, strict=False)}
@@ -244,8 +245,8 @@ class _Fit:
         base = gaps(light, values)
         columns.append(gaps(light, values + units[self._noise]) - base)
         for unit in units[self._noise + 1 :]:
-            other = Comparison(self._changed(-0.5 * unit), self._readings, self._kev)
-            columns.append((gaps(light, values, other) - base) / -0.5)
+            other = Comparison(self._changed(-0.3 * unit), self._readings, self._kev)
+            columns.append((gaps(light, values, other) - base) / -0.3)
         return np.stack(columns, axis=-1)
 
 
