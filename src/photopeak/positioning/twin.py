@@ -28,7 +28,7 @@ RINGS = np.array([0.5, 1.2, 1.6, 2.5, 3.5, 5.0])  # their outer edges, in pitche
 _ROUNDS = 0.2, 0.25, 0.3, 0.25  # shares of the time
 _FEWEST_TRACED, _MOST_TRACED, _MOST_MEASURED = 150, 5000, 20_000
 _MODEL_ERROR = 0.03  # of a feature's spread from event to event: no twin is better
-_FEWEST_IN_GROUP = 8
+_FEWEST_IN_GROUP, _PEDESTAL_STEPS = 8, 4
 _ROUGHEST_DEG = 30  # that a description may have
 _TRIAL_STEP, _LONGEST_STEP = 0.8, 1.5  # in prior spreads
 
@@ -205,7 +205,7 @@ class _Fit:
         gain, (pedestal, *zones) = self.conditioning.gain, change[self._noise + 1 :]
         return replace(
             self.conditioning,
-            pedestal=self.conditioning.pedestal + pedestal * self._pedestal_kev * gain,
+            pedestal=self.conditioning.pedestal + pedestal * self._pedestal_kev * gain[gain > 0].mean() * (gain > 0),
             gain=gain * np.exp(self._zone_gain * zones)[self.conditioning.channels.zone],
         ).with_peak_at(self._kev, self._readings)
 
@@ -215,6 +215,8 @@ class _Fit:
         if not values.any():
             self.described = light
         mirrored = with_noise(np.concatenate([light[:, m] for m in self._mirrors]), self.noise_pe(values), stream)
+        if not values.any() and np.any(self.conditioning.least_light > 0):
+            self._find_pedestal(mirrored)
         self.conditioning = equalise(self.conditioning, self._readings, self._kev, mirrored, iterations=3)
         comparison = Comparison(self.conditioning, self._readings, self._kev)
         gaps, counts = comparison.gaps(mirrored)
@@ -228,6 +230,21 @@ class _Fit:
         bounds = np.maximum(self._low - values, -_LONGEST_STEP), np.minimum(self._high - values, _LONGEST_STEP)
         change = lsq_linear(rows, targets, bounds).x
         self.conditioning, self.values = self._changed(change), np.clip(values + change, self._low, self._high)
+
+    def _find_pedestal(self, light: Array) -> None:
+        """Behind a threshold it can lie far from the first guess, and the optics would be bent to make up for it."""
+        unit = np.eye(len(self.values))[self._noise + 1]
+        for _ in range(_PEDESTAL_STEPS):
+            self.conditioning = equalise(self.conditioning, self._readings, self._kev, light, iterations=2)
+            comparison = Comparison(self.conditioning, self._readings, self._kev)
+            gaps, counts = comparison.gaps(light)
+            lower = Comparison(self._changed(-0.3 * unit), self._readings, self._kev).gaps(light)[0]
+            matrices, worth = comparison.whitening(counts / len(self._mirrors))
+            gap, slope = (np.einsum("g,gij,gj->gi", worth, matrices, x).ravel() for x in (gaps, (gaps - lower) / 0.3))
+            change = np.clip(-gap @ slope / (slope @ slope + 1), -1, 1)
+            if abs(change) < 0.15:
+                return
+            self.conditioning = self._changed(change * unit)
 
     def _find_slopes(self, comparison: Comparison, light: Array, events: int, stream: int) -> Array:
         """[group, feature, value]. Every trial has the same gamma rays."""
