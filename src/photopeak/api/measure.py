@@ -1,79 +1,117 @@
 """The `measure` command."""
 
-from typing import Any
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from importlib import import_module
+from pathlib import Path
+from typing import Any, NamedTuple
 
-import numpy as np
-
-from photopeak.api.files import TableLike, obtain
+from photopeak.api.files import PathLike, obtain, output_path
+from photopeak.api.position_errors import position_errors
+from photopeak.atomic import replacing
 from photopeak.data.events import THRESHOLD_KEV, Events
-from photopeak.data.image import Image
-from photopeak.detector.model import DetectorLike, load_detector
-from photopeak.errors import InputError, check_choice, check_not_negative
-from photopeak.metrics.position_error import LOCAL_AXES, error_summary, local_errors
+from photopeak.detector.model import DetectorLike
+from photopeak.errors import InputError, check_choice, check_not_negative, check_positive
 
-_FILES = {"position": "the positions, then the truth unless they carry it", "fwhm": "one image"}
+
+@dataclass(frozen=True)
+class Request:
+    files: tuple[Any, ...]
+    detector: DetectorLike | None
+    threshold_kev: float
+    beam_mm: float | None
+    source: Any
+    seconds: float | None
+    activity_bq: float | None
+    isotope: str | None
+    at: Sequence[float] | None
+    output: Path | None
+
+    def save(self, figure: Any) -> None:
+        assert self.output is not None
+        with replacing(self.output) as scratch:
+            figure.savefig(scratch)
+
+
+class _Kind(NamedTuple):
+    measure: Callable[[Request], dict[str, Any]]
+    files: tuple[int, int]  # the fewest and the most
+    wanted: str
+    options: tuple[str, ...] = ()
+
+
+def _position(request: Request) -> dict[str, Any]:
+    estimates = obtain(request.files[0], Events)
+    truth = obtain(request.files[1], Events) if len(request.files) > 1 else estimates
+    return position_errors(estimates, truth, request.detector, request.threshold_kev, request.beam_mm)
+
+
+def _sky(request: Request) -> dict[str, Any]:
+    from photopeak.api.measure_imager import measure_sky
+
+    return measure_sky(request.files[0], request.files[1] if len(request.files) > 1 else None, request.at)
+
+
+def _ssim(request: Request) -> dict[str, Any]:
+    from photopeak.api.measure_imager import measure_ssim
+
+    return measure_ssim(request.files[0], request.files[1], request.seconds)
+
+
+def _pet(name: str) -> Callable[[Request], dict[str, Any]]:
+    """SciPy is slow to import, so that waits for the call."""
+    return lambda request: getattr(import_module("photopeak.api.measure_images"), name)(request)
+
+
+_KINDS = {
+    "position": _Kind(_position, (1, 2), "the positions, then the truth unless they carry it", ("beam_mm",)),
+    "fwhm": _Kind(_pet("fwhm"), (1, 1), "one image"),
+    "nu4-resolution": _Kind(_pet("nu4_resolution"), (1, 1000), "images of point sources", ("source",)),
+    "nu4-sensitivity": _Kind(
+        _pet("nu4_sensitivity"), (1, 1000), "the lines of each source position", ("seconds", "activity_bq", "isotope")
+    ),
+    "nu4-quality": _Kind(_pet("nu4_quality"), (1, 1), "one image", ("output",)),
+    "intrinsic": _Kind(_pet("intrinsic"), (2, 2), "an image, then the same from true positions", ("source",)),
+    "line-fwhm": _Kind(_pet("line_fwhm"), (1, 1), "one image", ("source",)),
+    "spheres": _Kind(_pet("spheres"), (1, 1), "one image", ("source",)),
+    "rods": _Kind(_pet("rods"), (1, 1), "one image", ("source",)),
+    "activity": _Kind(_pet("activity"), (1, 2), "an image, then any image of labels", ("source", "output")),
+    "sky": _Kind(_sky, (1, 2), "a sky map, then any scan that it came from", ("at",)),
+    "ssim": _Kind(_ssim, (2, 2), "a system matrix, then the reference", ("seconds",)),
+}
 
 
 def measure(
     kind: str,
-    *files: TableLike | Image,
+    *files: Any,
     detector: DetectorLike | None = None,
     threshold_kev: float = THRESHOLD_KEV,
+    beam_mm: float | None = None,
+    source: Any = None,
+    seconds: float | None = None,
+    activity_bq: float | None = None,
+    isotope: str | None = None,
+    at: Sequence[float] | None = None,
+    output: PathLike | None = None,
+    force: bool = False,
 ) -> dict[str, Any]:
-    """Figures of merit.
+    """Figures of merit, from files or from what they hold.
 
     `measure("position", positions, truth)` gives the errors of events whose true deposit, where known,
-    reaches `threshold_kev`. `measure("fwhm", image)` gives the places and widths of point sources.
+    reaches `threshold_kev`. `measure("fwhm", image)` gives the places and widths of point sources. `source` is the
+    phantom in an image that does not carry it, and `output` a picture. docs/imaging.md explains the kinds for images.
     """
-    check_choice("kind", kind, _FILES)
+    check_choice("kind", kind, _KINDS)
     check_not_negative("threshold_kev", threshold_kev)
-    if not 1 <= len(files) <= (2 if kind == "position" else 1):
-        raise InputError(f"measure {kind} got {len(files)} files. Give {_FILES[kind]}.")
-    if kind == "fwhm":
-        return _point_sources(obtain(files[0], Image))
-    estimates = obtain(files[0], Events)
-    truth = obtain(files[1], Events) if len(files) > 1 else estimates
-    return _position_errors(estimates, truth, detector, threshold_kev)
-
-
-def _point_sources(image: Image) -> dict[str, Any]:
-    from photopeak.metrics.peaks import find_peaks  # SciPy is slow to import
-
-    if not (np.isfinite(image.values).all() and image.values.max() > 0):
-        raise InputError("the image is blank or holds NaN, so it has no peak. Reconstruct it again.")
-    return {"voxel_mm": image.grid.voxel_mm.tolist(), "peaks": find_peaks(image)}
-
-
-def _position_errors(
-    estimates: Events, truth: Events, detector: DetectorLike | None, threshold_kev: float
-) -> dict[str, Any]:
-    label = "first_position" if "first_position" in truth or truth is estimates else "position"
-    if "position" not in estimates:
-        raise InputError(f"{estimates.origin} holds no estimated positions. Give the output of `position` first.")
-    if label not in truth or (label == "position" and "sigma" in truth):
-        raise InputError(f"{truth.origin} holds no true positions. Give the labelled events as a second file.")
-    if len(estimates) != len(truth) or (
-        "event_id" in estimates and "event_id" in truth and np.any(estimates["event_id"] != truth["event_id"])
-    ):
-        raise InputError(
-            f"{estimates.origin} ({len(estimates):,} rows) and {truth.origin} ({len(truth):,} rows) are not "
-            "the same events. Give the file that was positioned."
-        )
-    found, true = estimates["position"].astype(float), truth[label].astype(float)
-    above = truth["deposit_kev"] >= threshold_kev if "deposit_kev" in truth else np.ones(len(truth), bool)
-    keep = above & np.isfinite(found + true).all(axis=1)
-    if not keep.any():
-        raise InputError(
-            f"{truth.origin}: no event of {threshold_kev:g} keV or more has both an estimated and a true "
-            "position. Lower --threshold-kev, or check the labels."
-        )
-    known = detector or estimates.info.get("detector") or truth.info.get("detector")
-    errors, axes = (found - true)[keep], ("x", "y", "z")
-    if known:
-        errors, axes = local_errors(load_detector(known).solid, found[keep], true[keep])[1], LOCAL_AXES
-    summary = error_summary(errors, axes, truth["event_class"][keep] if "event_class" in truth else None)
-    if "sigma" in estimates:
-        summary["within_one_sigma"] = float(np.mean(np.abs(found - true)[keep] <= estimates["sigma"][keep]))
-    if "deposit_kev" in truth:
-        summary |= {"threshold_kev": threshold_kev, "events_below_threshold": int(np.sum(~above))}
-    return summary | {"events_without_position": int(above.sum() - keep.sum())}
+    chosen, arguments = _KINDS[kind], locals()
+    if not chosen.files[0] <= len(files) <= chosen.files[1]:
+        raise InputError(f"measure {kind} got {len(files)} files. Give {chosen.wanted}.")
+    for name in sorted({name for other in _KINDS.values() for name in other.options}):
+        if arguments[name] is not None and name not in chosen.options:
+            raise InputError(f"{name} is not for measure {kind}. Leave it out.")
+        if arguments[name] is not None and name in ("seconds", "activity_bq"):
+            check_positive(name, arguments[name])
+    picture = output_path(output, force, (".png", ".pdf", ".svg"))
+    return chosen.measure(
+        Request(files, detector, threshold_kev, beam_mm, source, seconds, activity_bq, isotope, at, picture)
+    )

@@ -11,7 +11,7 @@ from photopeak.data.image import Image
 from photopeak.detector.description import read_toml
 from photopeak.detector.model import Detector, load_detector
 from photopeak.detector.phantoms import nu4_image_quality, nu4_points
-from photopeak.detector.sources import Voxels
+from photopeak.detector.sources import Source, Voxels
 from photopeak.errors import InputError, existing_file, suggest
 from photopeak.simulation.decays import ISOTOPES
 from photopeak.simulation.random import EVENTS
@@ -29,6 +29,13 @@ def build_simulator(
     detector: Detector, source: SourceLike, optics: str, seed: int, purpose: int = EVENTS, **changes: Any
 ) -> Simulator:
     """`changes` that are not None replace the source's keys."""
+    detector, found = resolve_source(detector, source, **changes)
+    files = [found.activity_file, found.density_file] if isinstance(found, Voxels) else []
+    return Simulator(detector, found, {name: _voxels(name) for name in files if name}, optics, seed, purpose)
+
+
+def resolve_source(detector: Detector, source: SourceLike, **changes: Any) -> tuple[Detector, Source]:
+    """The checked source, and the detector with that one's materials added."""
     table = dict(source) if isinstance(source, Mapping) else _source_table(detector, str(source))
     if changes.get("isotope"):
         table = {key: value for key, value in table.items() if key not in ("energy_kev", "pairs")}
@@ -39,9 +46,7 @@ def build_simulator(
         named = "source" if isinstance(source, Mapping) else f"source {source}"
         cause = str(error).removeprefix(f"{detector.origin}: ").removeprefix("sources.given").lstrip(".: ")
         raise InputError(f"{named}: {cause}") from None
-    found = detector.description.sources["given"]
-    files = [found.activity_file, found.density_file] if isinstance(found, Voxels) else []
-    return Simulator(detector, found, {name: _voxels(name) for name in files if name}, optics, seed, purpose)
+    return detector, detector.description.sources["given"]
 
 
 def _source_table(detector: Detector, name: str) -> dict[str, Any]:
@@ -70,6 +75,8 @@ def _source_table(detector: Detector, name: str) -> dict[str, Any]:
 
 def _voxels(name: str) -> Image:
     image = obtain(name, Image)
+    if image.values.ndim != 3:
+        raise InputError(f"{name} holds several frames. Give one 3D image.")
     if not (np.isfinite(image.values).all() and image.values.min() >= 0 and image.values.max() > 0):
         raise InputError(f"{name}: voxels must be finite, none negative and some positive. Mend the image.")
     if np.count_nonzero(image.values) > _MOST_ACTIVE_VOXELS:

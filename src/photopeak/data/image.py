@@ -17,12 +17,33 @@ class Grid:
     def centres(self, axis: int) -> Array:
         return self.origin_mm[axis] + self.voxel_mm[axis] * np.arange(self.shape[axis])
 
+    @property
+    def axes(self) -> list[Array]:
+        return [self.centres(axis) for axis in range(3)]
+
+    @property
+    def box(self) -> Array:
+        """[2, 3]: the lowest and the highest corner."""
+        return self.origin_mm + self.voxel_mm * np.array([[-0.5] * 3, np.subtract(self.shape, 0.5)])
+
+    @property
+    def voxel_mm3(self) -> float:
+        return float(np.prod(self.voxel_mm))
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Image:
-    values: Array  # [x, y, z]
+    values: Array  # [x, y, z]; or [x, y, z, frame], with the frames' edges in info["frames_s"]
     grid: Grid
     info: dict[str, Any] = field(default_factory=dict)
 
+    def over_all_frames(self) -> "Image":
+        """The mean over time."""
+        if self.values.ndim == 3:
+            return self
+        weights = np.diff(self.info.get("frames_s", np.arange(self.values.shape[3] + 1))).astype(np.float32)
+        return Image(self.values @ (weights / weights.sum()), self.grid, self.info)
+
     def __repr__(self) -> str:
-        return f"Image({' x '.join(map(str, self.grid.shape))} voxels of {self.grid.voxel_mm[0]:g} mm)"
+        frames = f", {self.values.shape[3]} frames" if self.values.ndim == 4 else ""
+        return f"Image({' x '.join(map(str, self.grid.shape))} voxels of {self.grid.voxel_mm[0]:g} mm{frames})"

@@ -46,6 +46,12 @@ class Sinogram:
         bins = self.segments[0].values.shape[2]
         return (np.arange(bins) - bins // 2) * self.bin_mm
 
+    @property
+    def shifts_mm(self) -> Array:
+        """Added to s in each view, so that bins round any centre lie where those round the z axis would."""
+        across = self.centre_mm[0] * np.cos(self.angles_rad) + self.centre_mm[1] * np.sin(self.angles_rad)
+        return np.rint(across / self.bin_mm) * self.bin_mm - across
+
     def plane_mm(self, segment: Segment) -> float:
         """A segment of several ring differences also has planes between the rings."""
         return self.ring_pitch_mm / (1 if segment.lowest == segment.highest else 2)

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from photopeak.arrays import Array
-from photopeak.detector.sources import Rods
+from photopeak.detector.sources import Rods, Volume
 from photopeak.errors import InputError
 
 _MOST_RODS_ACROSS = 100
@@ -60,3 +60,32 @@ def rod_centres(rods: Rods) -> list[Array]:
             )
         sectors.append(np.column_stack([points.real, points.imag, 0 * points.real]) + rods.centre_mm)
     return sectors
+
+
+def holds(volume: Volume, axes: list[Array], margin_mm: float = 0.0) -> Array:
+    """[x, y, z]: which of the points on these axes lie in the volume, grown by a margin."""
+    x, y, z = np.ix_(*(np.abs(axis - centre) for axis, centre in zip(axes, volume.centre_mm, strict=True)))
+    half = np.maximum(half_size(volume) + margin_mm, 0)
+    if volume.shape == "sphere":
+        return x**2 + y**2 + z**2 <= half[0] ** 2
+    across = x**2 + y**2 <= half[0] ** 2 if volume.shape == "cylinder" else (x <= half[0]) & (y <= half[1])
+    return across & (z <= half[2])
+
+
+def paint(volumes: list[tuple[Volume, float]], axes: list[Array], samples: int = 2) -> Array:
+    """Each volume's value in turn, averaged over `samples` points on each axis of the voxels with these centres."""
+    within = (np.arange(samples) + 0.5) / samples - 0.5
+    fine = [np.ravel(axis[:, None] + within * np.ptp(axis[:2])) for axis in axes]
+    values = np.zeros([len(axis) for axis in fine], np.float32)
+    for volume, value in volumes:
+        bounds = zip(fine, volume.centre_mm - half_size(volume), volume.centre_mm + half_size(volume), strict=True)
+        part = tuple(
+            slice(np.searchsorted(axis, low), np.searchsorted(axis, high, "right")) for axis, low, high in bounds
+        )
+        values[part][holds(volume, [axis[rows] for axis, rows in zip(fine, part, strict=True)])] = value
+    return values.reshape(len(axes[0]), samples, len(axes[1]), samples, len(axes[2]), samples).mean(axis=(1, 3, 5))
+
+
+def half_size(volume: Volume) -> Array:
+    radius = volume.radius_mm or 0.0
+    return np.array(volume.size_mm or (2 * radius, 2 * radius, volume.length_mm or 2 * radius)) / 2

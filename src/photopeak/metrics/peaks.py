@@ -15,12 +15,16 @@ _MOST_PEAKS = 100
 
 def find_peaks(image: Image) -> list[dict[str, Any]]:
     """Strongest first. A width is NaN where the profile leaves the image before it falls to half."""
+    return [_describe(image, place) for place in peak_voxels(image)]
+
+
+def peak_voxels(image: Image) -> Array:
+    """[peak, 3], strongest first."""
     smooth = ndimage.gaussian_filter(image.values, 1.0)
     highest = (smooth == ndimage.maximum_filter(smooth, _APART_VOXELS)) & (smooth > _LEAST_HEIGHT * smooth.max())
     plateaus, _ = ndimage.label(highest, np.ones((3, 3, 3)))  # equal neighbours are one peak
     places = np.argwhere(highest)[np.unique(plateaus[highest], return_index=True)[1]]
-    strongest = places[np.argsort(-smooth[tuple(places.T)])[:_MOST_PEAKS]]
-    return [_describe(image, place) for place in strongest]
+    return places[np.argsort(-smooth[tuple(places.T)])[:_MOST_PEAKS]]
 
 
 def _describe(image: Image, place: Array) -> dict[str, Any]:
@@ -35,8 +39,8 @@ def _describe(image: Image, place: Array) -> dict[str, Any]:
     return {"position_mm": position, "fwhm_mm": widths}
 
 
-def profile_peak(profile: Array, top: int) -> tuple[float, float]:
-    """Centre and FWHM in bins: a parabola gives the height, and straight lines the half-height crossings."""
+def profile_peak(profile: Array, top: int, level: float = 0.5) -> tuple[float, float]:
+    """Centre and full width in bins, as in NEMA NU 4: a parabola gives the height, and straight lines the crossings."""
     centre, height = float(top), profile[top]
     if 0 < top < len(profile) - 1:
         slope = (profile[top + 1] - profile[top - 1]) / 2
@@ -45,6 +49,6 @@ def profile_peak(profile: Array, top: int) -> tuple[float, float]:
             centre, height = top - slope / bend, height - slope**2 / (2 * bend)
     width = 0.0
     for side in (profile[top::-1], profile[top:]):
-        k = int(np.argmax(side < height / 2))
-        width += k - (height / 2 - side[k]) / (side[k - 1] - side[k]) if k else np.nan
+        k = int(np.argmax(side < level * height))
+        width += k - (level * height - side[k]) / (side[k - 1] - side[k]) if k else np.nan
     return centre, width

@@ -8,7 +8,7 @@ from photopeak.positioning.estimator import Estimator
 
 # One photon that scatters across a ring's bore also makes two spots, but they add up to 511 keV. Such spots
 # would be 4% of the lines, and under 1% of true pairs leave so little.
-_LEAST_PAIR_KEV = 1.2 * 511
+LEAST_PAIR_KEV = 1.2 * 511
 
 
 def find_singles(model: Estimator, batch: Batch, threshold_kev: float) -> Batch:
@@ -18,7 +18,7 @@ def find_singles(model: Estimator, batch: Batch, threshold_kev: float) -> Batch:
     found = [model.estimate(light, anchors)]
     if model.detector.readout.is_ring:
         found.append(model.estimate(light, windows.brightest(light, besides=anchors)))
-        one_photon = found[0]["energy_kev"] + found[1]["energy_kev"] < _LEAST_PAIR_KEV
+        one_photon = found[0]["energy_kev"] + found[1]["energy_kev"] < LEAST_PAIR_KEV
         found[1]["position"][one_photon] = np.nan
     identity = {name: column for name, column in batch.items() if name != "light"}
     singles = concatenate([identity | estimates for estimates in found])

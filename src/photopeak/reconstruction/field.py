@@ -1,43 +1,110 @@
-"""The grid that covers a field of view, and the sensitivity image on it."""
+"""Grids over a field of view, and moving values between them."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Sequence
 
 import numpy as np
+from scipy import ndimage
 
 from photopeak.arrays import Array
-from photopeak.data.image import Grid
+from photopeak.data.image import Grid, Image
 from photopeak.detector.placement import FieldOfView
 from photopeak.errors import InputError
 
 MOST_VOXELS = 100_000_000
-_RADIAL_NODES, _AXIAL_NODES = 19, 21  # sensitivity is smooth, so it is computed coarsely and interpolated
-_LEAST_SENSITIVITY = 0.05  # of the best; below it one stray line would make a hot spot
+# Voxel sizes that a person would choose.
+_ROUND_MM = np.outer(10.0 ** np.arange(-2, 3), [1, 1.25, 1.6, 2, 2.5, 3.2, 4, 5, 6.4, 8]).ravel().round(4)
 
 
-def covering_grid(view: FieldOfView, voxel_mm: float | None) -> Grid:
-    """With a voxel centred on the axis in the middle plane; by default about 120 voxels across."""
-    voxel = voxel_mm or max(2.0 ** round(math.log2(view.radius_mm / 60)), 0.25)
-    half = np.floor(np.array([view.radius_mm, view.radius_mm, (view.z_high_mm - view.z_low_mm) / 2]) / voxel)
-    if np.prod(2 * half + 1) > MOST_VOXELS or half.min() < 1:
+def view_box(view: FieldOfView) -> Array:
+    """A box is [2, 3]: its lowest and its highest corner."""
+    return np.array(
+        [[-view.radius_mm, -view.radius_mm, view.z_low_mm], [view.radius_mm, view.radius_mm, view.z_high_mm]]
+    )
+
+
+def overlap(first: Array, second: Array) -> Array | None:
+    box = np.array([np.maximum(first[0], second[0]), np.minimum(first[1], second[1])])
+    return box if np.all(box[0] < box[1]) else None
+
+
+def usual_voxel_mm(view: FieldOfView) -> float:
+    """About 120 across the field of view."""
+    return max(2.0 ** round(math.log2(view.radius_mm / 60)), 0.25)
+
+
+def round_voxel_mm(least_mm: float) -> float:
+    return float(_ROUND_MM[min(int(np.searchsorted(_ROUND_MM, least_mm)), len(_ROUND_MM) - 1)])
+
+
+def lattice_grid(view: FieldOfView, voxel_mm: float, box: Array | None = None) -> Grid:
+    """The voxels whose centres lie in a box, by default the field of view, of a lattice through that one's middle.
+
+    Grids of one voxel size therefore fit into each other.
+    """
+    middle = view_box(view).mean(axis=0)
+    low, high = ((view_box(view) if box is None else box) - middle) / voxel_mm
+    first = np.ceil(low - 1e-6)
+    shape = np.maximum(np.floor(high + 1e-6) - first + 1, 1)
+    return Grid(tuple(int(n) for n in shape), np.full(3, float(voxel_mm)), middle + first * voxel_mm)
+
+
+def check_size(grid: Grid, frames: int = 1) -> Grid:
+    if math.prod(grid.shape) * frames > MOST_VOXELS or max(grid.shape) < 3:
         raise InputError(
-            f"voxel_mm = {voxel:g} gives {' x '.join(f'{2 * n + 1:.0f}' for n in half)} voxels. "
-            f"Choose a size that gives at least 3 on each axis and at most {MOST_VOXELS:,} in all."
+            f"voxel_mm = {grid.voxel_mm[0]:g} gives {' x '.join(map(str, grid.shape))} voxels"
+            f"{f' in each of {frames} frames' * (frames > 1)}. Choose a size, or a --field-mm, that gives at least 3 "
+            f"across and at most {MOST_VOXELS:,} in all."
         )
-    middle = np.array([0, 0, (view.z_low_mm + view.z_high_mm) / 2])
-    return Grid(tuple(int(2 * n + 1) for n in half), np.full(3, float(voxel)), middle - half * voxel)
+    return grid
 
 
-def sensitivity_image(view: FieldOfView, grid: Grid, at: Callable[[Array], Array]) -> Array:
-    """`at` gives the sensitivity at points [n, 3]. The image is zero outside the field of view."""
-    across = np.linspace(-view.radius_mm, view.radius_mm, _RADIAL_NODES)
-    nodes = across, across, np.linspace(view.z_low_mm, view.z_high_mm, _AXIAL_NODES)
-    points = np.stack(np.meshgrid(*nodes, indexing="ij"), axis=-1).reshape(-1, 3)
-    # Nodes in the corners would lie in the crystal, so they take the value at the rim.
-    points[:, :2] /= np.maximum(np.hypot(points[:, 0], points[:, 1]) / view.radius_mm, 1)[:, None]
-    image = at(points).reshape([len(n) for n in nodes]).astype(np.float32)
-    for axis in range(3):
-        weights = [np.interp(grid.centres(axis), nodes[axis], unit) for unit in np.eye(len(nodes[axis]))]
-        image = np.tensordot(image, np.array(weights, np.float32), axes=(0, 0))
-    inside = np.hypot(grid.centres(0)[:, None], grid.centres(1)) < view.radius_mm
-    return image * (inside[..., None] & (image > _LEAST_SENSITIVITY * image.max()))
+def union(boxes: Sequence[Array]) -> Array:
+    return np.array([np.min(boxes, axis=(0, 1)), np.max(boxes, axis=(0, 1))])
+
+
+def widened(box: Array, margin_mm: Array | float) -> Array:
+    return box + margin_mm * np.array([[-1], [1]])
+
+
+def interpolation(nodes: Array, places: Array) -> Array:
+    """[place, node]: linear, and level beyond the ends."""
+    return np.array([np.interp(places, nodes, unit) for unit in np.eye(len(nodes))], np.float32).T
+
+
+def transform_axes(values: Array, matrices: Sequence[Array]) -> Array:
+    """Each axis in turn, by a matrix [new, old]."""
+    for matrix in matrices:
+        values = np.tensordot(values, matrix, axes=(0, 1))
+    return values
+
+
+def interpolate(values: Array, nodes: Sequence[Array], places: Sequence[Array]) -> Array:
+    return transform_axes(values.astype(np.float32), list(map(interpolation, nodes, places)))
+
+
+def resample(image: Image, grid: Grid) -> Array:
+    return interpolate(image.values, image.grid.axes, grid.axes)
+
+
+def smoothed(values: Array, weights: Array, sigma_voxels: float) -> Array:
+    """A Gaussian's weighted mean, so that nothing leaks in or out where the weights are 0."""
+    total, weight = (ndimage.gaussian_filter(x, sigma_voxels, mode="constant") for x in (values * weights, weights))
+    return np.divide(total, weight, out=np.zeros_like(total), where=weights > 0)
+
+
+def share_inside(grid: Grid, box: Array) -> Array:
+    """How much of each voxel lies in the box."""
+    shares = [
+        np.clip((np.minimum(centres + size / 2, high) - np.maximum(centres - size / 2, low)) / size, 0, 1)
+        for centres, size, low, high in zip(grid.axes, grid.voxel_mm, *box, strict=True)
+    ]
+    return np.einsum("i,j,k->ijk", *shares).astype(np.float32)
+
+
+def paste(part: Image, onto: Image) -> None:
+    """Copy the voxels that two images on one lattice share."""
+    shift = np.rint((part.grid.origin_mm - onto.grid.origin_mm) / onto.grid.voxel_mm).astype(int)
+    low = np.maximum(shift, 0)
+    high = np.maximum(np.minimum(shift + part.grid.shape, onto.grid.shape), low)
+    onto.values[tuple(map(slice, low, high))] = part.values[tuple(map(slice, low - shift, high - shift))]

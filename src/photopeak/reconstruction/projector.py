@@ -1,6 +1,8 @@
-"""Joseph's projector for lines with continuous endpoints."""
+"""Forward and back projection along lines with continuous endpoints, each with a blur of its own."""
 
 import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy import float32 as f32
@@ -8,116 +10,189 @@ from numpy import uint64 as u64
 
 from photopeak.arrays import Array
 from photopeak.data.image import Grid
-from photopeak.jit import inline, kernel, subroutine
+from photopeak.jit import kernel
 from photopeak.parallel import ordered_map, thread_count
+from photopeak.reconstruction.joseph import BORDER, LAYOUT, Steps, gather, scatter, walk
+from photopeak.reconstruction.pyramid import expand_onto, level_grids, reduce
 
-_BORDER = 2  # empty voxels on every side, so that interpolation needs no bounds test
+_FORWARD, _BACK, _RATIO = range(3)
+_PIECE_LINES = 8192  # threads take such pieces in turn
+_LINES_PER_SUM = 1_000_000  # many more terms would be lost in a float32 sum
+_MOST_SCRATCH_BYTES = 2**31
+_NO_BLUR = np.ones((1, 1), f32)
+# A line's steps on one level.
+_STRETCH = np.dtype([("first", "u8"), ("last", "u8"), ("a", "u8"), ("b", "u8"), ("weight", "f4")], align=True)
+
+
+class Block(NamedTuple):
+    """Some lines, in the order in which they are projected."""
+
+    ends: Array  # [line, 6], float32
+    blurs: Array  # uint8: each line's row in a table of blurs
+    additive: Array  # what the image does not explain, in the units of its line integrals
+
+    @classmethod
+    def of(cls, ends: Array) -> "Block":
+        return cls(np.ascontiguousarray(ends, f32), np.zeros(len(ends), np.uint8), np.zeros(len(ends), f32))
+
+    def take(self, rows: slice | Array) -> "Block":
+        return Block(*(np.ascontiguousarray(column[rows]) for column in self))
+
+
+def neighbour_order(ends: Array) -> Array:
+    """An order in which lines meet the voxels that those before them left in the cache."""
+    keys = np.empty(len(ends), np.uint32)
+    _morton_keys(ends, f32(max(np.abs(ends).max(initial=0), 1e-3)), keys)
+    return np.argsort(keys)
 
 
 class LineProjector:
-    def __init__(self, endpoints: Array, grid: Grid, threads: int | None) -> None:
-        self._threads = thread_count(threads)
-        self._voxel_mm = grid.voxel_mm.astype(float)
-        ends = (endpoints.reshape(-1, 2, 3) - grid.origin_mm.astype(f32)) / grid.voxel_mm.astype(f32) + _BORDER
-        # Lines that follow each other then meet the same voxels, which are still in the cache.
-        angle = np.arctan2(*(ends[:, 1, :2] - ends[:, 0, :2]).T) % np.pi
-        self._order = np.lexsort([ends[:, 0, 2], ends[:, :, 2].mean(axis=1) // 8, angle // (np.pi / 16)])
-        self._ends = np.ascontiguousarray(ends[self._order], f32)
+    """`blurs[row, level]` is how much of a line's integral comes from each level of the image's pyramid."""
 
-    def forward(self, image: Array) -> Array:
+    def __init__(self, grid: Grid, threads: int | None, blurs: Array = _NO_BLUR) -> None:
+        self.grid, self._blurs = grid, np.ascontiguousarray(blurs, f32)
+        self.has_blur = blurs.shape[1] > 1
+        self._grids = level_grids(grid, blurs.shape[1])
+        self._layouts, self._size = np.zeros(len(self._grids), LAYOUT), 0
+        for k, level in enumerate(self._grids):
+            shape = np.add(level.shape, 2 * BORDER)
+            origin, strides = level.origin_mm - BORDER * level.voxel_mm, 2 * np.array([shape[1:].prod(), shape[2], 1])
+            self._layouts[k] = origin, 1 / level.voxel_mm, shape, strides, self._size
+            self._size += 2 * int(shape.prod())
+        self._threads = min(thread_count(threads), 1 + _MOST_SCRATCH_BYTES // (4 * self._size))
+        self._voxels: dict[int, Array] = {}  # each thread's own
+
+    def forward(self, image: Array, blocks: Sequence[Block]) -> list[Array]:
         """The integral of the image along each line, in its units times mm."""
-        integrals = np.empty(len(self._ends), f32)
-        integrals[self._order] = self._run(image)[0]
+        integrals = [np.empty(len(block.ends), f32) for block in blocks]
+        self._run(_FORWARD, image, blocks, integrals, 0, 1)
         return integrals
 
-    def back_project_ratio(self, image: Array) -> Array:
-        """A^T (1 / A x), from one walk along each line. Lines that meet nothing are left out."""
-        return self._run(image)[1]
+    def back(self, weights: Sequence[Array], blocks: Sequence[Block]) -> Array:
+        """The adjoint of `forward`."""
+        return self._run(_BACK, np.zeros(self.grid.shape, f32), blocks, [w.astype(f32) for w in weights], 0, 1)
 
-    def _run(self, image: Array) -> tuple[Array, Array]:
-        padded = np.pad(image.astype(f32, copy=False), _BORDER)
-        integrals = np.zeros(len(self._ends), f32)
+    def back_ratio(self, image: Array, blocks: Sequence[Block], subset: int = 0, subsets: int = 1) -> Array:
+        """A^T (1 / (A x + additive)) over a subset of the lines, from one walk along each."""
+        return self._run(_RATIO, image, blocks, [block.additive for block in blocks], subset, subsets)
 
-        def job(part: tuple[Array, Array]) -> Array:
-            back = np.zeros_like(padded)
-            steps = np.empty(max(padded.shape), _STEP)
-            _project(part[0], np.array(padded.shape), self._voxel_mm, padded.ravel(), steps, part[1], back.ravel())
-            return back
+    def _run(
+        self, job: int, image: Array, blocks: Sequence[Block], values: Sequence[Array], subset: int, subsets: int
+    ) -> Array:
+        levels = [np.ascontiguousarray(image, f32)]
+        while len(levels) < len(self._grids):
+            levels.append(reduce(levels[-1]))
+        span = _PIECE_LINES * subsets
+        pieces = [
+            (block.ends, block.blurs, numbers, start + subset, min(start + span, len(numbers)), subsets)
+            for block, numbers in zip(blocks, values, strict=True)
+            for start in range(0, len(numbers), span)
+        ]
+        # Each thread must copy the image, which pays only if it has enough lines.
+        steps = sum(map(len, values)) // subsets * min(self.grid.shape)
+        workers = max(min(self._threads, len(pieces), 1 + 8 * steps // self._size), 1)
 
-        parts = zip(*(np.array_split(x, self._threads) for x in (self._ends, integrals)), strict=True)
-        backs = ordered_map(job, parts, self._threads)
-        total = next(backs)
-        for back in backs:
-            total += back
-        return integrals, total[(slice(_BORDER, -_BORDER),) * 3]
+        def work(worker: int) -> list[Array]:
+            if worker not in self._voxels:
+                self._voxels[worker] = np.zeros(self._size, f32)
+            voxels, most = self._voxels[worker], int(self._layouts["shape"].max(axis=1).sum())
+            scratch = Steps(np.empty(most, np.uint32), *np.empty((2, most), f32)), np.empty(len(levels), _STRETCH)
+            for level, layout in zip(levels, self._layouts, strict=True):
+                _load(level, layout, voxels)
+            backs = [] if job == _FORWARD else [np.zeros(level.shape, f32) for level in levels]
+            mine, per_sum = pieces[worker::workers], _LINES_PER_SUM // _PIECE_LINES
+            for start in range(0, len(mine), per_sum):
+                for piece in mine[start : start + per_sum]:
+                    _project(job, *piece, self._layouts, self._blurs, voxels, *scratch)
+                for back, layout in zip(backs, self._layouts, strict=False):
+                    _unload(voxels, layout, back)
+            return backs
+
+        totals, *others = ordered_map(work, range(workers), workers)
+        for k in reversed(range(len(totals))):
+            for backs in others:
+                totals[k] += backs[k]
+            if k:
+                expand_onto(totals[k], totals[k - 1])
+        return totals[0] if totals else image
 
 
-# Where a line crosses one plane of voxels: the lowest of four voxels, and how far towards the others.
-_STEP = np.dtype([("voxel", "u4"), ("u", "f4"), ("v", "f4")], align=True)
+def line_integrals(image: Array, grid: Grid, ends: Array, threads: int | None) -> Array:
+    return LineProjector(grid, threads).forward(image, [Block.of(ends)])[0]
 
 
-@inline
-def _stride(shape: Array, axis: int) -> int:
-    return int(1 if axis == 2 else shape[2] if axis == 1 else shape[1] * shape[2])
+@kernel
+def _load(level: Array, layout: Any, voxels: Array) -> None:
+    for i in range(level.shape[0]):
+        for j in range(level.shape[1]):
+            at = u64(layout.start + (i + BORDER) * layout.stride[0] + (j + BORDER) * layout.stride[1])
+            row = level[i, j]
+            for k in range(u64(len(row))):
+                voxels[at + u64(2) * (k + u64(BORDER))] = row[k]
+                voxels[at + u64(2) * (k + u64(BORDER)) + u64(1)] = 0
 
 
-@subroutine
-def _walk(ends: Array, shape: Array, voxel_mm: Array, steps: Array) -> tuple[int, u64, u64, f32]:
-    """Fill `steps`. Returns their number, the strides of the two other axes, and a step's length in mm."""
-    delta = float(ends[1, 0] - ends[0, 0]), float(ends[1, 1] - ends[0, 1]), float(ends[1, 2] - ends[0, 2])
-    main = 0 if abs(delta[0]) >= abs(delta[1]) else 1
-    main = main if abs(delta[main]) >= abs(delta[2]) else 2
-    a, b = (1 if main == 0 else 0), (1 if main == 2 else 2)
-    if not abs(delta[main]) > 0:
-        return 0, u64(0), u64(0), f32(0)
-    slope_a, slope_b = delta[a] / delta[main], delta[b] / delta[main]
-    at_a, at_b = ends[0, a] - slope_a * ends[0, main], ends[0, b] - slope_b * ends[0, main]
-
-    low = max(float(min(ends[0, main], ends[1, main])), float(_BORDER))
-    high = min(float(max(ends[0, main], ends[1, main])), float(shape[main] - 1 - _BORDER))
-    for at, slope, size in ((at_a, slope_a, shape[a]), (at_b, slope_b, shape[b])):
-        if slope != 0:
-            first, last = (_BORDER - 1 - at) / slope, (size - _BORDER - at) / slope
-            low, high = max(low, min(first, last)), min(high, max(first, last))
-        elif not _BORDER - 1 < at < size - _BORDER:
-            high = -1.0
-    if not low <= high:
-        return 0, u64(0), u64(0), f32(0)
-
-    start, count = math.ceil(low), math.floor(high) - math.ceil(low) + 1
-    stride, stride_a, stride_b = _stride(shape, main), _stride(shape, a), _stride(shape, b)
-    for k in range(u64(count)):
-        plane = start + np.int64(k)
-        u, v = at_a + slope_a * plane, at_b + slope_b * plane
-        step = steps[k]
-        step.voxel, step.u, step.v = (
-            plane * stride + int(u) * stride_a + int(v) * stride_b,
-            u - int(u),
-            v - int(v),
-        )
-    length = math.sqrt(voxel_mm[main] ** 2 + (slope_a * voxel_mm[a]) ** 2 + (slope_b * voxel_mm[b]) ** 2)
-    return count, u64(stride_a), u64(stride_b), f32(length)
+@kernel
+def _unload(voxels: Array, layout: Any, back: Array) -> None:
+    for i in range(back.shape[0]):
+        for j in range(back.shape[1]):
+            at = u64(layout.start + (i + BORDER) * layout.stride[0] + (j + BORDER) * layout.stride[1] + 1)
+            row = back[i, j]
+            for k in range(u64(len(row))):
+                row[k] += voxels[at + u64(2) * (k + u64(BORDER))]
+                voxels[at + u64(2) * (k + u64(BORDER))] = 0
 
 
 @kernel
 def _project(
-    ends: Array, shape: Array, voxel_mm: Array, image: Array, steps: Array, integrals: Array, back: Array
+    job: int,
+    ends: Array,
+    rows: Array,
+    values: Array,
+    start: int,
+    stop: int,
+    stride: int,
+    layouts: Array,
+    blurs: Array,
+    voxels: Array,
+    steps: Steps,
+    stretches: Array,
 ) -> None:
+    """`values` takes the integrals, or gives the weights, or gives the additive terms."""
+    for line in range(start, stop, stride):
+        total, last, count = f32(0), u64(0), 0
+        for level in range(len(layouts)):
+            if blurs[rows[line], level] > 0:
+                first, stretch = last, stretches[count]
+                last, a, b, length = walk(ends[line], layouts[level], steps, first)
+                stretch.first, stretch.last, stretch.a, stretch.b = first, last, a, b
+                stretch.weight = length * blurs[rows[line], level]
+                count += 1
+                if job != _BACK:
+                    total += stretch.weight * gather(voxels, steps, first, last, a, b)
+        if job == _FORWARD:
+            values[line] = total
+        elif job == _BACK or total > f32(1e-25):
+            weight = values[line] if job == _BACK else f32(1) / (total + values[line])
+            for k in range(count):
+                stretch = stretches[k]
+                scatter(voxels, steps, stretch.first, stretch.last, stretch.a, stretch.b, weight * stretch.weight)
+
+
+@kernel
+def _morton_keys(ends: Array, reach: f32, keys: Array) -> None:
+    """Interleave eight bits of each of a line's angle, offset, height and slope."""
     for line in range(len(ends)):
-        count, a, b, length = _walk(ends[line], shape, voxel_mm, steps)
-        total = f32(0)
-        for k in range(u64(count)):
-            at, u, v = u64(steps[k].voxel), steps[k].u, steps[k].v
-            near = image[at] + v * (image[at + b] - image[at])
-            far = image[at + a] + v * (image[at + a + b] - image[at + a])
-            total += near + u * (far - near)
-        integrals[line] = total * length
-        if total > f32(1e-30):
-            weight = f32(1) / total  # the step's length cancels
-            for k in range(u64(count)):
-                at, far, v = u64(steps[k].voxel), weight * steps[k].u, steps[k].v
-                near = weight - far
-                back[at] += near - near * v
-                back[at + b] += near * v
-                back[at + a] += far - far * v
-                back[at + a + b] += far * v
+        x, y, z = ends[line, 0], ends[line, 1], ends[line, 2]
+        dx, dy, dz = ends[line, 3] - x, ends[line, 4] - y, ends[line, 5] - z
+        per_run = f32(1 if dy >= 0 else -1) / max(f32(math.sqrt(dx * dx + dy * dy)), f32(1e-9))
+        dx, dy, slope = dx * per_run, dy * per_run, dz * per_run
+        angle, offset = dx / (abs(dx) + dy + f32(1e-9)), (x * dy - y * dx) / reach
+        height = (z - slope * (x * dx + y * dy)) / reach
+        key = 0
+        for bit, coordinate in enumerate((offset, angle, height / f32(2), slope / (f32(2) + abs(slope)))):
+            cell = min(max(int(128 * coordinate + 128), 0), 255)
+            cell = (cell | cell << 12) & 0x000F000F
+            cell = (cell | cell << 6) & 0x03030303
+            key |= ((cell | cell << 3) & 0x11111111) << bit
+        keys[line] = key

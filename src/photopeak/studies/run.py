@@ -1,6 +1,5 @@
 """The `run` command: simulate, train, position, reconstruct, measure and report."""
 
-import json
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
@@ -8,7 +7,6 @@ from typing import Any
 
 import photopeak
 from photopeak.api.sources import build_simulator
-from photopeak.atomic import write_text
 from photopeak.detector.model import Detector, DetectorLike, Settings, load_detector
 from photopeak.errors import check_choice, check_device
 from photopeak.parallel import thread_count
@@ -18,6 +16,7 @@ from photopeak.studies.study import SCALES, Scale, Study
 from photopeak.studies.workspace import Workspace
 
 STUDIES = {"annpet": ANNPET}
+_PAPERS = (*STUDIES, "imager4pi")
 
 _FILES = [
     "report.html",
@@ -36,7 +35,7 @@ def run(
     study: DetectorLike,
     *,
     output: str | Path | None = None,
-    scale: str | Scale = "quick",
+    scale: Any = "quick",
     set: Settings = None,
     seed: int = 0,
     threads: int | None = None,
@@ -46,16 +45,22 @@ def run(
     """Run a paper's study, or the same chain on any detector. Returns what `results.json` holds.
 
     The folder `output`, by default NAME-run, gets `report.html` and every step's file. Starting again with
-    the same settings resumes; `force` starts afresh.
+    the same settings resumes; `force` starts afresh. `scale` is "quick", "full", or the study's own kind of scale.
     """
+    detector = load_detector(study, set)
+    # A paper's figures say nothing about a detector that was changed.
+    is_paper = isinstance(study, str) and study in _PAPERS and detector.tables() == load_detector(study).tables()
+    if detector.modules == 1 and detector.solid.lattice:
+        from photopeak.studies.imager import run_imager
+
+        return run_imager(
+            detector, is_paper, output=output, scale=scale, seed=seed, threads=threads, device=device, force=force
+        )
     if isinstance(scale, str):
         check_choice("scale", scale, SCALES)
         scale = SCALES[scale]
     check_device(device)
-    detector = load_detector(study, set)
-    # A paper's figures say nothing about a detector that was changed.
-    is_paper = isinstance(study, str) and study in STUDIES and detector.tables() == load_detector(study).tables()
-    recipe = STUDIES[str(study)] if is_paper else Study(detector.name)
+    recipe = STUDIES[str(study)] if is_paper and study in STUDIES else Study(detector.name)
     fingerprint = build_simulator(detector, "beam", "trace", seed).fingerprint  # refuses a blind detector now
     settings = {
         "detector": detector.tables(),
@@ -76,11 +81,7 @@ def run(
     from photopeak.studies.results import gather_results  # loads Matplotlib
 
     results, page = gather_results(folder, detector, recipe, points)
-    results |= {"report": str(folder / "report.html"), "scale": asdict(scale), "seed": int(seed)}
-    for name, text in (("results.json", json.dumps(results, indent=1)), ("report.html", page)):
-        if not (folder / name).exists():
-            write_text(folder / name, text)
-    return results
+    return space.finish(results | {"scale": asdict(scale), "seed": int(seed)}, page)
 
 
 def _spread_points(detector: Detector) -> list[tuple[float, float, float]]:

@@ -15,12 +15,12 @@ _SETTINGS = "settings.json"
 
 class Workspace:
     def __init__(self, folder: Path, settings: dict[str, Any], files: Collection[str], force: bool) -> None:
-        """`files` are all that the run will write. Nothing else in the folder is touched."""
+        """`files` are all that the run will write, by name or pattern. Nothing else in the folder is touched."""
         self.folder = folder
         record, text = folder / _SETTINGS, json.dumps(settings, indent=1)
         if folder.exists() and not folder.is_dir():
             raise InputError(f"{folder} is a file. Give a folder for the output.")
-        present = [folder / name for name in (*files, _SETTINGS) if (folder / name).exists()]
+        present = [path for name in (*files, _SETTINGS) for path in sorted(folder.glob(name))]
         resumes = record.is_file() and record.read_bytes() == text.encode()
         if present and not (resumes or force):
             raise InputError(
@@ -44,3 +44,10 @@ class Workspace:
             make(output=path)
             print(f"{label}: {time.monotonic() - start:.0f} s", file=sys.stderr)
         return path
+
+    def finish(self, results: dict[str, Any], page: str) -> dict[str, Any]:
+        results = results | {"report": str(self.folder / "report.html")}
+        for name, text in (("results.json", json.dumps(results, indent=1)), ("report.html", page)):
+            if not (self.folder / name).exists():
+                write_text(self.folder / name, text)
+        return results
