@@ -4,25 +4,24 @@ import pytest
 import photopeak
 from photopeak import Events, InputError, Lines
 from photopeak.metrics.position_error import miss_distances
-from photopeak.positioning import training
 from photopeak.positioning.windows import Windows
 
 
-def trained(detector, source, events, epochs):
-    """Ended by its number of epochs, so that the result does not depend on the machine's speed."""
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(training, "_MOST_EPOCHS", epochs)
-        return photopeak.train(detector, photopeak.simulate(detector, source, events, seed=100), minutes=1000)
+def trained(detector, source, events, steps):
+    """Ended by its number of steps, so that the result does not depend on the machine's speed."""
+    return photopeak.train(
+        detector, photopeak.simulate(detector, source, events, seed=100), minutes=3.9, threads=1, steps=steps
+    )
 
 
 @pytest.fixture(scope="module")
 def beam_model():
-    return trained("annpet", "beam", 50_000, 20)
+    return trained("annpet", "beam", 50_000, 800)
 
 
 @pytest.fixture(scope="module")
 def imaging_model():
-    return trained("annpet", "fov", 40_000, 15)
+    return trained("annpet", "fov", 40_000, 600)
 
 
 def test_a_briefly_trained_network_halves_the_papers_centre_of_mass_error(beam_model, beam_events):
@@ -32,6 +31,10 @@ def test_a_briefly_trained_network_halves_the_papers_centre_of_mass_error(beam_m
     assert result["classes"]["photoelectric"]["mae_mm"]["mean"] < 0.25  # the paper's network
     # Four standard errors of this sample and of the one that sigma was calibrated on.
     assert result["within_one_sigma"] == pytest.approx(0.6827, abs=4 * 0.47 * np.sqrt(1 / 4000 + 1 / 5000))
+    assert result["within_95_interval"] == pytest.approx(0.95, abs=4 * 0.22 * np.sqrt(1 / 4000 + 1 / 5000))
+    assert result["surest_half_mae_mm"] < result["mae_mm"]["mean"] / 2
+    scattered = 1 - result["classes"]["photoelectric"]["events"] / result["events"]
+    assert result["compton_flag_right"] > scattered + 0.1  # what always saying yes would get
     assert np.median(found["energy_kev"][found["deposit_kev"] > 510]) == pytest.approx(511, rel=0.02)
 
 
@@ -59,10 +62,13 @@ def test_mirrored_windows_are_the_windows_of_mirrored_flashes(heads, name):
     mirrors = list(zip(*windows.mirrors(), strict=True))
     assert len(mirrors) == 4
     for slots, anchors, signs in mirrors:
-        image = windows.to_module(windows.to_local(point[None], anchor) * signs, np.ones((1, 3)), anchors[anchor])[0]
-        expected = windows.cut(photopeak.flash(detector, image[0], 2_000_000, seed=1)["counts"][None], anchors[anchor])
+        image = windows.to_module(windows.to_local(point[None], anchor) * signs, anchors[anchor])
+        mirrored = photopeak.flash(detector, image[0], 2_000_000, seed=1)["counts"][None]
+        expected = windows.cut(mirrored, anchors[anchor])
         ours = windows.cut(light, anchor)[:, slots]
         assert np.all(np.abs(ours - expected) <= 5 * np.sqrt(ours + expected))
+        ours, expected = windows.surroundings(light, anchor), windows.surroundings(mirrored, anchors[anchor])
+        assert np.all(np.abs(ours[:, windows.mirrored_surroundings(signs)] - expected) <= 5 * np.sqrt(expected + 1))
 
 
 def test_unequal_faces_break_a_mirror(heads):
@@ -94,7 +100,7 @@ def test_both_photons_are_found_from_the_light_alone(imaging_model):
 
 def test_two_modules_go_from_light_to_an_image(heads):
     heads["modules"] += [{"rotate_deg": [0, 0, 90]}, {"rotate_deg": [0, 0, 270]}]
-    model, events = trained(heads, "fov", 20_000, 15), photopeak.simulate(heads, "point:3,-2,4", 10_000)
+    model, events = trained(heads, "fov", 20_000, 500), photopeak.simulate(heads, "point:3,-2,4", 10_000)
     shuffled = Events({name: events[name][::-1] for name in ("light", "event_id", "module")})
     lines = photopeak.position(model, shuffled)
     assert len(lines) == len(photopeak.position(model, events)) > 500
@@ -105,7 +111,7 @@ def test_two_modules_go_from_light_to_an_image(heads):
 def test_a_saved_model_gives_the_same_answers(tmp_path, beam_model, beam_events):
     photopeak.save(beam_model, tmp_path / "model.safetensors")
     before, after = (photopeak.position(m, beam_events) for m in (beam_model, tmp_path / "model.safetensors"))
-    for name in ("position", "sigma", "energy_kev"):
+    for name in ("position", "sigma", "sigma_95", "compton", "energy_kev"):
         assert np.array_equal(before[name], after[name], equal_nan=True)
 
 

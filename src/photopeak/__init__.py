@@ -34,6 +34,7 @@ if TYPE_CHECKING:
     from photopeak.detector.model import load_detector as load_detector
     from photopeak.errors import InputError as InputError
     from photopeak.studies.run import run as run
+    from photopeak.studies.sweep import sweep as sweep
 
 _COMMANDS = (
     "convert",
@@ -50,6 +51,7 @@ _COMMANDS = (
 )
 _HOMES = {name: f"api.{name}" for name in _COMMANDS} | {
     "run": "studies.run",
+    "sweep": "studies.sweep",
     "load": "api.files",
     "save": "api.files",
     "load_detector": "detector.model",

@@ -1,6 +1,7 @@
 """The `position` command."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +18,8 @@ from photopeak.detector.model import Detector, load_detector
 from photopeak.errors import InputError, check_device, check_not_negative
 from photopeak.formats.tables import WRITABLE
 from photopeak.formats.wiring import Wiring
-from photopeak.positioning.estimator import Estimator
+from photopeak.parallel import ordered_map
+from photopeak.positioning.estimator import INTERVALS, Estimator
 from photopeak.positioning.pairs import find_singles, pair_singles
 from photopeak.progress import progress
 
@@ -62,10 +64,10 @@ def position(
     if window_kev:
         info |= {"window_kev": list(window_kev), "events_outside_window": 0}
     scanner = load_detector(info["detector"])
-    with estimator.running(device, threads):
+    with estimator.running(device):
         if _is_paired(table, scanner) if pairs is None else pairs:
-            return deliver(Lines, [_lines(estimator, table, scanner, threshold_kev, info)], info, path)
-        return deliver(Events, _positions(estimator, table, scanner, info), info, path)
+            return deliver(Lines, [_lines(estimator, table, scanner, threshold_kev, threads, info)], info, path)
+        return deliver(Events, _positions(estimator, table, scanner, threads, info), info, path)
 
 
 def _is_paired(events: Events, scanner: Detector) -> bool:
@@ -80,30 +82,57 @@ def _is_paired(events: Events, scanner: Detector) -> bool:
     return bool(np.any((np.diff(ids[order]) == 0) & (np.diff(events["module"][order]) != 0)))
 
 
-def _with_progress(events: Events, scanner: Detector, also: list[str]) -> Iterator[Batch]:
+def _worked(
+    work: Callable[[Estimator, Batch, str], Batch],
+    model: Estimator,
+    events: Events,
+    batches: Iterable[Batch],
+    threads: int | None,
+) -> Iterator[Batch]:
+    def job(batch: Batch) -> tuple[int, Batch]:
+        size = model.rows_at_once or rows_in(batch)
+        pieces = (take(batch, slice(start, start + size)) for start in range(0, rows_in(batch), size))
+        return rows_in(batch), concatenate([work(model, piece, events.origin) for piece in pieces])
+
     with progress("Positioning", len(events)) as done:
         seen = 0
-        for batch in light_batches(events, scanner, also):
-            seen += rows_in(batch)
-            yield batch
-            done(seen)
+        for rows, found in ordered_map(job, batches, threads):
+            yield found
+            done(seen := seen + rows)
 
 
-def _positions(model: Estimator, events: Events, scanner: Detector, info: dict[str, Any]) -> Iterator[Batch]:
+def _estimates(model: Estimator, batch: Batch, origin: str) -> Batch:
+    parts = [(rows, own.estimate(light, own.anchors(light))) for own, rows, light in model.by_module(batch, origin)]
+    estimates = concatenate([part for _, part in parts])
+    if len(parts) > 1:
+        estimates = take(estimates, np.argsort(np.concatenate([rows for rows, _ in parts])))
+    return estimates | {name: column for name, column in batch.items() if name != "light"}
+
+
+def _singles(threshold_kev: float, model: Estimator, batch: Batch, origin: str) -> Batch:
+    modules = model.by_module(batch, origin)
+    return concatenate(
+        [find_singles(own, take(batch, rows) | {"light": light}, threshold_kev) for own, rows, light in modules]
+    )
+
+
+def _numbered(batches: Iterable[Batch]) -> Iterator[Batch]:
+    start = 0
+    for batch in batches:
+        rows = np.arange(start, start := start + rows_in(batch))
+        yield {"event_id": rows, "module": 0 * rows} | batch
+
+
+def _positions(
+    model: Estimator, events: Events, scanner: Detector, threads: int | None, info: dict[str, Any]
+) -> Iterator[Batch]:
     info["events_without_light"] = 0
-    for batch in _with_progress(events, scanner, [*IDENTITY, *TRUTH]):
-        parts = [
-            (rows, own.estimate(light, own.anchors(light)))
-            for own, rows, light in model.by_module(batch, events.origin)
-        ]
-        estimates = concatenate([part for _, part in parts])
-        if len(parts) > 1:
-            estimates = take(estimates, np.argsort(np.concatenate([rows for rows, _ in parts])))
-        del batch["light"]
+    for estimates in _worked(_estimates, model, events, light_batches(events, scanner, [*IDENTITY, *TRUTH]), threads):
         info["events_without_light"] += int(np.isnan(estimates["position"][:, 0]).sum())
         outside = _outside_window(estimates, info)
-        estimates["position"][outside], estimates["sigma"][outside] = np.nan, np.nan
-        yield estimates | batch
+        for name in estimates.keys() & {"position", *INTERVALS}:
+            estimates[name][outside] = np.nan
+        yield estimates
     if info["events_without_light"] == len(events):
         raise InputError(f"{events.origin}: no event has any light. Check that signals are positive.")
 
@@ -116,16 +145,13 @@ def _outside_window(estimates: Batch, info: dict[str, Any]) -> Array:
     return outside
 
 
-def _lines(model: Estimator, events: Events, scanner: Detector, threshold_kev: float, info: dict[str, Any]) -> Batch:
+def _lines(
+    model: Estimator, events: Events, scanner: Detector, threshold_kev: float, threads: int | None, info: dict[str, Any]
+) -> Batch:
     if scanner.modules > 1 and not ("event_id" in events and "module" in events):
         raise InputError(f"{events.origin}: pairing events needs their event_id and module. Add both.")
-    parts, start = [], 0
-    for batch in _with_progress(events, scanner, [*IDENTITY]):
-        rows = np.arange(start, start := start + rows_in(batch))
-        batch = {"event_id": rows, "module": 0 * rows} | batch
-        for own, chosen, light in model.by_module(batch, events.origin):
-            parts.append(find_singles(own, take(batch, chosen) | {"light": light}, threshold_kev))
-    singles = concatenate(parts)
+    batches = _numbered(light_batches(events, scanner, [*IDENTITY]))
+    singles = concatenate(list(_worked(partial(_singles, threshold_kev), model, events, batches, threads)))
     if not scanner.readout.is_ring:
         info["events_below_threshold"] = len(events) - rows_in(singles)
     singles = take(singles, ~_outside_window(singles, info))

@@ -3,31 +3,33 @@
 import re
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
 
-from photopeak.api.files import PathLike, load, output_path
+from photopeak.api.files import PathLike, Stored, load, output_path
 from photopeak.api.summary import describe_detector, describe_info
 from photopeak.atomic import replacing
 from photopeak.cache import cache_folder
 from photopeak.data.events import Events
 from photopeak.data.image import Image
 from photopeak.data.scan import Measurement, Record, Scan, SkyMap, SystemMatrix, shape_text
-from photopeak.data.table import Table
+from photopeak.data.sinogram import Sinogram
 from photopeak.detector.description import PRESETS
 from photopeak.detector.model import Detector, DetectorLike, Settings, load_detector
 from photopeak.errors import InputError
 from photopeak.positioning.estimator import Estimator
 from photopeak.report.calibration_figures import draw_counts, draw_scan
+from photopeak.report.conditioning_figures import draw_conditioning
+from photopeak.report.error_figures import draw_training
 from photopeak.report.event_figures import draw_events, draw_lines
 from photopeak.report.geometry_figure import draw_detector
 from photopeak.report.image_figures import draw_projections
+from photopeak.report.sinogram_figure import draw_sinogram
 from photopeak.report.sky_figures import draw_sky
 from photopeak.report.style import png
 
-Shows: TypeAlias = Table | Image | Estimator | Record
 _DRAWN_ROWS = 5000
 
 
@@ -44,7 +46,7 @@ class Shown:
 
 
 def show(
-    subject: DetectorLike | Shows,
+    subject: DetectorLike | Stored,
     *,
     output: PathLike | None = None,
     set: Settings = None,
@@ -58,7 +60,7 @@ def show(
         and (Path(subject).suffix.lower() not in ("", ".toml") or Path(subject).is_dir())
     ):
         name, thing = Path(subject).name, load(subject)
-    elif isinstance(subject, Shows):
+    elif isinstance(subject, Stored):
         name, thing = type(subject).__name__, subject
     else:
         detector = load_detector(subject, set)
@@ -68,10 +70,20 @@ def show(
     return _saved(*_describe(thing), path, name)
 
 
-def _describe(thing: Shows) -> tuple[dict[str, Any], Figure]:
+def _describe(thing: Stored) -> tuple[dict[str, Any], Figure]:
     info = describe_info(thing.info)
     if isinstance(thing, Estimator):
-        return {"kind": "model"} | info | {"detector": thing.detector.name}, draw_detector(thing.detector)
+        is_measured = "modules" in thing.info
+        figure = (
+            draw_conditioning(thing.detector, thing.parameters, thing.info)
+            if is_measured
+            else draw_detector(thing.detector)
+        )
+        if "losses" in thing.info and not is_measured:
+            figure = draw_training(thing.info["curve"], thing.info["losses"])
+        return {"kind": "model"} | info | {"detector": thing.detector.name}, figure
+    if isinstance(thing, Sinogram):
+        return {"kind": "sinogram", "shape": repr(thing)} | info, draw_sinogram(thing)
     if isinstance(thing, Record):
         shapes = {
             name: shape_text(values.shape) for name, values in vars(thing).items() if isinstance(values, np.ndarray)

@@ -1,46 +1,59 @@
 """The `train` command."""
 
+import glob
+import hashlib
+import json
 import time
 from collections.abc import Generator, Iterable, Sequence
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from photopeak.api.files import PathLike, TableLike, output_path, save
-from photopeak.api.light import LABELS, check_light, check_offset, check_window, light_batches
+from photopeak.api.light import check_light, check_offset, check_window
 from photopeak.api.recordings import obtain_events, obtain_labelled
-from photopeak.api.sources import SourceLike, build_simulator
+from photopeak.api.sources import SourceLike
+from photopeak.api.training_events import default_source, labelled_batches, training_simulator
 from photopeak.data.events import THRESHOLD_KEV, Events
 from photopeak.data.table import Batch, rows_in
 from photopeak.detector.model import Detector, DetectorLike, Settings, load_detector
-from photopeak.errors import InputError, check_choice, check_device, check_not_negative, check_positive, check_seed
+from photopeak.errors import (
+    InputError,
+    check_choice,
+    check_count,
+    check_device,
+    check_not_negative,
+    check_positive,
+    check_seed,
+)
 from photopeak.formats.wiring import Wiring
+from photopeak.jit import source_hash
 from photopeak.parallel import thread_count
-from photopeak.positioning.centre_of_mass import CentreOfMass
+from photopeak.plain import plain
 from photopeak.positioning.conditioning import Neighbourhood
 from photopeak.positioning.estimator import MIRRORED_SHARE, Estimator
-from photopeak.positioning.model_file import METHODS, SUFFIX
+from photopeak.positioning.examples import FEWEST_EXAMPLES
+from photopeak.positioning.methods import ENOUGH_EVENTS, METHODS, OWN, estimator_class
+from photopeak.positioning.model_file import SUFFIX
+from photopeak.positioning.run import Run
 from photopeak.positioning.windows import Windows
-from photopeak.progress import progress
 from photopeak.simulation.chunks import stream_events
-from photopeak.simulation.random import TRAINING
 from photopeak.simulation.simulator import Simulator
 
-_SIMULATION_SHARE = {"trace": 0.25, "table": 0.1}  # of the time
-_CORE_MINUTES_WORTH_A_TABLE = 8.0
-_COARSEST_FOR_TRAINING = 0.22  # as far as benchmarks/table_against_tracing.py has been run
+_SIMULATION_SHARE, _COUNTED_SHARE = {"trace": 0.3, "table": 0.12}, 0.6  # of the time, at most
+_CHECKPOINT = ".checkpoint"
 _FEWEST_EVENTS = 2000
 _WINDOW = THRESHOLD_KEV / 511, 1.25  # of the photopeak
-_CALIBRATION_EVENTS = 10_000  # enough for the few constants of an analytic method
 _WRAP_UP_SECONDS = 1.5
 
 
 def train(
     detector: DetectorLike,
     *events: TableLike,
-    method: str = "network",
+    method: Any = "network",
     source: SourceLike | None = None,
     flood: TableLike | list[TableLike] | None = None,
     map: PathLike | None = None,
@@ -49,7 +62,10 @@ def train(
     window_kev: tuple[float, float] | None = None,
     beam_mm: float = 1.0,
     stage_offset_mm: Sequence[float] | None = None,
+    faces: Sequence[str] | None = None,
     minutes: float = 4.0,
+    examples: int | None = None,
+    steps: int | None = None,
     optics: str = "auto",
     output: PathLike | None = None,
     set: Settings = None,
@@ -64,13 +80,20 @@ def train(
     whole call, so the result depends a little on the machine's speed. With `optics` at "auto", light
     comes from the light table if that is built, or if there is time to build it.
 
+    `method` is a name, or a `torch.nn.Module` from [events, faces, rows, columns] to [events, 3]. It reads the sensors
+    of all `faces`, or of those given. A network takes fresh events throughout, or only so many `examples`, and
+    may end after so many `steps`. With an `output`, an interrupted network resumes.
+
     Measured events, and a `flood` of them without labels, calibrate each of their modules; docs/lab.md says how.
     Their photopeak is at `photopeak_kev`, and labelled ones are used within `window_kev`. Their labels may lack
     coordinates, are those of a beam `beam_mm` wide, and lie `stage_offset_mm` (by default fitted) off the module's.
     `map` and `positions` are as in `convert`.
     """
     start = time.monotonic()
-    check_choice("method", method, METHODS)
+    method, module = _method_and_module(method)
+    for name, count, least in (("examples", examples, 10 * FEWEST_EXAMPLES), ("steps", steps, 1)):
+        if count is not None:
+            check_count(name, count, least)
     check_choice("optics", optics, ("auto", "trace", "table"))
     check_positive("minutes", minutes)
     check_seed(seed)
@@ -96,14 +119,16 @@ def train(
     )
     if labelled and source is not None and not with_twin:
         raise InputError("source: training takes either event files or a source to simulate. Give one.")
-    windows, deadline = Windows(described, conditioned=is_measured), start + 60 * minutes - _WRAP_UP_SECONDS
+    if examples and (labelled or floods):
+        raise InputError("examples: that counts simulated events, and these come from files. Leave it out.")
+    windows = Windows(described, conditioned=is_measured, faces=[faces] if isinstance(faces, str) else faces)
+    if is_measured and len(windows.read) < described.channels:
+        raise InputError("faces: measured events are calibrated with all their sensors. Leave it out.")
+    deadline, core_minutes = start + 60 * minutes - _WRAP_UP_SECONDS, minutes * thread_count(threads)
+    run, kind = Run(deadline, core_minutes, seed, device, threads, steps, module=module), estimator_class(method)
 
     def fit(batches: Iterable[Batch], until: float, mirrored: float, before: Estimator | None) -> Estimator:
-        if method == CentreOfMass.METHOD:
-            return CentreOfMass.fit(windows, batches, info)
-        from photopeak.positioning.training import fit_network  # loads PyTorch
-
-        return fit_network(windows, batches, info, until, seed, device, threads, mirrored, before)
+        return kind.fit(method, windows, batches, info, replace(run, deadline=until, mirrored=mirrored, start=before))
 
     model: Estimator
     if is_measured:
@@ -115,29 +140,56 @@ def train(
         model = adapt(setup, floods, labelled, with_twin, source, optics, deadline, info)
     else:
         if labelled:
-            batches = _labelled(labelled, described, info)
+            batches, origin = (
+                labelled_batches(labelled, described, seed, info),
+                _file_stamps([*events, *filter(None, (map, positions))]),
+            )
             made_by = [load_detector(t.info["detector"]) if "detector" in t.info else described for t in labelled]
         else:
-            most = _CALIBRATION_EVENTS if method == CentreOfMass.METHOD else None
-            source = source or ("fov" if described.field_of_view else "beam")
-            simulator = build_simulator(described, source, "table" if optics == "table" else "trace", seed, TRAINING)
-            if optics == "auto" and not most and _table_pays(simulator, minutes * thread_count(threads)):
-                simulator = build_simulator(described, source, "table", seed, TRAINING)
-            batches = _simulated(simulator, most, 60 * minutes * _SIMULATION_SHARE[simulator.optics], threads, info)
+            most = examples or ENOUGH_EVENTS.get(method)
+            simulator = training_simulator(
+                described, source or default_source(described), optics, seed, core_minutes, most
+            )
+            batches, origin = _simulated(simulator, most, threads, info), simulator.fingerprint
+            run = replace(run, streaming=_COUNTED_SHARE if examples else _SIMULATION_SHARE[simulator.optics])
             made_by = [described]
+        if path is not None and origin and module is None:
+            settings = origin, described.tables(), method, windows.read, minutes, core_minutes, examples, steps, seed
+            run = replace(run, checkpoint=_checkpoint(path, settings))
         with closing(batches):
             model = fit(batches, deadline, MIRRORED_SHARE if any(_may_have_faults(d) for d in made_by) else 1.0, None)
     model.info["seconds"] = time.monotonic() - start
     if path is not None:
         save(model, path, force)
+        for finished in path.parent.glob(f".{glob.escape(path.name)}.*{_CHECKPOINT}"):
+            finished.unlink(missing_ok=True)
     return model
 
 
-def _table_pays(simulator: Simulator, core_minutes: float) -> bool:
-    plan = simulator.table_plan
-    if plan.objection or plan.coarseness > _COARSEST_FOR_TRAINING:
-        return False
-    return core_minutes >= _CORE_MINUTES_WORTH_A_TABLE or plan.is_built
+def _method_and_module(method: Any) -> tuple[str, Any]:
+    if isinstance(method, str):
+        check_choice("method", method, METHODS)
+        return method, None
+    from torch import nn
+
+    if not isinstance(method, nn.Module):
+        raise InputError(f"method is a {type(method).__name__}. Give a method's name, or a torch.nn.Module.")
+    return OWN, method
+
+
+def _file_stamps(events: Iterable[TableLike]) -> str | None:
+    """Differs once any of the files has changed. None if some are no files."""
+    if not all(isinstance(given, str | Path) and Path(given).is_file() for given in events):
+        return None
+    files = [Path(str(given)).resolve() for given in events]
+    return str([(file, file.stat().st_size, file.stat().st_mtime_ns) for file in files])
+
+
+def _checkpoint(output: Path, settings: object) -> Path:
+    """Named after all that shapes the run, so that no other run resumes from it."""
+    code = [source_hash(f"photopeak.positioning.{name}") for name in ("training", "picture_networks")]
+    digest = hashlib.sha256(json.dumps(plain([settings, code])).encode()).hexdigest()[:16]
+    return output.with_name(f".{output.name}.{digest}{_CHECKPOINT}")
 
 
 def _may_have_faults(detector: Detector) -> bool:
@@ -165,23 +217,17 @@ def _look_measured(tables: list[Events], detector: Detector) -> bool:
     return sum(map(len, tables)) >= _FEWEST_EVENTS and not is_simulated and not detector.solid.is_ring
 
 
-def _labelled(tables: list[Events], detector: Detector, info: dict[str, Any]) -> Generator[Batch, None, None]:
-    info["events"] = sum(map(len, tables))
-    for events in tables:
-        yield from light_batches(events, detector, LABELS)
-
-
 def _simulated(
-    simulator: Simulator, most: int | None, seconds: float, threads: int | None, info: dict[str, Any]
+    simulator: Simulator, most: int | None, threads: int | None, info: dict[str, Any]
 ) -> Generator[Batch, None, None]:
-    simulator.prepare(threads)
+    simulator.prepare(threads)  # now, since a table's time is not the stream's
     info |= {"source": simulator.source.model_dump(mode="json", exclude_none=True), "optics": simulator.optics}
     info["events"] = 0
-    start = time.monotonic()
-    with closing(stream_events(simulator, most, threads)) as batches, progress("Simulating", seconds) as done:
-        for batch in batches:
-            info["events"] += rows_in(batch)
-            yield batch
-            done(time.monotonic() - start)
-            if time.monotonic() - start > seconds and info["events"] >= _FEWEST_EVENTS:
-                return
+
+    def counted() -> Generator[Batch, None, None]:
+        with closing(stream_events(simulator, most, threads)) as batches:
+            for batch in batches:
+                info["events"] += rows_in(batch)
+                yield batch
+
+    return counted()

@@ -1,5 +1,6 @@
 """The commands that turn light patterns into positions."""
 
+import re
 from pathlib import Path
 from typing import Annotated
 
@@ -84,7 +85,13 @@ def train(
         list[Path] | None,
         Argument(help="Labelled patterns, such as a beam scan. Without any, events come from the simulator."),
     ] = None,
-    method: Annotated[str, Option(help="network, or com for the centre of mass with K/I depth.")] = "network",
+    method: Annotated[
+        str,
+        Option(
+            help="network; com, centroid, knn or ml; drcnn5, drcnn10, drcnn20 or drcnn10_plain; or with timm resnet18, "
+            "resnet50, resnet101, convnext_tiny, convnext_base, convnext_large, efficientnet_b0, _b4 or _b7."
+        ),
+    ] = "network",
     source: Annotated[str | None, Option(help=f"{SOURCES}  [default: fov, or beam if there is none]")] = None,
     flood: Annotated[
         list[Path] | None,
@@ -102,7 +109,12 @@ def train(
         tuple[float, float, float] | None,
         Option(metavar="X Y Z", help="The labels less the module's coordinates.  [default: fitted]"),
     ] = None,
+    faces: Annotated[str | None, Option(help="Read only these faces, such as back,left,right.  [default: all]")] = None,
     minutes: Annotated[float, Option(help="The time to spend, simulation included.")] = 4.0,
+    examples: Annotated[
+        int | None, Option(help="Simulate only so many events.  [default: fresh ones throughout]")
+    ] = None,
+    steps: Annotated[int | None, Option(help="End a network's training after so many, if the time lasts.")] = None,
     optics: Annotated[str, Option(help="trace, table, or auto: the table if there is time to build it.")] = "auto",
     set: Set = None,
     seed: Seed = 0,
@@ -111,7 +123,7 @@ def train(
     json: Json = False,
     force: Force = False,
 ) -> None:
-    """Train a model that positions events."""
+    """Train a model that positions events. Resumes."""
     made = photopeak.train(
         detector,
         *events or (),
@@ -124,7 +136,10 @@ def train(
         window_kev=window_kev,
         beam_mm=beam_mm,
         stage_offset_mm=stage_offset_mm,
+        faces=re.split("[,+] *", faces) if faces else None,
         minutes=minutes,
+        examples=examples,
+        steps=steps,
         optics=optics,
         output=output,
         set=parse_settings(set),

@@ -21,6 +21,8 @@ ESTIMATES = {
     "position": Column((3,), "mm", "estimated first interaction, in the module's frame"),
     "energy_kev": Column((), "keV", "estimated energy"),
     "sigma": Column((3,), "mm", "half-width of the position's 68% interval, along x, y and z"),
+    "sigma_95": Column((3,), "mm", "the same of its 95% interval"),
+    "compton": Column((), "1", "the estimated chance that the gamma ray scattered in the crystal"),
 }
 TRUTH = {
     "first_position": Column((3,), "mm", "true first interaction, Rayleigh aside, in the module's frame"),

@@ -30,6 +30,8 @@ _HEADINGS: dict[type[Table], dict[str, list[str]]] = {
         "energy_kev": ["energy_kev"],
         "sigma": ["sigma_x_mm", "sigma_y_mm", "sigma_z_mm"],
         **{name: [name] for name in ("event_id", "module", "time_ns", "gantry_deg", "deposit_kev", "event_class")},
+        "sigma_95": ["sigma95_x_mm", "sigma95_y_mm", "sigma95_z_mm"],
+        "compton": ["compton"],
     },
     Lines: {
         "endpoints": [f"{end}_mm" for end in _ENDS],

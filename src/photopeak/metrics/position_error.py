@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from photopeak.arrays import Array
-from photopeak.data.events import EVENT_CLASSES
 from photopeak.detector.solid import Solid
+from photopeak.metrics.error_shape import error_widths, mean_interval, quantile_interval
 
 LOCAL_AXES = ("tangential", "axial", "depth")
 
@@ -18,8 +18,10 @@ def local_errors(solid: Solid, estimated: Array, true: Array) -> tuple[Array, Ar
     return place, solid.to_local(estimated, sector) - place
 
 
-def error_summary(errors: Array, axes: tuple[str, ...], classes: Array | None = None) -> dict[str, Any]:
-    """Mean absolute error and bias by axis, and the spread of the distance; the same for each class.
+def error_summary(
+    errors: Array, axes: tuple[str, ...], groups: dict[str, dict[str, Array]] | None = None
+) -> dict[str, Any]:
+    """Mean absolute error, bias and widths by axis, and the spread of the distance; the same for each of the `groups`.
 
     Errors are NaN along axes that have no label. Distances are then within the other axes.
     """
@@ -33,9 +35,17 @@ def error_summary(errors: Array, axes: tuple[str, ...], classes: Array | None = 
         "median_distance_mm": float(np.median(distance)),
         "distance_90_mm": float(np.quantile(distance, 0.9)),
     }
-    if classes is not None:
-        present = {name: classes == code for code, name in EVENT_CLASSES.items() if code in classes}
-        summary["classes"] = {name: error_summary(errors[rows], axes) for name, rows in present.items()}
+    for name, by_axis in zip(("fwhm_mm", "fwtm_mm"), zip(*map(error_widths, known.values()), strict=True), strict=True):
+        summary[name] = dict(zip(known, map(float, by_axis), strict=True))
+    summary["confidence_95"] = {
+        "mae_mm": {axis: mean_interval(np.abs(e)) for axis, e in known.items()}
+        | {"mean": mean_interval(np.nanmean(size, axis=1))},
+        "bias_mm": {axis: mean_interval(e) for axis, e in known.items()},
+        "median_distance_mm": quantile_interval(distance, 0.5),
+        "distance_90_mm": quantile_interval(distance, 0.9),
+    }
+    for name, members in (groups or {}).items():
+        summary[name] = {label: error_summary(errors[rows], axes) for label, rows in members.items() if rows.any()}
     return summary
 
 

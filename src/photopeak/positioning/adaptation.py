@@ -123,7 +123,7 @@ class Adaptation:
 
     def _estimate(self, light: Array) -> Batch:
         model = Calibrated({0: Calibration(self._conditioning, self.estimator, self._corrections, {})}, {})
-        with model.running(self._setup.device, self._setup.threads):
+        with model.running(self._setup.device):
             parts = (light[start : start + _BATCH_ROWS] for start in range(0, len(light), _BATCH_ROWS))
             return concatenate([model.estimate(part, model.anchors(part)) for part in parts])
 

@@ -1,6 +1,6 @@
 """A model of real modules: for each its conditioning, an estimator of any method, and corrections by position."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from typing import Any, NamedTuple, Self
 
@@ -10,7 +10,7 @@ from photopeak.arrays import Array
 from photopeak.data.table import Batch
 from photopeak.errors import InputError
 from photopeak.positioning.conditioning import Conditioning, Neighbourhood
-from photopeak.positioning.estimator import COVERAGE, Estimator
+from photopeak.positioning.estimator import INTERVALS, Estimator
 from photopeak.positioning.voxels import Voxels
 from photopeak.positioning.windows import Windows
 
@@ -38,18 +38,23 @@ class Calibrated(Estimator):
 
     def __init__(self, modules: dict[int, Calibration], info: dict[str, Any]) -> None:
         self.modules, self._first = modules, next(iter(modules.values()))
-        self.METHOD = self._first.estimator.METHOD
         arrays: dict[str, Array] = {}
         for module, (conditioning, estimator, corrections, record) in modules.items():
             readout = {name: getattr(conditioning, name) for name in ("pedestal", "gain", "threshold")}
             parts = readout, estimator.parameters, corrections._asdict(), record
             for part, named in zip(Calibration._fields, parts, strict=True):
                 arrays |= {f"{module}.{part}.{name}": values for name, values in named.items()}
-        super().__init__(self._first.estimator.windows, arrays, info)
+        super().__init__(self._first.estimator.METHOD, self._first.estimator.windows, arrays, info)
         self._voxels = Voxels(self.detector.solid)
 
     @classmethod
-    def unpack(cls, windows: Windows, arrays: Mapping[str, Array], info: dict[str, Any], kind: type[Estimator]) -> Self:
+    def unpack(
+        cls,
+        windows: Windows,
+        arrays: Mapping[str, Array],
+        info: dict[str, Any],
+        make: Callable[[dict[str, Array]], Estimator],
+    ) -> Self:
         def part(prefix: str) -> dict[str, Array]:
             return {name.removeprefix(prefix): values for name, values in arrays.items() if name.startswith(prefix)}
 
@@ -57,7 +62,7 @@ class Calibrated(Estimator):
         modules = {
             module: Calibration(
                 Conditioning(channels, **part(f"{module}.conditioning.")),
-                kind(windows, part(f"{module}.estimator."), {}),
+                make(part(f"{module}.estimator.")),
                 Corrections(**part(f"{module}.corrections.")),
                 part(f"{module}.record."),
             )
@@ -66,10 +71,10 @@ class Calibrated(Estimator):
         return cls(modules, info)
 
     @contextmanager
-    def running(self, device: str, threads: int | None) -> Iterator[None]:
+    def running(self, device: str) -> Iterator[None]:
         with ExitStack() as stack:
             for calibration in self.modules.values():
-                stack.enter_context(calibration.estimator.running(device, threads))
+                stack.enter_context(calibration.estimator.running(device))
             yield
 
     def by_module(self, batch: Batch, origin: str) -> Iterator[tuple[Estimator, Array | slice, Array]]:
@@ -93,16 +98,19 @@ class Calibrated(Estimator):
     def anchors(self, light: Array) -> Array:
         return self._first.estimator.anchors(light)
 
-    def local(self, light: Array, anchors: Array) -> tuple[Array, Array, Array]:
-        offsets, sigmas, energy = self._first.estimator.local(light, anchors)
+    def local(self, light: Array, anchors: Array) -> Batch:
+        found = self._first.estimator.local(light, anchors)
         learned, solid = self._first.corrections.learned, self.detector.solid
         if not learned.all():  # the anchor's own place, and the middle of the crystal's depth
-            guess = np.zeros_like(offsets)
-            guess[:, 2] = solid.entrance + solid.thickness / 2 - self.windows.places[self.windows.kinds[anchors], 2]
+            guess = np.zeros_like(found["offset"])
+            guess[:, 2] = solid.entrance + solid.thickness / 2 - self.windows.anchor_places(anchors)[:, 2]
             pitch = self.detector.description.sensor.pitch_mm
-            offsets = np.where(learned, offsets, guess)
-            sigmas = np.where(learned, sigmas, COVERAGE / 2 * np.array([pitch, pitch, solid.thickness]))
-        return offsets, sigmas, energy
+            found["offset"] = np.where(learned, found["offset"], guess)
+            for name in INTERVALS.keys() & found.keys():
+                found[name] = np.where(
+                    learned, found[name], INTERVALS[name] / 2 * np.array([pitch, pitch, solid.thickness])
+                )
+        return found
 
     def estimate(self, light: Array, anchors: Array) -> Batch:
         found, corrections = super().estimate(light, anchors), self._first.corrections

@@ -1,9 +1,9 @@
 """What every positioning method shares."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from threadpoolctl import threadpool_limits
@@ -11,29 +11,35 @@ from threadpoolctl import threadpool_limits
 from photopeak.arrays import Array
 from photopeak.data.table import Batch
 from photopeak.detector.model import Detector
-from photopeak.parallel import thread_count
+from photopeak.positioning.run import Run
 from photopeak.positioning.windows import Windows
 
 COVERAGE = 0.6827  # the share of errors that lie within one sigma
+INTERVALS = {"sigma": COVERAGE, "sigma_95": 0.95}
 MIRRORED_SHARE = 0.5  # of the training, for a detector whose faults break its symmetry
 
 
 class Estimator(ABC):
     """A trained positioning model. `info` says how it was made."""
 
-    METHOD: str
+    rows_at_once: int | None = None  # how many events it is quickest with
 
-    def __init__(self, windows: Windows, parameters: dict[str, Array], info: dict[str, Any]) -> None:
-        self.windows, self.parameters, self.info = windows, parameters, info
+    def __init__(self, method: str, windows: Windows, parameters: dict[str, Array], info: dict[str, Any]) -> None:
+        self.METHOD, self.windows, self.parameters, self.info = method, windows, parameters, info
+
+    @classmethod
+    def fit(cls, method: str, windows: Windows, batches: Iterable[Batch], info: dict[str, Any], run: Run) -> Self:
+        """From labelled events. A label's unknown coordinates are NaN."""
+        raise NotImplementedError
 
     @property
     def detector(self) -> Detector:
         return self.windows.detector
 
     @contextmanager
-    def running(self, device: str, threads: int | None) -> Iterator[None]:
-        """Estimate on this device and this many threads."""
-        with threadpool_limits(thread_count(threads)):
+    def running(self, device: str) -> Iterator[None]:
+        """Estimate on this device. Each call takes one core, so that threads can share the batches."""
+        with threadpool_limits(1):
             yield
 
     def by_module(self, batch: Batch, origin: str) -> Iterator[tuple["Estimator", Array | slice, Array]]:
@@ -44,23 +50,36 @@ class Estimator(ABC):
         return self.windows.brightest(light)
 
     @abstractmethod
-    def local(self, light: Array, anchors: Array) -> tuple[Array, Array, Array]:
-        """Offsets from the anchors, their sigmas, and energies."""
+    def local(self, light: Array, anchors: Array) -> Batch:
+        """`offset` from the anchors, with `sigma` and any `sigma_95` along the same axes; `energy_kev`; any `compton`."""
+
+    def _with_constants(self, offsets: Array, signal: Array) -> Batch:
+        """For a method that predicts neither its error nor the light's collection."""
+        widths = {
+            name: np.broadcast_to(self.parameters[name], offsets.shape) for name in INTERVALS if name in self.parameters
+        }
+        return {"offset": offsets, "energy_kev": signal * self.parameters["kev_per_count"]} | widths
 
     def estimate(self, light: Array, anchors: Array) -> Batch:
         """The event at each anchor, in the module's frame. A dark pattern gives NaN and no energy."""
-        offsets, sigmas, energy = self.local(light, anchors)
-        position, sigma = self.windows.to_module(offsets, sigmas, anchors)
-        dark = light[np.arange(len(light)), anchors] <= 0
-        position[dark], sigma[dark], energy[dark] = np.nan, np.nan, 0
-        return {
-            "position": position,
-            "energy_kev": energy.astype(np.float32),
-            "sigma": sigma.astype(np.float32),
-        }
+        local, dark = self.local(light, anchors), light[np.arange(len(light)), anchors] <= 0
+        found = {"position": self.windows.to_module(local.pop("offset"), anchors)}
+        for name, values in local.items():
+            found[name] = (
+                self.windows.widths_in_module(values, anchors) if name in INTERVALS else values.astype(np.float32)
+            )
+        for name, values in found.items():
+            values[dark] = 0 if name == "energy_kev" else np.nan
+        return found
 
     def __repr__(self) -> str:
         return f"Model({self.METHOD!r} for {self.detector.name!r})"
+
+
+def constant_doubt(errors: Array) -> dict[str, Array]:
+    """Each interval's half-width on each axis, from errors that are NaN where a coordinate is not known."""
+    sizes = [size[size >= 0] if np.any(size >= 0) else np.zeros(1) for size in np.abs(errors).T]
+    return {name: np.array([np.quantile(size, share) for size in sizes]) for name, share in INTERVALS.items()}
 
 
 def kev_per_count(counts: Array, energies: Array) -> float:

@@ -2,12 +2,22 @@
 
 import numpy as np
 
-from photopeak.data.events import BACKGROUND
+from photopeak.arrays import Array
+from photopeak.data.events import BACKGROUND, SCATTERED, TRUTH
 from photopeak.data.table import Batch, concatenate, take
 from photopeak.errors import InputError
 from photopeak.positioning.windows import Windows
 
 FEWEST_EXAMPLES = 100
+LABELS = ["origin", *(prefix + name for prefix in ("", "partner_") for name in TRUTH)]
+
+
+def root_shares(window: Array) -> tuple[Array, Array]:
+    """Each slot's root share of the light, whose noise is about equal everywhere; and the total."""
+    window = np.maximum(window, 0, dtype=np.float32)
+    total = np.maximum(window.sum(axis=1), np.float32(1e-20))
+    window *= (window.shape[1] / total)[:, None]
+    return np.sqrt(window, out=window), total
 
 
 def require_examples(count: int) -> None:
@@ -19,7 +29,10 @@ def require_examples(count: int) -> None:
 
 
 def label_anchors(windows: Windows, batch: Batch) -> Batch:
-    """For each gamma ray with a known coordinate: its event's row, its anchor, offset from it, and energy."""
+    """For each gamma ray with a known coordinate: its event's row, its anchor, its offset from that, and more.
+
+    The rest are NaN where unknown: `energy`, `second_offset`, and `compton`, which is 1 or 0.
+    """
     light, solid = batch["light"], windows.detector.solid
     anchors = windows.brightest(light)
     rays = [("", anchors)]
@@ -41,5 +54,10 @@ def label_anchors(windows: Windows, batch: Batch) -> Batch:
         usable &= ~(np.abs(offsets[:, 2]) >= 2 * solid.thickness + solid.guide_mm)
         if "origin" in batch:  # Lu-176 decays inside the crystal, so its first gamma ray is no label
             usable &= batch["origin"] & BACKGROUND == 0
-        parts.append(take({"row": rows, "anchor": chosen, "offset": offsets, "energy": energy}, usable))
+        second = batch.get(prefix + "second_position", np.full((len(light), 3), np.nan))
+        classes = batch.get(prefix + "event_class", np.zeros(len(light))).astype(int)
+        found = {"row": rows, "anchor": chosen, "offset": offsets, "energy": energy}
+        found["second_offset"] = windows.to_local(second, chosen)
+        found["compton"] = np.where(classes > 0, classes & SCATTERED > 0, np.nan).astype(np.float32)
+        parts.append(take(found | {name: batch[name] for name in ["repeats"] if name in batch}, usable))
     return concatenate(parts)

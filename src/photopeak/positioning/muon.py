@@ -6,6 +6,7 @@ matrices of one shape in a single call.
 
 from collections import defaultdict
 from collections.abc import Iterable
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -14,23 +15,23 @@ _MOMENTUM = 0.95
 _NEWTON_SCHULZ = 3.4445, -4.7750, 2.0315
 
 
-class Muon:
-    def __init__(self, matrices: Iterable[Tensor], weight_decay: float) -> None:
+class Muon(torch.optim.Optimizer):
+    def __init__(self, matrices: Iterable[Tensor], lr: float, weight_decay: float) -> None:
         groups = defaultdict(list)
         for matrix in matrices:
             groups[matrix.shape].append(matrix)
-        self._groups = [(group, torch.zeros_like(torch.stack(group).detach())) for group in groups.values()]
-        self._weight_decay = weight_decay
+        super().__init__([{"params": group} for group in groups.values()], {"lr": lr, "weight_decay": weight_decay})
 
     @torch.no_grad()
-    def step(self, rate: float) -> None:
+    def step(self, closure: Any = None) -> Any:
         a, b, c = _NEWTON_SCHULZ
-        for group, momentum in self._groups:
-            gradient = torch.stack([matrix.grad for matrix in group if matrix.grad is not None])
+        for group in self.param_groups:
+            gradient = torch.stack([matrix.grad for matrix in group["params"]])
+            momentum = self.state[group["params"][0]].setdefault("momentum", torch.zeros_like(gradient))
             x = gradient.lerp_(momentum.lerp_(gradient, 1 - _MOMENTUM), _MOMENTUM)
             x /= x.norm(dim=(1, 2), keepdim=True) + 1e-12
             for _ in range(5):
                 gram = x @ x.mT
                 x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=b, alpha=c), x, beta=a)
-            for matrix, update in zip(group, x, strict=True):
-                matrix.mul_(1 - rate * self._weight_decay).sub_(update, alpha=rate)
+            for matrix, update in zip(group["params"], x, strict=True):
+                matrix.mul_(1 - group["lr"] * group["weight_decay"]).sub_(update, alpha=group["lr"])

@@ -1,185 +1,136 @@
-"""Train the default network on any iterable of labelled batches, within a time budget.
-
-A label's unknown coordinates are NaN. Batches may say how often each event is to be drawn, in `repeats`. Events
-with 0 are then the validation set.
-"""
-
-import copy
-import math
-import time
-from collections.abc import Iterable
-from typing import Any, NamedTuple
+"""How the default network learns."""
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional
 
-from photopeak.data.table import MOST_BYTES_IN_MEMORY, Batch, concatenate
-from photopeak.devices import torch_device
-from photopeak.positioning.estimator import COVERAGE, Estimator, kev_per_count
-from photopeak.positioning.examples import label_anchors, require_examples
+from photopeak.arrays import Array
+from photopeak.data.table import Batch
+from photopeak.positioning.estimator import INTERVALS, kev_per_count
+from photopeak.positioning.examples import label_anchors
+from photopeak.positioning.loop import Examples, Learner
 from photopeak.positioning.muon import Muon
-from photopeak.positioning.network import Network, ResidualNetwork, features
+from photopeak.positioning.network import KNOWS_COMPTON, OFFSET_MM, Answers, ResidualNetwork, features, load_network
+from photopeak.positioning.pool import Pool
+from photopeak.positioning.run import Run
 from photopeak.positioning.windows import Windows
-from photopeak.progress import progress
 
-_WIDTH, _BLOCKS = 96, 4
-_BATCH = 2048
+# From so many core-minutes on: the width, the blocks and the batch. A larger network would slow `position` down.
+_SIZES = {0: (96, 4, 1024), 4: (96, 4, 2048), 12: (128, 5, 2048)}
 _MUON_RATE, _ADAM_RATE, _WEIGHT_DECAY = 0.02, 0.003, 0.03
 _FINE_TUNING_RATE = 0.2
 _WARM_UP, _DECAY = 0.02, 0.8  # shares of the run
-_MOST_EPOCHS = 200  # a small set has nothing more to teach
-_FEWEST_STEPS = 20
-_CHECKS = 20
-_MOST_VALIDATION = 20_000
 _LIT_SHARE = 0.1  # a column is lit if it anchors this share of the busiest column's events
 _UNTOLD_SHARE = 0.15  # of examples, which train the answer for unlit columns
 
 
-class Examples(NamedTuple):
-    shares: Tensor
-    total: Tensor
-    anchor: Tensor
-    offset: Tensor
-    log_gain: Tensor
+class NetworkLearner(Learner):
+    network: ResidualNetwork
 
-    def rows(self, chosen: Tensor | slice) -> "Examples":
-        return Examples(*(column[chosen] for column in self))
+    def __init__(self, windows: Windows, run: Run) -> None:
+        self._windows, self._run = windows, run
+        self._width, self._blocks, self.batch_size = _SIZES[max(k for k in _SIZES if k <= run.core_minutes)]
 
+    def examples(self, events: Batch) -> Batch:
+        labels = label_anchors(self._windows, events)
+        shares, total = features(self._windows, events["light"][labels.pop("row")], labels["anchor"])
+        signal = self._windows.above_pedestal(total, labels["anchor"])
+        labels["log_gain"] = np.log(np.maximum(labels.pop("energy"), 1e-3) / signal, dtype=np.float32)
+        del labels["second_offset"]
+        return labels | {"shares": shares.astype(np.float16), "total": total}
 
-def collect_examples(windows: Windows, batches: Iterable[Batch]) -> Batch:
-    """Reads until the batches end or half the memory limit is full; joining them takes the other half."""
-    parts, size = [], 0
-    for batch in batches:
-        labels = label_anchors(windows, batch)
-        rows = labels.pop("row")
-        shares, total = features(windows.cut(batch["light"][rows], labels["anchor"]))
-        labels["repeats"] = batch["repeats"][rows] if "repeats" in batch else np.ones(len(rows), np.uint8)
-        parts.append(labels | {"shares": shares.astype(np.float16), "total": total})
-        size += sum(column.nbytes for column in parts[-1].values())
-        if size > MOST_BYTES_IN_MEMORY / 2:
-            break
-    require_examples(sum(len(part["total"]) for part in parts))
-    return concatenate(parts)
-
-
-def fit_network(
-    windows: Windows,
-    batches: Iterable[Batch],
-    info: dict[str, Any],
-    deadline: float,
-    seed: int,
-    device: str,
-    threads: int | None,
-    mirrored: float = 1.0,
-    start: Estimator | None = None,
-) -> Network:
-    """`deadline` is on the clock of `time.monotonic`. The first `mirrored` share of the run also learns from mirror
-    images, which a detector with faults does not quite obey. A network to `start` from is fine-tuned."""
-    with torch_device(device, threads) as chosen, torch.random.fork_rng([]):
-        torch.default_generator.manual_seed(seed)
-        found = collect_examples(windows, batches)
-        known = np.isfinite(found["energy"])
-        signal = windows.above_pedestal(found["total"], found["anchor"])
-        scale = kev_per_count(signal, found["energy"])
-        gain = np.maximum(found["energy"], 1e-3) / signal if known.any() else np.full(len(known), scale)
-        found["log_gain"] = np.log(gain, dtype=np.float32)
-        examples = Examples(*(torch.from_numpy(found[name]).to(chosen) for name in Examples._fields))
-        order = torch.randperm(len(known))
-        repeats = torch.from_numpy(found["repeats"]).long()[order]
-        if repeats.all():
-            repeats[: min(len(known) // 10, _MOST_VALIDATION)] = 0
-        training = order.repeat_interleave(repeats).to(chosen)
-        validation = examples.rows(order[repeats == 0][:_MOST_VALIDATION].to(chosen))
-
-        network = ResidualNetwork(windows, _WIDTH, _BLOCKS).to(chosen)
-        mirrors = [torch.from_numpy(x).to(chosen) for x in windows.mirrors()]
-        if start is None:
-            _set_scales(network, windows, examples.rows(training[:50_000]), mirrors)
+    def prepare(self, pool: Pool, device: torch.device) -> list[torch.optim.Optimizer]:
+        windows, sample = self._windows, pool.draw(50_000)
+        slots, anchors, signs = windows.mirrors()
+        around = np.array([windows.size + windows.mirrored_surroundings(sign) for sign in signs], int)
+        self._mirrors = [torch.from_numpy(x).to(device) for x in (np.hstack([slots, around]), anchors, signs)]
+        self._knows_compton = bool(sample["compton"].isfinite().any())
+        if self._run.start is None:
+            self.network = ResidualNetwork(windows, sample["shares"].shape[1], self._width, self._blocks).to(device)
+            self._set_scales(sample)
         else:
-            network.load_state_dict({name: torch.tensor(value) for name, value in start.parameters.items()})
-        rate = 1.0 if start is None else _FINE_TUNING_RATE
-        curve = _optimise(network, examples, training, validation, mirrors, mirrored, rate, deadline)
-        errors, log_sigmas = _validate(network, validation)
-        network.start[3:6] += (errors.clamp(min=1e-6).log() - log_sigmas).nanquantile(COVERAGE, dim=0).nan_to_num()
-    parameters = {name: value.cpu().numpy() for name, value in network.state_dict().items()}
-    summary = {"examples": int(repeats.count_nonzero()), "validation_mae_mm": errors.nanmean().item(), "curve": curve}
-    return Network(windows, parameters, info | summary)
+            self.network = load_network(windows, self._run.start.parameters).to(device)
+            self._knows_compton |= KNOWS_COMPTON in self._run.start.parameters
+        network = self.network
+        matrices = [
+            network.light.weight,
+            *(p for x in (network.inner, network.outer) for p in x.parameters() if p.ndim == 2),
+        ]
+        others = [p for p in network.parameters() if all(p is not matrix for matrix in matrices)]
+        adam = torch.optim.AdamW(others, _ADAM_RATE, betas=(0.9, 0.99), weight_decay=0, fused=True)
+        return [adam, Muon(matrices, _MUON_RATE, _WEIGHT_DECAY)]
 
+    def _set_scales(self, sample: Examples) -> None:
+        network, windows, (slot_orders, anchor_orders, _) = self.network, self._windows, self._mirrors
+        network.slot_mean[:] = sample["shares"].float().mean(dim=0)[slot_orders].mean(dim=0)
+        network.log_total_range[:] = torch.stack(sample["total"].log().aminmax())
+        signal = windows.above_pedestal(sample["total"].cpu().numpy(), sample["anchor"].cpu().numpy())
+        network.start[2] = sample["offset"][:, 2].nanmedian().nan_to_num()
+        network.start[6] = np.log(kev_per_count(signal, signal * sample["log_gain"].exp().cpu().numpy()))
+        anchors = anchor_orders[:, sample["anchor"]].cpu().numpy()
+        counts = np.bincount(windows.columns[anchors].ravel(), minlength=windows.columns.max() + 1)
+        lit = counts >= _LIT_SHARE * counts.max()
+        if not lit.all():
+            network.told_column[:] = torch.from_numpy((windows.columns + 1) * lit[windows.columns])
 
-def _set_scales(network: ResidualNetwork, windows: Windows, sample: Examples, mirrors: list[Tensor]) -> None:
-    slot_orders, anchor_orders, _ = mirrors
-    network.slot_mean[:] = sample.shares.float().mean(dim=0)[slot_orders].mean(dim=0)
-    network.log_total_range[:] = torch.stack(sample.total.log().aminmax())
-    network.start[2], network.start[6] = sample.offset[:, 2].nanmedian().nan_to_num(), sample.log_gain.nanmedian()
-    anchors = anchor_orders[:, sample.anchor].cpu().numpy()
-    counts = np.bincount(windows.columns[anchors].ravel(), minlength=windows.columns.max() + 1)
-    lit = counts >= _LIT_SHARE * counts.max()
-    if not lit.all():
-        network.told_column[:] = torch.from_numpy((windows.columns + 1) * lit[windows.columns])
+    def rate(self, share: float) -> float:
+        top = 1.0 if self._run.start is None else _FINE_TUNING_RATE
+        return top * min(share / _WARM_UP + 0.02, 1, (1 - share) / _DECAY)
 
+    def loss(self, batch: Examples, step: int, share: float) -> Tensor:
+        """On one of the batch's mirror images. Absolute errors give medians, and pinball losses give quantiles."""
+        image = step % len(self._mirrors[0]) if share < self._run.mirrored else 0
+        slots, anchors, signs = (table[image] for table in self._mirrors)
+        tell = (torch.rand(len(batch["total"])) > _UNTOLD_SHARE).to(signs.device)
+        shares = batch["shares"].float()
+        answers = self.network(
+            shares.index_select(1, slots) if image else shares, batch["total"], anchors[batch["anchor"]], tell
+        )
+        errors, known = _known_errors(answers.offset, batch["offset"] * signs), batch["offset"].isfinite()
+        excess = (errors.detach() + 1e-4).log() - answers.log_sigma
+        doubt = _pinball(excess, INTERVALS["sigma"]) + _pinball(
+            excess.detach() - answers.log_widening, INTERVALS["sigma_95"]
+        )
+        compton = functional.binary_cross_entropy_with_logits(
+            answers.compton_logit, batch["compton"].nan_to_num(), batch["compton"].isfinite().float()
+        )
+        return (
+            errors.mean()
+            + 0.05 * (doubt * known).mean()
+            + 0.3 * _known_errors(answers.log_gain, batch["log_gain"]).mean()
+            + 0.1 * _mixture_loss(answers.mixture, batch["offset"] * signs - self.network.start[:3])
+            + 0.1 * compton
+        )
 
-def _loss(network: ResidualNetwork, batch: Examples, slots: Tensor, anchors: Tensor, signs: Tensor) -> Tensor:
-    """On the batch's mirror image. Absolute errors give medians; the pinball loss gives sigma's quantile."""
-    tell = (torch.rand(len(batch.total)) > _UNTOLD_SHARE).to(signs.device)
-    offset, log_sigma, log_gain = network(batch.shares[:, slots].float(), batch.total, anchors[batch.anchor], tell)
-    errors = _known_errors(offset, batch.offset * signs)
-    excess = (errors.detach() + 1e-4).log() - log_sigma
-    pinball = torch.maximum(COVERAGE * excess, (COVERAGE - 1) * excess) * batch.offset.isfinite()
-    return errors.mean() + 0.05 * pinball.mean() + 0.3 * _known_errors(log_gain, batch.log_gain).mean()
+    def _answers(self, batch: Examples) -> Answers:
+        return self.network(batch["shares"].float(), batch["total"], batch["anchor"])
+
+    def errors(self, batch: Examples) -> Tensor:
+        return self._answers(batch).offset - batch["offset"]
+
+    def calibrate(self, validation: list[Examples]) -> dict[str, Array]:
+        answers = Answers(*map(torch.cat, zip(*map(self._answers, validation), strict=True)))
+        errors = answers.offset - torch.cat([part["offset"] for part in validation])
+        excess = errors.abs().clamp(min=1e-6).log() - answers.log_sigma
+        shift = excess.nanquantile(INTERVALS["sigma"], dim=0).nan_to_num()
+        self.network.start[3:6] += shift
+        self.network.more.bias[:3] += (
+            (excess - shift - answers.log_widening).nanquantile(INTERVALS["sigma_95"], dim=0).nan_to_num()
+        )
+        return {KNOWS_COMPTON: np.ones(1)} if self._knows_compton else {}
 
 
 def _known_errors(answers: Tensor, labels: Tensor) -> Tensor:
     return (answers - labels.nan_to_num()).abs() * labels.isfinite()
 
 
-@torch.no_grad()
-def _validate(network: ResidualNetwork, validation: Examples) -> tuple[Tensor, Tensor]:
-    offset, log_sigma, _ = network(validation.shares.float(), validation.total, validation.anchor)
-    return (offset - validation.offset).abs(), log_sigma
+def _mixture_loss(mixture: Tensor, offsets: Tensor) -> Tensor:
+    """Of Laplace distributions. After a Compton scatter, either deposit may have come first."""
+    log_widths, offsets = mixture[:, 3:6].clamp(-4, 4), offsets[..., None]
+    surprise = _known_errors(OFFSET_MM * mixture[:, :3], offsets) / log_widths.exp() + log_widths * offsets.isfinite()
+    return -(mixture[:, 6].log_softmax(dim=1) - surprise.sum(dim=1)).logsumexp(dim=1).mean()
 
 
-def _optimise(
-    network: ResidualNetwork,
-    examples: Examples,
-    training: Tensor,
-    validation: Examples,
-    mirrors: list[Tensor],
-    mirrored: float,
-    top_rate: float,
-    deadline: float,
-) -> list[tuple[int, float]]:
-    """Leaves the best checkpoint in `network`. Returns examples seen against validation error."""
-    matrices = [
-        network.light.weight,
-        *(p for layers in (network.inner, network.outer) for p in layers.parameters() if p.ndim == 2),
-    ]
-    others = [p for p in network.parameters() if all(p is not matrix for matrix in matrices)]
-    muon = Muon(matrices, _WEIGHT_DECAY)
-    adam = torch.optim.AdamW(others, betas=(0.9, 0.99), weight_decay=0, fused=True)
-    size = min(_BATCH, max(len(training) // 32, 64))
-    most_steps = _MOST_EPOCHS * len(training) / size
-    start, step, share, best = time.monotonic(), 0, 0.0, (math.inf, network.state_dict())
-    curve: list[tuple[int, float]] = []
-    with progress("Training", 1) as done:
-        while share < 1:
-            rate = top_rate * min(share / _WARM_UP + 0.02, 1, (1 - share) / _DECAY)
-            batch = examples.rows(training[torch.randint(len(training), (size,))])
-            network.zero_grad()
-            image = step % len(mirrors[0]) if share < mirrored else 0
-            _loss(network, batch, *(table[image] for table in mirrors)).backward()
-            adam.param_groups[0]["lr"] = rate * _ADAM_RATE
-            adam.step()
-            muon.step(rate * _MUON_RATE)
-
-            step += 1
-            elapsed = (time.monotonic() - start) / max(deadline - start, 1e-9)
-            share = min(max(elapsed, step / most_steps), step / _FEWEST_STEPS)
-            if share * _CHECKS >= len(curve) + 1 or share >= 1:
-                error = _validate(network, validation)[0].nanmean().item()
-                curve.append((step * size, error))
-                if error < best[0]:
-                    best = error, copy.deepcopy(network.state_dict())
-            done(share)
-    network.load_state_dict(best[1])
-    return curve
+def _pinball(excess: Tensor, quantile: float) -> Tensor:
+    return torch.maximum(quantile * excess, (quantile - 1) * excess)

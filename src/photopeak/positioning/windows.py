@@ -5,6 +5,7 @@ near the anchor as that panel gets. Centring lets one small network serve the wh
 """
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from photopeak.arrays import Array
 from photopeak.detector.model import Detector
 from photopeak.detector.readout import Panel
 from photopeak.detector.symmetry import channel_images, match_rows, mirror_signs
+from photopeak.errors import check_choice
 
 _REACH_IN_THICKNESSES = 2.5  # beyond the cone of direct light, and beyond most Compton scatters
 _LIT_ADVANTAGE = 3.0  # too little to raise a ripple of reflected light above a real peak
@@ -19,17 +21,28 @@ _HALF_WIDTHS = 3, 8  # the least and the most sensors on each side of the centre
 
 
 class Windows:
-    def __init__(self, detector: Detector, half_width: int | None = None, conditioned: bool = False) -> None:
-        """Light that is `conditioned` has lost its pedestal."""
+    def __init__(
+        self,
+        detector: Detector,
+        half_width: int | None = None,
+        conditioned: bool = False,
+        faces: Sequence[str] | None = None,
+    ) -> None:
+        """Light that is `conditioned` has lost its pedestal. With `faces`, only their sensors are read."""
         self.detector = detector
         solid, readout = detector.solid, detector.readout
         pitch = detector.description.sensor.pitch_mm
         wanted = math.ceil(_REACH_IN_THICKNESSES * (solid.thickness + solid.guide_mm) / pitch)
         self.half_width = half_width or int(np.clip(wanted, *_HALF_WIDTHS))
 
+        for face in faces or []:
+            check_choice("faces", face, [panel.face for panel in readout.panels])
+        self.panels = [panel for panel in readout.panels if not faces or panel.face in faces]
+        self.read = np.sort(np.concatenate([panel.channels[panel.channels >= 0] for panel in self.panels]))
+
         self.sectors = solid.sector(readout.positions) * readout.is_ring
         self.frames = solid.frames[self.sectors].astype(np.float32)
-        patches, slots = zip(*(self._patch(panel) for panel in readout.panels), strict=True)
+        patches, slots = zip(*(self._patch(panel) for panel in self.panels), strict=True)
         channels = np.concatenate(patches, axis=1)
         self._exists = channels >= 0
         self._channels = np.maximum(channels, 0)
@@ -81,7 +94,11 @@ class Windows:
         to have `lit` wins over a brighter one elsewhere, which must then be the scattered photon's.
         """
         if not self.detector.readout.is_ring:
-            return light.argmax(axis=1)
+            return (
+                light.argmax(axis=1)
+                if len(self.read) == light.shape[1]
+                else self.read[light[:, self.read].argmax(axis=1)]
+            )
         count, rows = self.detector.readout.panels[0].channels.shape
         light, columns = light.reshape(-1, count, rows), np.arange(count)
         apart = np.abs((columns[:, None] - columns + count // 2) % count - count // 2)
@@ -110,6 +127,35 @@ class Windows:
         members[np.nonzero(self._exists)[0], self._channels[self._exists]] = True
         return members
 
+    def surroundings(self, light: Array, anchors: Array) -> Array:
+        """[event, slot]: the mean light of each column round a ring, and of each row in its far half.
+
+        They show scatters beyond the window, and where the other photon of a pair struck. A block has none.
+        """
+        if not self.detector.readout.is_ring:
+            return np.empty((len(light), 0), np.float32)
+        count, rows = self.panels[0].channels.shape
+        light, reach, columns = light.reshape(-1, count, rows).astype(np.float32), (count - 1) // 2, np.arange(count)
+        round_from = (columns[:, None] + np.arange(-reach, reach + 1)) % count
+        is_far = np.abs((columns[:, None] - columns) % count - count / 2) <= count / 4
+        profile, own = light @ np.full(rows, 1 / rows, np.float32), self.columns[anchors]
+        far = (is_far / is_far.sum(axis=1)).astype(np.float32)[own, None] @ light
+        return np.hstack([np.take_along_axis(profile, round_from[own], axis=1), far[:, 0]])
+
+    def mirrored_surroundings(self, signs: Array) -> Array:
+        """Where their slots go in a mirror."""
+        count, rows = self.panels[0].channels.shape if self.detector.readout.is_ring else (0, 0)
+        columns = max(2 * ((count - 1) // 2) + 1, 0)
+        return np.concatenate([np.arange(columns)[:: int(signs[0])], columns + np.arange(rows)[:: int(signs[1])]])
+
+    def signal(self, light: Array, anchors: Array) -> Array:
+        """The events' own light in their windows."""
+        return self.above_pedestal(np.maximum(self.cut(light, anchors), 0).sum(axis=1, dtype=np.float32), anchors)
+
+    def anchor_places(self, anchors: Array) -> Array:
+        """Tangential, axial and depth coordinates, each in its own sector."""
+        return self.places[self.kinds[anchors]].astype(np.float32)
+
     def above_pedestal(self, totals: Array, anchors: Array) -> Array:
         """The part of the windows' total light that is the events' own."""
         return np.maximum(totals - self._pedestals[anchors], 0.01 * totals)
@@ -123,10 +169,12 @@ class Windows:
             local[np.any((np.abs(frames) > 1e-6) & unknown[:, None], axis=2)] = np.nan
         return local
 
-    def to_module(self, offsets: Array, sigmas: Array, anchors: Array) -> tuple[Array, Array]:
-        frames = self.frames[anchors]
-        points = self.detector.readout.positions[anchors] + np.einsum("ni,nij->nj", offsets, frames)
-        return points.astype(np.float32), np.sqrt(np.einsum("ni,nij->nj", sigmas**2, frames**2))
+    def to_module(self, offsets: Array, anchors: Array) -> Array:
+        points = self.detector.readout.positions[anchors] + np.einsum("ni,nij->nj", offsets, self.frames[anchors])
+        return points.astype(np.float32)
+
+    def widths_in_module(self, widths: Array, anchors: Array) -> Array:
+        return np.sqrt(np.einsum("ni,nij->nj", widths**2, self.frames[anchors] ** 2), dtype=np.float32)
 
     def mirrors(self) -> tuple[Array, Array, Array]:
         """For each mirror symmetry, doing nothing included: where slots and anchors go, and the signs."""

@@ -12,8 +12,8 @@ DEPTH_FWHM_MM = 4.0  # also the length of a depth bin
 _ENERGY_FWHM_AT_662 = 0.11  # it grows as one over the energy's root
 
 # Standard deviations between bars, or chips.
-_LIGHT_YIELD, _RESOLUTION, _CHIP_GAIN = 0.06, 0.12, 0.03  # relative
-_DEPTH_OFFSET_MM, _DEPTH_SLOPE = 0.5, 0.06
+_LIGHT_YIELD, _RESOLUTION, _CHIP_GAIN = 0.1, 0.12, 0.03  # relative
+_DEPTH_OFFSET_MM, _DEPTH_SLOPE = 1.6, 0.15  # depth is the ratio of two SiPMs' signals, with no calibration of its own
 _ALONG_BAR_MM = 0.08  # across it, a bar lies anywhere between its neighbours
 _TILT_DEG = 0.7, 1.3
 _FAULTY_SHARE = 0.003  # of bins: dead, and as many hot
@@ -29,7 +29,7 @@ class ImagerUnit:
         self.bins = (*bars, max(round(length / DEPTH_FWHM_MM), 1))
 
         def spread(sigma: float, shape: tuple[int, ...] = bars) -> Array:
-            return varies * sigma * rng.standard_normal(shape).clip(-3, 3)
+            return varies * sigma * rng.standard_normal(shape).clip(-2.5, 2.5)
 
         light = 1 + spread(_LIGHT_YIELD)
         chips = np.kron(1 + spread(_CHIP_GAIN, lattice.blocks), np.ones(np.floor_divide(bars, lattice.blocks)))

@@ -165,13 +165,11 @@ class _Steps:
             SkyGrid(full.theta_deg, full.phi_deg),
         )
         groups = read_denoiser(self._path("unet.safetensors")).arrays["group"]
-        sampled = np.arange(0, len(groups), self._scale.ssim_stride)
+        members = [np.flatnonzero(groups == group) for group in range(groups.max() + 1)]
+        sampled = np.concatenate([bins[:: self._scale.ssim_stride] for bins in members])
         totals = truth.sum(axis=(0, 1))
         # The bin of median sensitivity in each group.
-        shown = [
-            members[np.argsort(totals[members])[len(members) // 2]]
-            for members in (np.flatnonzero(groups == g) for g in range(groups.max() + 1))
-        ]
+        shown = [bins[np.argsort(totals[bins])[len(bins) // 2]] for bins in members]
         targets = {"ssim": grid.on_grid(full.counts) / paper.FULL_SECONDS, "ssim_to_truth": truth}
         targets = {name: grid.refined(values[..., sampled]).clip(0) for name, values in targets.items()}
         results: dict[str, Any] = {}

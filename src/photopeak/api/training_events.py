@@ -1,0 +1,51 @@
+"""Labelled events for `train`, from files or from the simulator."""
+
+import itertools
+from collections.abc import Generator
+from typing import Any
+
+import numpy as np
+
+from photopeak.api.light import light_batches
+from photopeak.api.sources import SourceLike, build_simulator
+from photopeak.data.events import Events
+from photopeak.data.table import Batch
+from photopeak.detector.model import Detector
+from photopeak.positioning.examples import LABELS
+from photopeak.simulation.random import TRAINING
+from photopeak.simulation.simulator import Simulator
+
+_CORE_MINUTES_WORTH_A_TABLE, _EVENTS_WORTH_A_TABLE = 8.0, 250_000
+_COARSEST_FOR_TRAINING = 0.22  # as far as benchmarks/table_against_tracing.py has been run
+_MOST_VALUES_IN_ORDER, _VALUES_IN_A_PIECE = 2**28, 2**22
+
+
+def default_source(detector: Detector) -> str:
+    return "fov" if detector.field_of_view else "beam"
+
+
+def training_simulator(
+    detector: Detector, source: SourceLike, optics: str, seed: int, core_minutes: float, events: int | None
+) -> Simulator:
+    """For "auto" optics: the light table if it is built, or if there are time and `events` enough to pay for it."""
+    simulator = build_simulator(detector, source, "table" if optics == "table" else "trace", seed, TRAINING)
+    if optics != "auto" or (plan := simulator.table_plan).objection or plan.coarseness > _COARSEST_FOR_TRAINING:
+        return simulator
+    pays = core_minutes >= _CORE_MINUTES_WORTH_A_TABLE and (events or np.inf) >= _EVENTS_WORTH_A_TABLE
+    return build_simulator(detector, source, "table", seed, TRAINING) if pays or plan.is_built else simulator
+
+
+def labelled_batches(
+    tables: list[Events], detector: Detector, seed: int, info: dict[str, Any]
+) -> Generator[Batch, None, None]:
+    """More than the memory holds come in random pieces, since a scan's files are sorted by position."""
+    info["events"] = sum(map(len, tables))
+    if info["events"] * detector.channels <= _MOST_VALUES_IN_ORDER:
+        yield from itertools.chain.from_iterable(light_batches(events, detector, LABELS) for events in tables)
+        return
+    rows = _VALUES_IN_A_PIECE // detector.channels
+    pieces = [(events, start) for events in tables for start in range(0, len(events), rows)]
+    for k in np.random.default_rng(seed).permutation(len(pieces)):
+        events, start = pieces[k]
+        piece = events.read(slice(start, start + rows), ["light", *LABELS])
+        yield from light_batches(Events(piece, origin=f"{events.origin}, from event {start:,} on"), detector, LABELS)

@@ -1,0 +1,139 @@
+"""One point of a sweep: a pure function of its settings, which shares simulated events with the point before."""
+
+import json
+from contextlib import closing
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+import photopeak
+from photopeak.api.sources import SourceLike, build_simulator
+from photopeak.api.training_events import training_simulator
+from photopeak.data.events import THRESHOLD_KEV, Events
+from photopeak.data.table import MOST_BYTES_IN_MEMORY
+from photopeak.detector.model import Detector, load_detector
+from photopeak.errors import InputError
+from photopeak.plain import plain
+from photopeak.positioning.estimator import Estimator
+from photopeak.simulation.chunks import stream_events
+
+_SENSITIVITY_EVENTS, _IMAGE_EVENTS = 200_000, 60_000
+_OFFSET_MM, _BIN_MM = 5.0, 0.25  # of the point source, and of its sinogram
+
+
+@dataclass(frozen=True)
+class DesignPoint:
+    detector: dict[str, Any]
+    source: SourceLike
+    simulator: str  # its fingerprint
+    method: str
+    faces: tuple[str, ...] | None
+    examples: int
+    minutes: float
+    test_events: int
+    threshold_kev: float | None
+    image: bool
+    seed: int
+    device: str
+
+
+_kept: dict[str, Any] = {}  # the events of one detector
+
+
+def forget_events() -> None:
+    _kept.clear()
+
+
+def measure_point(point: DesignPoint, threads: int | None) -> dict[str, Any]:
+    detector, key = load_detector(point.detector), json.dumps(plain([point.simulator, point.test_events]))
+    if _kept.get("key") != key:
+        _kept.clear()
+        test = photopeak.simulate(detector, point.source, point.test_events, seed=point.seed, threads=threads)
+        _kept.update(test=test, sensitivity=_sensitivity(detector, test, point.seed, threads), key=key)
+    test, options = _kept["test"], {"threads": threads, "device": point.device}
+    training = _training_events(detector, point, threads)
+    more = {"source": point.source, "examples": point.examples} if training is None else {}
+    model = photopeak.train(
+        detector,
+        *training or (),
+        method=point.method,
+        faces=point.faces,
+        minutes=point.minutes,
+        seed=point.seed,
+        **more,
+        **options,
+    )
+    threshold = _usual_threshold(test) if point.threshold_kev is None else point.threshold_kev
+    found = photopeak.measure(
+        "position", photopeak.position(model, test, pairs=False, **options), threshold_kev=threshold
+    )
+    errors = found["mae_mm"]
+    row = {"mae_mm": errors.pop("mean"), "mae_standard_error_mm": found["mae_standard_error_mm"]}
+    row |= {f"{axis}_mae_mm": error for axis, error in errors.items()}
+    row |= {"median_distance_mm": found["median_distance_mm"], "sensitivity": _kept["sensitivity"]}
+    row["channels"] = detector.modules * len(model.windows.read)
+    if point.image and point.source == "fov" and detector.sees_pairs:
+        row["image_fwhm_mm"] = _image_fwhm(detector, model, point, options)
+    return row
+
+
+def _training_events(detector: Detector, point: DesignPoint, threads: int | None) -> list[Events] | None:
+    """None if they are too many to keep. The point's own training then simulates them, within its time."""
+    simulator = training_simulator(detector, point.source, "auto", point.seed, np.inf, point.examples)
+    if point.examples * simulator.event_bytes > MOST_BYTES_IN_MEMORY / 2:
+        return None
+    if _kept.get("examples", 0) < point.examples:
+        _kept.pop("training", None)
+        with closing(stream_events(simulator, point.examples, threads)) as batches:
+            _kept["training"] = Events.collect(batches, {"detector": detector.tables()}, point.examples)
+        _kept["examples"] = point.examples
+    events: Events = _kept["training"]
+    return [Events(events.read(slice(point.examples)), events.info)]
+
+
+def _usual_threshold(test: Events) -> float:
+    """200 keV of 511, and the same share of any other photopeak."""
+    return float(round(THRESHOLD_KEV * np.quantile(test["deposit_kev"], 0.99) / 511))
+
+
+def _sensitivity(detector: Detector, test: Events, seed: int, threads: int | None) -> float:
+    """Of a scanner: pairs from its middle that leave 200 keV at both ends. Otherwise the test's photons above the cut."""
+    if not detector.sees_pairs:
+        return len(np.unique(test["event_id"][test["deposit_kev"] >= _usual_threshold(test)])) / test.info["primaries"]
+    events = photopeak.simulate(
+        detector, _point_source(detector, 0), _SENSITIVITY_EVENTS, optics="none", seed=seed, threads=threads
+    )
+    ends = sum(
+        np.bincount(events["event_id"], events[name] >= THRESHOLD_KEV)
+        for name in ("deposit_kev", "partner_deposit_kev")
+        if name in events
+    )
+    return float(np.sum(ends >= 2) / events.info["primaries"])
+
+
+def _point_source(detector: Detector, offset_mm: float) -> dict[str, Any]:
+    view = detector.field_of_view
+    assert view is not None
+    return {
+        "kind": "points",
+        "points_mm": [[min(offset_mm, view.radius_mm / 2), 0, (view.z_low_mm + view.z_high_mm) / 2]],
+    }
+
+
+def _image_fwhm(detector: Detector, model: Estimator, point: DesignPoint, options: dict[str, Any]) -> float | None:
+    """The mean of NEMA NU 4's three widths, by filtered backprojection. None where that lacks angles."""
+    source, threads = _point_source(detector, _OFFSET_MM), options["threads"]
+    if "point" not in _kept:
+        simulator = build_simulator(detector, source, "trace", point.seed)
+        optics = "table" if not simulator.table_plan.objection and simulator.table_plan.is_built else "trace"
+        _kept["point"] = photopeak.simulate(
+            detector, source, _IMAGE_EVENTS, optics=optics, seed=point.seed, threads=threads
+        )
+    field = np.add.outer(source["points_mm"][0], [-6, 6]).ravel().tolist()
+    try:
+        lines = photopeak.position(model, _kept["point"], **options)
+        image = photopeak.reconstruct(lines, method="fbp2d", bin_mm=_BIN_MM, field_mm=field, threads=threads)
+    except InputError:
+        return None
+    return float(np.mean(photopeak.measure("fwhm", image)["peaks"][0]["fwhm_mm"]))

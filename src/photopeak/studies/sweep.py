@@ -1,0 +1,185 @@
+"""The `sweep` command: every combination of some design choices, each simulated, trained and measured."""
+
+import csv
+import dataclasses
+import hashlib
+import io
+import itertools
+import json
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import photopeak
+from photopeak.api.sources import SourceLike, build_simulator
+from photopeak.api.training_events import default_source
+from photopeak.atomic import replacing, write_text
+from photopeak.cluster import Scheduler, connected, spread
+from photopeak.detector.model import Detector, DetectorLike, Settings, load_detector
+from photopeak.errors import InputError, check_choice, check_count, check_device, check_positive
+from photopeak.jit import source_hash
+from photopeak.parallel import thread_count
+from photopeak.plain import plain
+from photopeak.positioning.examples import FEWEST_EXAMPLES
+from photopeak.positioning.methods import DEFAULT, METHODS
+from photopeak.positioning.windows import Windows
+from photopeak.studies.design_point import DesignPoint, forget_events, measure_point
+from photopeak.studies.workspace import Workspace
+
+_TRAINING_KEYS = ("method", "faces", "examples", "minutes")  # they share one simulation
+_MOST_POINTS = 2000
+_FILES = ["report.html", "results.json", "table.csv", "plots.png"]
+
+
+def sweep(
+    detector: DetectorLike,
+    vary: Mapping[str, Sequence[Any] | str],
+    *,
+    output: str | Path | None = None,
+    method: str = DEFAULT,
+    source: SourceLike | None = None,
+    minutes: float = 1.0,
+    examples: int = 300_000,
+    test_events: int = 20_000,
+    threshold_kev: float | None = None,
+    image: bool = True,
+    set: Settings = None,
+    seed: int = 0,
+    threads: int | None = None,
+    device: str = "auto",
+    scheduler: Scheduler = None,
+    force: bool = False,
+) -> dict[str, Any]:
+    """A design study. Returns what `results.json` holds: its `points` are the rows of `table.csv`.
+
+    `vary` gives values for dotted keys of the description, or for `method`, `examples`, `minutes` or `faces`, which are
+    the sensor faces that the model reads: "back+left", "all", or "each" for every set of them. Each point trains for
+    `minutes` on `examples` events from `source`, and is tested on other events, traced photon by photon.
+    With `image`, a scanner that is trained on its field of view also images a point source. Starting again resumes,
+    and keeps the finished points if values were added.
+    """
+    check_device(device)
+    check_count("test_events", test_events, least=100, most=2_000_000)
+    base, threads = load_detector(detector, set), thread_count(threads)
+    defaults = {"method": method, "faces": "all", "examples": examples, "minutes": minutes}
+    shared = {
+        "test_events": test_events,
+        "threshold_kev": threshold_kev,
+        "image": image,
+        "seed": int(seed),
+        "device": device,
+    }
+    chosen = _combinations(base, vary, defaults, source, shared)
+    folder = Path(output or f"{Path(base.name).name}-sweep")
+    records = [folder / "points" / f"{_key(point)}.json" for _, point in chosen]
+    settings = plain(shared | defaults | {"device": None, "detector": base.tables(), "source": source})
+    space = Workspace(folder, settings, _FILES, force)
+    records[0].parent.mkdir(exist_ok=True)
+
+    waiting = [k for k, record in enumerate(records) if force or not record.exists()]
+    if done := len(records) - len(waiting):
+        print(f"{done} of {len(records)} points are already done", file=sys.stderr)
+    with connected(scheduler) as client, ExitStack() as stack:
+        stack.callback(forget_events)
+        measure = partial(measure_point, threads=1 if client else threads)
+        found = stack.enter_context(closing(spread(measure, (chosen[k][1] for k in waiting), 1, client)))
+        for k, row in zip(waiting, found, strict=True):
+            write_text(records[k], json.dumps(plain(row)))
+            label = ", ".join(f"{key} = {value}" for key, value in chosen[k][0].items())
+            print(f"Point {k + 1} of {len(chosen)}, {label}: {row['mae_mm']:.3f} mm", file=sys.stderr, flush=True)
+    rows = [values | json.loads(record.read_text()) for (values, _), record in zip(chosen, records, strict=True)]
+    return _report(space, base, list(vary), rows, settings)
+
+
+def _combinations(
+    base: Detector, vary: Mapping[str, Any], defaults: dict[str, Any], source: SourceLike | None, shared: dict[str, Any]
+) -> list[tuple[dict[str, Any], DesignPoint]]:
+    """Every point, checked before any is run, with those of one detector together."""
+    lists = {key: [values] if isinstance(values, str) else list(values) for key, values in vary.items()}
+    if not lists or not all(lists.values()):
+        raise InputError("vary: give a key and its values, such as --vary crystal.thickness_mm=10,15,20.")
+    physical = {key: values for key, values in lists.items() if key not in _TRAINING_KEYS}
+    chosen = []
+    for settings in _product(physical):
+        described = _refitted(base, settings)
+        own = source or default_source(described)
+        simulator = build_simulator(described, own, "trace", shared["seed"]).fingerprint
+        training = {key: values for key, values in lists.items() if key in _TRAINING_KEYS}
+        if "faces" in training:
+            training["faces"] = [name for given in training["faces"] for name in _face_sets(described, given)]
+        for count in training.get("examples", [defaults["examples"]]):
+            check_count("examples", count, least=10 * FEWEST_EXAMPLES)
+        for choice in _product(training):
+            options = defaults | choice
+            check_choice("method", options["method"], METHODS)
+            check_positive("minutes", options["minutes"])
+            faces = None if options["faces"] == "all" else tuple(options["faces"].split("+"))
+            Windows(described, faces=faces)
+            point = DesignPoint(described.tables(), own, simulator, **options | {"faces": faces} | shared)
+            chosen.append(({key: (settings | choice)[key] for key in lists}, point))
+            if len(chosen) > _MOST_POINTS:
+                raise InputError(
+                    f"vary: that makes over {_MOST_POINTS:,} points, which is the limit. Give fewer values."
+                )
+    return chosen
+
+
+def _product(lists: Mapping[str, list[Any]]) -> Iterator[dict[str, Any]]:
+    return (dict(zip(lists, plain(values), strict=True)) for values in itertools.product(*lists.values()))
+
+
+def _refitted(base: Detector, settings: dict[str, Any]) -> Detector:
+    """A fixed number of sensors would leave a larger face partly bare, and overhang a smaller one."""
+    resizes = any(
+        (key.startswith("crystal.") and key.endswith("_mm")) or key in ("sensor.pitch_mm", "sensor.part")
+        for key in settings
+    )
+    is_fixed = base.description.sensor.grid and not any(key.startswith("sensor.grid") for key in settings)
+    return load_detector(base, ({"sensor.grid": {}} if resizes and is_fixed else {}) | settings)
+
+
+def _face_sets(detector: Detector, given: Any) -> list[str]:
+    if given != "each":
+        return ["+".join(map(str, given)) if isinstance(given, list | tuple) else str(given)]
+    faces = [panel.face for panel in detector.readout.panels]
+    return ["+".join(chosen) for count in range(len(faces)) for chosen in itertools.combinations(faces, count + 1)]
+
+
+def _key(point: DesignPoint) -> str:
+    settings = dataclasses.asdict(point) | {"device": None, "code": source_hash("photopeak.studies.design_point")}
+    return hashlib.sha256(json.dumps(plain(settings), sort_keys=True).encode()).hexdigest()[:16]
+
+
+def _report(
+    space: Workspace, base: Detector, keys: list[str], rows: list[dict[str, Any]], settings: dict[str, Any]
+) -> dict[str, Any]:
+    from photopeak.report.page import render_page  # loads Matplotlib
+    from photopeak.report.sweep_figures import draw_sweep
+
+    folder, columns = space.folder, list(dict.fromkeys(name for row in rows for name in row))
+    results = {"varied": keys, "points": rows, "best": min(rows, key=lambda row: row["mae_mm"]), "columns": columns}
+    results |= {"settings": settings | {"detector": base.name}, "photopeak_version": photopeak.__version__}
+    figure, table = draw_sweep(keys, rows), io.StringIO()
+    csv.writer(table).writerows(
+        [[_cell(name) for name in columns], *([_cell(row.get(name)) for name in columns] for row in rows)]
+    )
+    write_text(folder / "table.csv", table.getvalue())
+    with replacing(folder / "plots.png") as scratch:
+        figure.savefig(scratch)
+    write_text(
+        folder / "report.html",
+        render_page(results, {"sweep": figure}, f"{base.name}: design sweep", template="sweep.html"),
+    )
+    results |= {"table": str(folder / "table.csv"), "report": str(folder / "report.html")}
+    write_text(folder / "results.json", json.dumps(results, indent=1))
+    return results
+
+
+def _cell(value: Any) -> Any:
+    """A spreadsheet would run text that starts like a formula."""
+    if isinstance(value, str) and value.lstrip()[:1] in tuple("=+-@"):
+        return f"'{value}"
+    return f"{value:.6g}" if isinstance(value, float) else value
