@@ -9,6 +9,7 @@ import numpy as np
 from photopeak.cluster import Scheduler, spread
 from photopeak.data.events import Events
 from photopeak.data.table import Batch, concatenate, rows_in, take
+from photopeak.parallel import ordered_map
 from photopeak.positioning.estimator import Estimator
 
 Step = Callable[[Estimator, Batch], Batch]
@@ -18,16 +19,21 @@ def over_batches(
     model: Estimator, device: str, threads: int | None, scheduler: Scheduler, step: Step, batches: Iterable[Batch]
 ) -> Iterator[Batch]:
     if scheduler is None:
-        with model.running(device, threads):
-            yield from map(partial(step, model), batches)
+        with model.running(device):
+            yield from ordered_map(partial(_in_pieces, model, step), batches, threads)
     else:
         with closing(spread(partial(_on_worker, model, device, step), batches, 1, scheduler)) as results:
             yield from results
 
 
 def _on_worker(model: Estimator, device: str, step: Step, batch: Batch) -> Batch:
-    with model.running(device, 1):
-        return step(model, batch)
+    with model.running(device):
+        return _in_pieces(model, step, batch)
+
+
+def _in_pieces(model: Estimator, step: Step, batch: Batch) -> Batch:
+    size = model.rows_at_once or rows_in(batch)
+    return concatenate([step(model, take(batch, slice(k, k + size))) for k in range(0, rows_in(batch), size)])
 
 
 def whole_coincidences(singles: Iterable[Batch], events: Events) -> Iterator[Batch]:

@@ -1,5 +1,6 @@
 """The `position` command."""
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from pathlib import Path
@@ -7,10 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from photopeak.api.estimating import Step, over_batches, whole_coincidences
 from photopeak.api.files import PathLike, TableLike, deliver, obtain, output_path
 from photopeak.api.light import check_light, check_window, light_batches
 from photopeak.api.recordings import obtain_events
 from photopeak.arrays import Array
+from photopeak.cluster import Scheduler
 from photopeak.data.events import IDENTITY, THRESHOLD_KEV, TRUTH, Events
 from photopeak.data.lines import Lines
 from photopeak.data.table import Batch, concatenate, rows_in, take
@@ -18,10 +21,11 @@ from photopeak.detector.model import Detector, load_detector
 from photopeak.errors import InputError, check_device, check_not_negative
 from photopeak.formats.tables import WRITABLE
 from photopeak.formats.wiring import Wiring
-from photopeak.parallel import ordered_map
 from photopeak.positioning.estimator import INTERVALS, Estimator
 from photopeak.positioning.pairs import find_singles, pair_singles
 from photopeak.progress import progress
+
+_Runner = Callable[[Step, Iterable[Batch]], Iterator[Batch]]
 
 
 def position(
@@ -35,13 +39,15 @@ def position(
     window_kev: tuple[float, float] | None = None,
     threads: int | None = None,
     device: str = "auto",
+    scheduler: Scheduler = None,
     force: bool = False,
 ) -> Events | Lines:
     """Each event's position, energy and uncertainty, in order; or lines of response, if events are paired.
 
     Events are paired if a source of pairs made them, or if rows of different modules share an `event_id`;
     `pairs` overrules that. Both ends of a line must reach `threshold_kev`. Events outside `window_kev` get no
-    position, and are counted. `map` is a channel map, as in `convert`.
+    position, and are counted. `map` is a channel map, as in `convert`. `scheduler` is a Dask scheduler's address,
+    or a client.
     """
     check_device(device)
     check_not_negative("threshold_kev", threshold_kev)
@@ -64,10 +70,10 @@ def position(
     if window_kev:
         info |= {"window_kev": list(window_kev), "events_outside_window": 0}
     scanner = load_detector(info["detector"])
-    with estimator.running(device):
-        if _is_paired(table, scanner) if pairs is None else pairs:
-            return deliver(Lines, [_lines(estimator, table, scanner, threshold_kev, threads, info)], info, path)
-        return deliver(Events, _positions(estimator, table, scanner, threads, info), info, path)
+    run = partial(over_batches, estimator, device, threads, scheduler)
+    if _is_paired(table, scanner) if pairs is None else pairs:
+        return deliver(Lines, _lines(run, table, scanner, threshold_kev, info), info, path)
+    return deliver(Events, _positions(run, table, scanner, info), info, path)
 
 
 def _is_paired(events: Events, scanner: Detector) -> bool:
@@ -82,26 +88,16 @@ def _is_paired(events: Events, scanner: Detector) -> bool:
     return bool(np.any((np.diff(ids[order]) == 0) & (np.diff(events["module"][order]) != 0)))
 
 
-def _worked(
-    work: Callable[[Estimator, Batch, str], Batch],
-    model: Estimator,
-    events: Events,
-    batches: Iterable[Batch],
-    threads: int | None,
-) -> Iterator[Batch]:
-    def job(batch: Batch) -> tuple[int, Batch]:
-        size = model.rows_at_once or rows_in(batch)
-        pieces = (take(batch, slice(start, start + size)) for start in range(0, rows_in(batch), size))
-        return rows_in(batch), concatenate([work(model, piece, events.origin) for piece in pieces])
-
+def _with_progress(events: Events, scanner: Detector, also: list[str]) -> Iterator[Batch]:
     with progress("Positioning", len(events)) as done:
         seen = 0
-        for rows, found in ordered_map(job, batches, threads):
-            yield found
-            done(seen := seen + rows)
+        for batch in light_batches(events, scanner, also):
+            seen += rows_in(batch)
+            yield batch
+            done(seen)
 
 
-def _estimates(model: Estimator, batch: Batch, origin: str) -> Batch:
+def _estimates(origin: str, model: Estimator, batch: Batch) -> Batch:
     parts = [(rows, own.estimate(light, own.anchors(light))) for own, rows, light in model.by_module(batch, origin)]
     estimates = concatenate([part for _, part in parts])
     if len(parts) > 1:
@@ -109,25 +105,9 @@ def _estimates(model: Estimator, batch: Batch, origin: str) -> Batch:
     return estimates | {name: column for name, column in batch.items() if name != "light"}
 
 
-def _singles(threshold_kev: float, model: Estimator, batch: Batch, origin: str) -> Batch:
-    modules = model.by_module(batch, origin)
-    return concatenate(
-        [find_singles(own, take(batch, rows) | {"light": light}, threshold_kev) for own, rows, light in modules]
-    )
-
-
-def _numbered(batches: Iterable[Batch]) -> Iterator[Batch]:
-    start = 0
-    for batch in batches:
-        rows = np.arange(start, start := start + rows_in(batch))
-        yield {"event_id": rows, "module": 0 * rows} | batch
-
-
-def _positions(
-    model: Estimator, events: Events, scanner: Detector, threads: int | None, info: dict[str, Any]
-) -> Iterator[Batch]:
+def _positions(run: _Runner, events: Events, scanner: Detector, info: dict[str, Any]) -> Iterator[Batch]:
     info["events_without_light"] = 0
-    for estimates in _worked(_estimates, model, events, light_batches(events, scanner, [*IDENTITY, *TRUTH]), threads):
+    for estimates in run(partial(_estimates, events.origin), _with_progress(events, scanner, [*IDENTITY, *TRUTH])):
         info["events_without_light"] += int(np.isnan(estimates["position"][:, 0]).sum())
         outside = _outside_window(estimates, info)
         for name in estimates.keys() & {"position", *INTERVALS}:
@@ -145,22 +125,39 @@ def _outside_window(estimates: Batch, info: dict[str, Any]) -> Array:
     return outside
 
 
+def _singles(origin: str, threshold_kev: float, model: Estimator, batch: Batch) -> Batch:
+    parts = model.by_module(batch, origin)
+    return concatenate([find_singles(own, take(batch, rows) | {"light": x}, threshold_kev) for own, rows, x in parts])
+
+
+def _numbered(batches: Iterable[Batch]) -> Iterator[Batch]:
+    start = 0
+    for batch in batches:
+        rows = np.arange(start, start := start + rows_in(batch))
+        yield {"event_id": rows, "module": 0 * rows} | batch
+
+
 def _lines(
-    model: Estimator, events: Events, scanner: Detector, threshold_kev: float, threads: int | None, info: dict[str, Any]
-) -> Batch:
+    run: _Runner, events: Events, scanner: Detector, threshold_kev: float, info: dict[str, Any]
+) -> Iterator[Batch]:
     if scanner.modules > 1 and not ("event_id" in events and "module" in events):
         raise InputError(f"{events.origin}: pairing events needs their event_id and module. Add both.")
-    batches = _numbered(light_batches(events, scanner, [*IDENTITY]))
-    singles = concatenate(list(_worked(partial(_singles, threshold_kev), model, events, batches, threads)))
-    if not scanner.readout.is_ring:
-        info["events_below_threshold"] = len(events) - rows_in(singles)
-    singles = take(singles, ~_outside_window(singles, info))
-    lines, left_over = pair_singles(singles, scanner.placement)
-    if not rows_in(lines):
+    found = run(
+        partial(_singles, events.origin, threshold_kev), _numbered(_with_progress(events, scanner, [*IDENTITY]))
+    )
+    above, made, left_over = 0, 0, Counter[str]()
+    for singles in whole_coincidences(found, events):
+        lines, unpaired = pair_singles(take(singles, ~_outside_window(singles, info)), scanner.placement)
+        above, made = above + rows_in(singles), made + rows_in(lines)
+        left_over.update(unpaired)
+        if rows_in(lines):
+            yield lines
+    if not made:
         raise InputError(
             f"{events.origin}: no two events above {threshold_kev:g} keV belong together, so there are no "
             "lines. Lower --threshold-kev, or get positions with --no-pairs."
         )
-    info |= {"lines": rows_in(lines), "threshold_kev": threshold_kev, **left_over}
+    if not scanner.readout.is_ring:
+        info["events_below_threshold"] = len(events) - above
+    info |= {"lines": made, "threshold_kev": threshold_kev, **left_over}
     info |= {key: events.info[key] for key in ("source", "seconds", "primaries") if key in events.info}
-    return lines

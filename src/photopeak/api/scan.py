@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from photopeak.atomic import check_output
+from photopeak.cluster import Scheduler, connected
 from photopeak.data.scan import MOST_VALUES, Scan, SystemMatrix
 from photopeak.detector.model import DetectorLike, Settings, load_detector
 from photopeak.errors import InputError, check_choice, check_count, check_positive, check_seed
@@ -33,13 +34,15 @@ def scan(
     set: Settings = None,
     seed: int = 0,
     threads: int | None = None,
+    scheduler: Scheduler = None,
     force: bool = False,
 ) -> Scan:
     """A simulated calibration scan of manufactured `unit`, with `seconds` in each direction of a grid.
 
     Its counts are drawn from the unit's expected response, which `truth` names a file for. That rests on one
     cached transport for each isotope, whose own noise is `truth_noise` times a 15 s scan's. With `at`, pairs
-    of theta and phi, gamma rays are instead transported afresh from just those directions.
+    of theta and phi, gamma rays are instead transported afresh from just those directions. `scheduler`, a Dask
+    scheduler's address or a client, spreads the transport over its workers.
     """
     check_choice("source", source, ISOTOPES)
     check_count("unit", unit, least=0)
@@ -64,13 +67,14 @@ def scan(
     info: dict[str, Any] = {"isotope": source, "window_kev": list(simulator.window_kev), "unit": int(unit)}
     info |= {"seed": int(seed), "detector": described.tables()}
     rng, times = np.random.default_rng([seed, unit, *np.float64(seconds).tobytes()]), np.full(len(theta), seconds)
-    if at is None:
-        rates, info["truth_noise"] = simulator.expected(theta, phi, truth_noise)
-        counts = rng.poisson(rates * seconds)
-        if truth is not None:
-            write_record(Path(truth), SystemMatrix(theta, phi, rates.astype(np.float32), info=info))
-    else:
-        counts = simulator.measured(theta, phi, times, rng)
+    with connected(scheduler) as client:
+        if at is None:
+            rates, info["truth_noise"] = simulator.expected(theta, phi, truth_noise, client)
+            counts = rng.poisson(rates * seconds)
+            if truth is not None:
+                write_record(Path(truth), SystemMatrix(theta, phi, rates.astype(np.float32), info=info))
+        else:
+            counts = simulator.measured(theta, phi, times, rng, client)
     totals = {
         "directions": len(theta),
         "bins": list(counts.shape[1:]),

@@ -7,7 +7,17 @@ import typer
 from typer import Argument, Option
 
 import photopeak
-from photopeak.cli.options import DetectorName, Device, Force, Json, Seed, Set, Threads, parse_settings
+from photopeak.cli.options import (
+    DetectorName,
+    Device,
+    Force,
+    Json,
+    SchedulerAddress,
+    Seed,
+    Set,
+    Threads,
+    parse_settings,
+)
 from photopeak.cli.printing import print_made
 from photopeak.errors import InputError
 
@@ -35,6 +45,7 @@ def scan(
     set: Set = None,
     seed: Seed = 0,
     threads: Threads = None,
+    scheduler: SchedulerAddress = None,
     json: Json = False,
     force: Force = False,
 ) -> None:
@@ -53,6 +64,7 @@ def scan(
         set=parse_settings(set),
         seed=seed,
         threads=threads,
+        scheduler=scheduler,
         force=force,
     )
     print_made(made, output, json)

@@ -16,6 +16,7 @@ from photopeak.cli.options import (
     Force,
     Json,
     Output,
+    SchedulerAddress,
     Seed,
     Set,
     Threads,
@@ -168,6 +169,7 @@ def position(
     ] = None,
     threads: Threads = None,
     device: Device = "auto",
+    scheduler: SchedulerAddress = None,
     json: Json = False,
     force: Force = False,
 ) -> None:
@@ -182,6 +184,7 @@ def position(
         window_kev=window_kev,
         threads=threads,
         device=device,
+        scheduler=scheduler,
         force=force,
     )
     print_made(made, output, json)

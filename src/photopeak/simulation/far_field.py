@@ -13,7 +13,8 @@ from functools import cached_property, partial
 import numpy as np
 
 from photopeak.arrays import Array
-from photopeak.cache import cached_array
+from photopeak.cache import cached_array, is_cached
+from photopeak.cluster import Scheduler, spread
 from photopeak.data.table import Batch
 from photopeak.detector.model import Detector
 from photopeak.detector.sources import Parallel
@@ -80,20 +81,32 @@ class FarField:
                 images.append(turned[:: signs[0], :: signs[1], :: signs[2]])
         return np.array(images, np.float32).mean(axis=0), len(images)
 
-    def kept(self, folded: Array, per_mm2: float, threads: int | None) -> Iterator[tuple[Array, float]]:
+    def kept(
+        self, folded: Array, per_mm2: float, threads: int | None, scheduler: Scheduler = None
+    ) -> Iterator[tuple[Array, float]]:
         """Each direction's counts and the fluence behind them, from the cache or else into it."""
         # Keyed on what the transport does, so that only a change of physics costs another few minutes.
         digest = hashlib.sha256(b"".join(column.tobytes() for column in self.pilot.values()) + str(self.shape).encode())
 
-        def one(towards: Array) -> tuple[Array, float]:
+        jobs = {}
+        for towards in folded:
             primaries = math.ceil(per_mm2 * self.area_mm2(towards))
             key = hashlib.sha256(digest.digest() + towards.tobytes()).hexdigest()[:15]
-            make = partial(self.transport, towards, primaries, int(key, 16))
-            return cached_array(f"far-field-{key}-{primaries}", make), primaries / float(self.area_mm2(towards))
+            jobs[f"far-field-{key}-{primaries}"] = towards, primaries, int(key, 16)
+
+        def one(name: str) -> tuple[Array, float]:
+            towards, primaries, _ = job = jobs[name]
+            return cached_array(name, partial(self.transport, *job)), primaries / float(self.area_mm2(towards))
 
         with progress(f"Transporting {self.isotope}, once", len(folded)) as done:
-            for k, result in enumerate(ordered_map(one, folded, threads)):
-                done(k + 1)
+            missing = [name for name in jobs if scheduler is not None and not is_cached(name)]
+            if missing:  # workers may not see this cache
+                made = spread(lambda job: self.transport(*job), map(jobs.__getitem__, missing), threads, scheduler)
+                for k, (name, counts) in enumerate(zip(missing, made, strict=True)):
+                    cached_array(name, counts.copy)
+                    done(len(jobs) - len(missing) + k + 1)
+            for k, result in enumerate(ordered_map(one, jobs, threads)):
+                done(len(jobs) if missing else k + 1)
                 yield result
 
     @cached_property

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from photopeak.arrays import Array
+from photopeak.cluster import Scheduler, spread
 from photopeak.data.scan import unit_vectors
 from photopeak.parallel import ordered_map
 from photopeak.progress import progress
@@ -38,7 +39,9 @@ class ImagerScan:
         counts, variance = (self._design.binned(self._design.in_window(self._survey, n), n).sum() for n in (1, 2))
         self._per_mm2_s, self._variance_per_count = rate / float(counts), float(variance / counts)
 
-    def expected(self, theta_deg: Array, phi_deg: Array, truth_noise: float) -> tuple[Array, float]:
+    def expected(
+        self, theta_deg: Array, phi_deg: Array, truth_noise: float, scheduler: Scheduler = None
+    ) -> tuple[Array, float]:
         """The rates from the cached response, and their own noise in units of a full scan's."""
         field, unit = self._field, self.unit
         towards = self._towards(theta_deg, phi_deg, tilted=False)
@@ -46,7 +49,7 @@ class ImagerScan:
         true = self._towards(theta_deg, phi_deg, tilted=True)
         folding = np.mean(0.5 ** np.sum(towards == 0, axis=1))  # a direction in a mirror plane is its own image
         wanted = FULL_SCAN_SECONDS * self._per_mm2_s * self._variance_per_count * folding / truth_noise**2
-        kept = list(field.kept(folded, float(f"{wanted:.1e}"), self._threads))
+        kept = list(field.kept(folded, float(f"{wanted:.1e}"), self._threads, scheduler))
 
         def mirror_images(k: int) -> Iterator[tuple[int, Array, Array]]:
             counts, per_mm2 = kept[k]
@@ -64,7 +67,9 @@ class ImagerScan:
         rates += self._noise_triggers
         return rates, math.sqrt(np.mean(FULL_SCAN_SECONDS**2 * variances / (FULL_SCAN_SECONDS * rates + 1)))
 
-    def measured(self, theta_deg: Array, phi_deg: Array, seconds: Array, rng: np.random.Generator) -> Array:
+    def measured(
+        self, theta_deg: Array, phi_deg: Array, seconds: Array, rng: np.random.Generator, scheduler: Scheduler = None
+    ) -> Array:
         """Counts from gamma rays that are transported for this one measurement, at the mount's true tilt."""
         field, unit = self._field, self.unit
         towards = self._towards(theta_deg, phi_deg, tilted=True)
@@ -80,7 +85,7 @@ class ImagerScan:
 
         found = []
         with progress(f"Transporting {field.isotope}", len(towards)) as done:
-            for counts in ordered_map(one, enumerate(rng.spawn(len(towards))), self._threads):
+            for counts in spread(one, enumerate(rng.spawn(len(towards))), self._threads, scheduler):
                 found.append(counts)
                 done(len(found))
         return np.array(found)
