@@ -5,7 +5,8 @@
 Events and models are kept in FOLDER, so a run resumes. FILE comes from the Geant4 program, with the stand-in's optics:
 
     python benchmarks/geant4/run.py block 8000 2 FILE --set photons_per_mev=26000 --set resolution_scale=3 \\
-        --set front_reflectivity=0.94 --set side_reflectivity=0.92 --set side_sigma_alpha=0.349066 --set sipm_shift_x=0.5
+        --set front_reflectivity=0.94 --set side_reflectivity=0.92 --set side_sigma_alpha=0.349066 \\
+        --set sipm_shift_x=0.5
 """
 
 import argparse

@@ -116,9 +116,9 @@ def cli(monkeypatch, capsys, tmp_path):
 def brief_calibration(monkeypatch):
     """With minutes to spare, a calibration ends by these counts, and does not depend on the machine's speed."""
     from photopeak.api import adapt
-    from photopeak.positioning import training, twin
+    from photopeak.positioning import loop, twin
 
     monkeypatch.setattr(twin, "_MOST_TRACED", 250)
     monkeypatch.setattr(adapt, "_TABLE", 0)
     monkeypatch.setattr(adapt, "_MOST_TWIN_EVENTS", 80_000)
-    monkeypatch.setattr(training, "_MOST_EPOCHS", 4)
+    monkeypatch.setattr(loop, "_MOST_EPOCHS", 4)

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from photopeak.api.light import LABELS, check_light, face_labels, light_batches
+from photopeak.api.light import check_light, face_labels, light_batches
 from photopeak.api.sources import SourceLike, build_simulator
 from photopeak.arrays import Array
 from photopeak.data.events import Events
@@ -21,6 +21,7 @@ from photopeak.parallel import thread_count
 from photopeak.positioning.adaptation import Adaptation, Setup, TwinEvents
 from photopeak.positioning.calibrated import Calibrated
 from photopeak.positioning.estimator import Estimator
+from photopeak.positioning.examples import LABELS
 from photopeak.positioning.twin import Twin
 from photopeak.progress import progress
 from photopeak.simulation.chunks import stream_events

@@ -38,9 +38,12 @@ def is_table_file(path: Path) -> bool:
     return not path.name.lower().endswith((SUFFIX, *IMAGES, *SINOGRAM))
 
 
-def load(path: PathLike) -> Stored:
-    """Whatever one of our files holds, or one that `convert` reads. Large tables stay on disk until they are read."""
-    return _load(Path(path), Wiring())
+def load(path: PathLike, module: Any = None) -> Stored:
+    """Whatever one of our files holds, or one that `convert` reads. Large tables stay on disk until they are read.
+
+    The model of your own network needs that `module` again, since a file holds no code.
+    """
+    return _load(Path(path), Wiring()) if module is None else read_model(existing_file(path), module)
 
 
 def _load(path: Path, wiring: Wiring) -> Stored:

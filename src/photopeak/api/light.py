@@ -10,8 +10,6 @@ from photopeak.data.table import Batch, rows_in
 from photopeak.detector.model import Detector, load_detector
 from photopeak.errors import InputError
 
-LABELS = ["origin"] + [prefix + name for prefix in ("", "partner_") for name in ("first_position", "deposit_kev")]
-
 
 def face_labels(labels: Array, detector: Detector) -> Array:
     """A stage's x and y as the module's x and z, where y is its depth and they spread too far to be depths."""

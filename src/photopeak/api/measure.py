@@ -43,7 +43,7 @@ class _Kind(NamedTuple):
 def _position(request: Request) -> dict[str, Any]:
     estimates = obtain(request.files[0], Events)
     truth = obtain(request.files[1], Events) if len(request.files) > 1 else estimates
-    return position_errors(estimates, truth, request.detector, request.threshold_kev, request.beam_mm)
+    return position_errors(estimates, truth, request.detector, request.threshold_kev, request.beam_mm, request.output)
 
 
 def _sky(request: Request) -> dict[str, Any]:
@@ -64,7 +64,7 @@ def _pet(name: str) -> Callable[[Request], dict[str, Any]]:
 
 
 _KINDS = {
-    "position": _Kind(_position, (1, 2), "the positions, then the truth unless they carry it", ("beam_mm",)),
+    "position": _Kind(_position, (1, 2), "the positions, then the truth unless they carry it", ("beam_mm", "output")),
     "fwhm": _Kind(_pet("fwhm"), (1, 1), "one image"),
     "nu4-resolution": _Kind(_pet("nu4_resolution"), (1, 1000), "images of point sources", ("source",)),
     "nu4-sensitivity": _Kind(

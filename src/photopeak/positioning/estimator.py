@@ -51,7 +51,7 @@ class Estimator(ABC):
 
     @abstractmethod
     def local(self, light: Array, anchors: Array) -> Batch:
-        """`offset` from the anchors, with `sigma` and any `sigma_95` along the same axes; `energy_kev`; any `compton`."""
+        """`offset` from the anchors, its `sigma` and any `sigma_95`; `energy_kev`; and any `compton`."""
 
     def _with_constants(self, offsets: Array, signal: Array) -> Batch:
         """For a method that predicts neither its error nor the light's collection."""

@@ -80,7 +80,7 @@ def _collect(windows: Windows, batches: Iterable[Batch], run: Run) -> Batch:
     parts, size, until = [], 0, time.monotonic() + _READING_SHARE * (run.deadline - time.monotonic())
     for batch in batches:
         labels = label_anchors(windows, batch)
-        labels = take(labels, np.isfinite(labels["offset"]).all(axis=1))
+        labels = take(labels, np.isfinite(labels["offset"].sum(axis=1)))
         shares, total = root_shares(windows.cut(batch["light"][labels["row"]], labels["anchor"]))
         parts.append(
             labels | {"shares": shares.astype(np.float16), "signal": windows.above_pedestal(total, labels["anchor"])}

@@ -54,7 +54,8 @@ def read_model(path: Path, module: Any = None) -> Estimator:
                 if module is None
                 else f"{path} is a {method} model, which needs no module. Leave that out."
             )
-        make = partial(estimator_class(method), method, windows, **{"module": module} if method == OWN else {})
+        own: dict[str, Any] = {"module": module} if method == OWN else {}
+        make: Any = partial(estimator_class(method), method, windows, **own)
         return (
             Calibrated.unpack(windows, parameters, info, partial(make, info={}))
             if is_calibrated

@@ -177,7 +177,7 @@ def _update(
     for i in range(1, 2 * middle):
         first, count, landing, start = _row(size, i, down / along)
         row, changes, scales = image[i], shifted[landing], per_square[landing]
-        begin, step = f32((i - middle) * along - (np.int64(first) - middle) * down), f32(-down)
+        begin, stride = f32((i - middle) * along - (np.int64(first) - middle) * down), f32(-down)
         for k in range(count):
-            q = min((begin + step * f32(np.int32(k))) ** 2 * scales[start + k], f32(1))
+            q = min((begin + stride * f32(np.int32(k))) ** 2 * scales[start + k], f32(1))
             row[first + k] += changes[start + k] * (((_WINDOW[0] * q + _WINDOW[1]) * q + _WINDOW[2]) * q + _WINDOW[3])

@@ -65,7 +65,7 @@ class SourceFinder:
                 is_real = gain > _LEAST_GAIN * misfit + ghostly
                 is_real = is_real and fdtrc(3 * added, freedom, max(gain, 0) / 3 / added / misfit) < _FURTHER_CHANCE
             else:
-                is_real = gain > (added * _LEAST_GAIN - credit) * misfit
+                is_real = bool(gain > (added * _LEAST_GAIN - credit) * misfit)
             if is_real:
                 fit, made = trial, self._counts_of(trial)
                 if made.min() < _LEAST_SHARE / 2 * made.max():

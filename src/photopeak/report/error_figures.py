@@ -52,7 +52,7 @@ def draw_error_detail(
 ) -> Figure:
     """The errors' histograms; the AnnPET paper's two maps; and the on-chip paper's, one for each layer of depth."""
     figure = new_figure(9.5)
-    top, middle, bottom = figure.subfigures(3, 1, height_ratios=[2.4, 3.7, 2.6])
+    top, middle, bottom = figure.subfigures(3, 1, squeeze=False, height_ratios=[2.4, 3.7, 2.6]).flat
     reach = np.nanquantile(np.abs(errors), 0.95) or 1
     for axes, name, along in zip(top.subplots(1, 3, sharey=True), names, errors.T, strict=True):
         axes.stairs(*np.histogram(along, 101, (-reach, reach)), fill=True, color=BLUE)

@@ -51,9 +51,9 @@ def measure_point(point: DesignPoint, threads: int | None) -> dict[str, Any]:
         _kept.clear()
         test = photopeak.simulate(detector, point.source, point.test_events, seed=point.seed, threads=threads)
         _kept.update(test=test, sensitivity=_sensitivity(detector, test, point.seed, threads), key=key)
-    test, options = _kept["test"], {"threads": threads, "device": point.device}
-    training = _training_events(detector, point, threads)
-    more = {"source": point.source, "examples": point.examples} if training is None else {}
+    test, training = _kept["test"], _training_events(detector, point, threads)
+    options: dict[str, Any] = {"threads": threads, "device": point.device}
+    more: dict[str, Any] = {"source": point.source, "examples": point.examples} if training is None else {}
     model = photopeak.train(
         detector,
         *training or (),
@@ -98,7 +98,7 @@ def _usual_threshold(test: Events) -> float:
 
 
 def _sensitivity(detector: Detector, test: Events, seed: int, threads: int | None) -> float:
-    """Of a scanner: pairs from its middle that leave 200 keV at both ends. Otherwise the test's photons above the cut."""
+    """Of a scanner: central pairs that leave 200 keV at both ends. Otherwise the test's photons above the cut."""
     if not detector.sees_pairs:
         return len(np.unique(test["event_id"][test["deposit_kev"] >= _usual_threshold(test)])) / test.info["primaries"]
     events = photopeak.simulate(

@@ -16,7 +16,6 @@ from photopeak.detector.model import Detector
 from photopeak.metrics.position_error import local_errors, miss_distances
 from photopeak.plain import plain
 from photopeak.positioning.estimator import COVERAGE
-from photopeak.positioning.model_file import METHODS
 from photopeak.report.error_figures import draw_error_maps, draw_uncertainty
 from photopeak.report.event_figures import draw_patterns, draw_spectrum
 from photopeak.report.geometry_figure import draw_detector
@@ -25,6 +24,7 @@ from photopeak.report.page import render_page
 from photopeak.report.style import CLASS_LABELS, METHOD_LABELS
 from photopeak.studies.study import Study
 
+METHODS = "network", "com"
 _EXAMPLE_ROWS = 2000
 
 

@@ -10,11 +10,11 @@ from photopeak.api.sources import build_simulator
 from photopeak.detector.model import Detector, DetectorLike, Settings, load_detector
 from photopeak.errors import check_choice, check_device
 from photopeak.parallel import thread_count
-from photopeak.positioning.model_file import METHODS
 from photopeak.studies.annpet import ANNPET
 from photopeak.studies.study import SCALES, Scale, Study
 from photopeak.studies.workspace import Workspace
 
+METHODS = "network", "com"
 STUDIES = {"annpet": ANNPET}
 _PAPERS = (*STUDIES, "imager4pi")
 

@@ -98,7 +98,9 @@ def _combinations(
     base: Detector, vary: Mapping[str, Any], defaults: dict[str, Any], source: SourceLike | None, shared: dict[str, Any]
 ) -> list[tuple[dict[str, Any], DesignPoint]]:
     """Every point, checked before any is run, with those of one detector together."""
-    lists = {key: [values] if isinstance(values, str) else list(values) for key, values in vary.items()}
+    lists: dict[str, list[Any]] = {
+        key: [values] if isinstance(values, str) else list(values) for key, values in vary.items()
+    }
     if not lists or not all(lists.values()):
         raise InputError("vary: give a key and its values, such as --vary crystal.thickness_mm=10,15,20.")
     physical = {key: values for key, values in lists.items() if key not in _TRAINING_KEYS}
@@ -118,7 +120,8 @@ def _combinations(
             check_positive("minutes", options["minutes"])
             faces = None if options["faces"] == "all" else tuple(options["faces"].split("+"))
             Windows(described, faces=faces)
-            point = DesignPoint(described.tables(), own, simulator, **options | {"faces": faces} | shared)
+            options["faces"] = faces
+            point = DesignPoint(described.tables(), own, simulator, **options | shared)
             chosen.append(({key: (settings | choice)[key] for key in lists}, point))
             if len(chosen) > _MOST_POINTS:
                 raise InputError(
