@@ -7,7 +7,7 @@ from conftest import EXAMPLES
 import photopeak
 from photopeak import InputError
 from photopeak.metrics.beam_width import beam_errors
-from photopeak.positioning import corrections, training
+from photopeak.positioning import corrections, loop
 from photopeak.positioning.conditioning import Neighbourhood
 from photopeak.positioning.flood import equalise, survey_flood
 from photopeak.positioning.spectrum import find_photopeak
@@ -95,7 +95,7 @@ def test_a_flood_alone_gives_a_model_as_good_as_the_truth_does(tmp_path, flood, 
     )
     path = tmp_path / "model.safetensors"
     model = photopeak.train(DESCRIBED, flood=known["light"][:10_000], source="flood", minutes=1000, output=path)
-    monkeypatch.setattr(training, "_MOST_EPOCHS", 12)  # as many examples
+    monkeypatch.setattr(loop, "_MOST_EPOCHS", 12)  # as many examples
     oracle = photopeak.train(DESCRIBED, known, set={"sensor.gain_spread": 0.15}, minutes=1000)
     found = photopeak.position(path, test)
     ours, best = (photopeak.measure("position", x)["mae_mm"] for x in (found, photopeak.position(oracle, test)))
@@ -118,7 +118,7 @@ def test_a_flood_alone_gives_a_model_as_good_as_the_truth_does(tmp_path, flood, 
 
 
 def test_a_layout_and_labels_without_depth_are_enough(tmp_path, flood, monkeypatch):
-    monkeypatch.setattr(training, "_MOST_EPOCHS", 12)
+    monkeypatch.setattr(loop, "_MOST_EPOCHS", 12)
     layout = {"crystal": {"width_mm": 25.2, "thickness_mm": 8, "length_mm": 25.2}, "sensor": {"pitch_mm": 4.2}}
     light, true = readings(flood["light"]), flood["first_position"][:, ::2]
     stage = np.round(true / 1.5) * 1.5 + [40, 20]  # its x and y, on a grid that is as fine as the beam is wide

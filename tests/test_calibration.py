@@ -42,14 +42,17 @@ def test_the_default_beats_the_gaussian_and_a_reference_helps(reference):
 
 
 @pytest.mark.parametrize("mismatch", ["shuffled bins", "turned", "short"])
-def test_a_poor_reference_does_no_harm(reference, mismatch):
+@pytest.mark.parametrize("seed", [0, 1])
+def test_a_poor_reference_does_no_harm(reference, mismatch, seed):
     counts = {
         "shuffled bins": np.random.default_rng(0).permutation(reference.counts.reshape(360, -1), axis=1),
         "turned": np.roll(reference.counts.reshape(10, 36, -1), 9, axis=1).reshape(360, -1),
         "short": toy.scan(0.001, unit=1).counts,
     }[mismatch]
     scan = toy.scan(1.0)
-    alone, misled = (photopeak.calibrate(scan, r) for r in (None, dataclasses.replace(reference, counts=counts)))
+    alone, misled = (
+        photopeak.calibrate(scan, r, seed=seed) for r in (None, dataclasses.replace(reference, counts=counts))
+    )
     assert toy.error(misled.response, TRUTH, 1) < 1.02 * toy.error(alone.response, TRUTH, 1)
     assert not (misled.info["dead_bins"] or misled.info["hot_bins"])
 

@@ -72,7 +72,7 @@ def test_the_chain_runs_on_plain_files(cli):
         ("position MODEL nan.npy -o old.h5 --force", "nan.npy.*nan in event 2999, channel 7"),
         ("position MODEL nan.npy -o nan.npy --force", "also an input"),
         ("position MODEL old.h5 -o new.csv", "old.h5.*cut off"),
-        ("position nan.npy MODEL -o new.csv", "holds a model, where events should be"),
+        ("position nan.npy MODEL -o new.csv", "holds events, where a model should be"),
         ("train annpet nan.npy -o new.safetensors", "no true positions"),
         ("reconstruct nan.npy -o new.nii", "photopeak position"),
         ("measure position nan.npy", "no estimated positions"),

@@ -21,3 +21,13 @@ def torch_device(name: str, threads: int | None) -> Iterator[torch.device]:
         yield torch.device("cuda" if use_gpu else "cpu")
     finally:
         torch.set_num_threads(before)
+
+
+def has_half_precision(device: torch.device) -> bool:
+    """Whether 16-bit matrix products are faster there. CPUs without the instructions emulate them, slowly."""
+    return device.type == "cuda" or bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+
+
+def mixed_precision(device: torch.device) -> torch.autocast:
+    half = torch.float16 if device.type == "cuda" else torch.bfloat16
+    return torch.autocast(device.type, half, enabled=has_half_precision(device))

@@ -10,6 +10,7 @@ from photopeak.arrays import Array
 from photopeak.atomic import check_output
 from photopeak.data.events import Events
 from photopeak.data.image import Image
+from photopeak.data.lines import Lines
 from photopeak.data.scan import Record
 from photopeak.data.sinogram import Sinogram
 from photopeak.data.table import Batch, Table
@@ -100,7 +101,7 @@ def obtain(given: Any, kind: type[Kind], wiring: Wiring | None = None) -> Kind:
     else:
         found, origin = as_table(rewired(given, wiring)) if isinstance(given, Table) else given, "the argument"
     if not isinstance(found, kind):
-        mend = " Make lines from events with `photopeak position`." if isinstance(found, Events) else ""
+        mend = " Make lines from events with `photopeak position`." if (type(found), kind) == (Events, Lines) else ""
         raise InputError(f"{origin} holds {_noun(type(found))}, where {_noun(kind)} should be.{mend}")
     if isinstance(found, Table) and not len(found):
         raise InputError(f"{origin} holds no {found.KIND}. Check that it is the right file.")

@@ -150,6 +150,7 @@ def train(
             simulator = training_simulator(
                 described, source or default_source(described), optics, seed, core_minutes, most
             )
+            simulator.choose_device(device, threads)
             batches, origin = _simulated(simulator, most, threads, info), simulator.fingerprint
             run = replace(run, streaming=_COUNTED_SHARE if examples else _SIMULATION_SHARE[simulator.optics])
             made_by = [described]

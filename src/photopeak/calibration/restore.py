@@ -22,6 +22,7 @@ from photopeak.parallel import ordered_map
 _KEPT = 0.9
 _ANSCOMBE, _DARK = 0.375, 0.03  # counts added under the root: of raw counts, and of an estimate
 _DIVISIONS = 1, 2, 10  # in each round
+_LEAST_REFERENCE_SHARE = 0.15  # one that does not fit at all can get a smaller share by chance
 _LEAST_SHARE = 0.02  # an estimate that gets less is not made again
 
 
@@ -42,7 +43,11 @@ def restore(
         blocks = Blocks(directions, exposure.seconds, rates, seed + stage)
         estimate = partial(_estimates, blocks, divisions, patches, transfer if stage == len(_DIVISIONS) else None)
         made = list(ordered_map(estimate, zip(pair, pilots, strict=True), threads))
-        shares, error = _mixture(pair, made, made[0][0] if pilots[0] is None else pilots[0])
+        pilot, own = made[0][0] if pilots[0] is None else pilots[0], 3 + len(patches)
+        shares, error = _mixture(pair, made, pilot)
+        if 0 < shares[own:].sum() < _LEAST_REFERENCE_SHARE:
+            shares, error = _mixture(pair, [found[:own] for found in made], pilot)
+            shares = np.pad(shares, (0, len(made[0]) - own))
         mixed = [np.tensordot(shares.astype(np.float32), found, 1) for found in made]
         rates, pilots = mixed[0] / exposure.seconds, [*mixed]
         smooth, from_reference = np.split(shares[3:], [len(patches)])

@@ -18,6 +18,7 @@ _NEAR_DIRECTIONS = 8
 _FEWEST_BINS_TO_LEAN = 100
 _SCALES = np.array([0.3, 1, 4, 30, 1000])[:, None, None]  # of the prior's variance: its tails are heavy
 _ROUNDS, _PRIOR_ROUNDS = 2, 8
+_RIDGE = 1e-5  # above the rounding of float32 sums, which would make terms that are alike seem to tell without limit
 _VALUES_AT_ONCE = 1 << 20
 
 
@@ -87,7 +88,8 @@ def _parts(rows: int, columns: int) -> list[slice]:
 def _normal(terms: Array, weights: Array, excess: Array) -> tuple[Array, Array]:
     """The normal equations of many regressions: `terms` are [regression, term, value]."""
     weighted = terms * weights[:, None]
-    return (weighted @ terms.mT).astype(float), (weighted @ excess[..., None])[..., 0].astype(float)
+    information = (weighted @ terms.mT) * (1 + _RIDGE * np.eye(terms.shape[1]))
+    return information, (weighted @ excess[..., None])[..., 0].astype(float)
 
 
 def _posterior(information: Array, pull: Array, alike: bool) -> Array:

@@ -75,6 +75,7 @@ class Calibrated(Estimator):
         with ExitStack() as stack:
             for calibration in self.modules.values():
                 stack.enter_context(calibration.estimator.running(device))
+            self.rows_at_once = self._first.estimator.rows_at_once
             yield
 
     def by_module(self, batch: Batch, origin: str) -> Iterator[tuple[Estimator, Array | slice, Array]]:

@@ -112,12 +112,13 @@ class Sums(NamedTuple):
     hits: Array
 
 
-def sum_by_anchor(channels: Neighbourhood, light: Array, cut: Array, kev: float) -> Sums:
+def sum_by_anchor(channels: Neighbourhood, light: Array, cut: Array, kev: float, weights: Array | None = None) -> Sums:
     anchors, totals = channels.spots(light)
     band = np.select([(totals >= low * kev) & (totals < high * kev) for low, high in BANDS], range(len(BANDS)), -1)
     rows, shape = np.flatnonzero(band >= 0), (len(BANDS), light.shape[1])
     groups = np.ravel_multi_index((band[rows], anchors[rows]), shape)
-    adding = csr_array((np.ones(len(rows), np.float32), (groups, rows)), (np.prod(shape), len(light)))
+    weights = np.ones(len(rows), np.float32) if weights is None else weights[rows]
+    adding = csr_array((weights, (groups, rows)), (np.prod(shape), len(light)))
     columns = np.ones(len(light), np.float32), totals, np.maximum(light - cut, 0), (light > cut).astype(np.float32)
     return Sums(*((adding @ column).reshape(shape + column.shape[1:]) for column in columns))
 
@@ -144,7 +145,8 @@ def equalise(
         if twin is None:
             model = _by_distance(channels, found)
         else:
-            model = sum_by_anchor(channels, imitate(conditioning, twin, kev), cut, kev)
+            light = imitate(conditioning, twin, kev)
+            model = sum_by_anchor(channels, light, cut, kev, _flux_weights(channels, light, found, kev))
         seen = found.hits[-1].sum() / max(found.events[-1] @ (channels.belongs @ live.astype(float)), 1)
         gain, offset = _regress(conditioning, found, model, cut, with_offset=is_fitted and seen > _SEEN_FOR_OFFSETS)
         change = np.log(np.clip(1 + gain, 0.25, 4))
@@ -156,6 +158,22 @@ def equalise(
             gain=conditioning.gain * np.exp(_DAMPING * change),
         )
     return conditioning.with_peak_at(kev, readings)
+
+
+def _flux_weights(channels: Neighbourhood, twin: Array, found: Sums, kev: float) -> Array:
+    """Weights that give a twin's events the measured flood's slope.
+
+    A slope moves the events of each anchor towards its brighter side, which would pass for a slope in the gains.
+    """
+    (anchors, totals), places = channels.spots(twin), channels.windows.detector.readout.positions
+    terms = np.column_stack([np.ones(len(places)), places - places.mean(axis=0)]).astype(np.float32)
+    simulated = np.bincount(
+        anchors[(totals >= BANDS[0][0] * kev) & (totals < BANDS[-1][1] * kev)], minlength=len(places)
+    )
+    plane = np.linalg.lstsq(terms.T * simulated @ terms, terms.T @ found.events.sum(axis=0), rcond=1e-6)[0]
+    sharpened = np.maximum(twin, 0) ** 3  # whose centroid is near the event
+    flux = sharpened @ (terms @ plane).astype(np.float32) / np.maximum(sharpened.sum(axis=1), 1e-20)
+    return np.clip(flux / max(flux.mean(), 1e-20), 0.05, None)
 
 
 def imitate(conditioning: Conditioning, light: Array, kev: float) -> Array:

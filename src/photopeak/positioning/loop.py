@@ -18,7 +18,7 @@ from torch import Tensor, nn
 from photopeak.arrays import Array
 from photopeak.atomic import replacing
 from photopeak.data.table import Batch
-from photopeak.devices import torch_device
+from photopeak.devices import mixed_precision, torch_device
 from photopeak.errors import InputError
 from photopeak.positioning.pool import Pool
 from photopeak.positioning.run import Run
@@ -112,8 +112,8 @@ class _Training:
         device: torch.device,
     ) -> None:
         self._learner, self._pool, self._optimisers, self._run, self._state = learner, pool, optimisers, run, state
-        self._device, self._is_mixed = device.type, device.type == "cuda"
-        self._scaler = torch.amp.GradScaler(device.type, enabled=self._is_mixed)
+        self._device = device
+        self._scaler = torch.amp.GradScaler(device.type, enabled=device.type == "cuda")  # bfloat16 needs none
         self._rates = [(group, group["lr"]) for optimiser in optimisers for group in optimiser.param_groups]
         self._size = min(learner.batch_size, max(pool.size // 32, 64)) if pool.is_final else learner.batch_size
         parts = zip(*(column.split(learner.batch_size) for column in pool.validation.values()), strict=True)
@@ -153,7 +153,7 @@ class _Training:
         for group, rate in self._rates:
             group["lr"] = rate * learner.rate(state.share)
         learner.network.train().zero_grad()
-        with torch.autocast(self._device, torch.float16, enabled=self._is_mixed):
+        with mixed_precision(self._device):
             loss = learner.loss(self._pool.draw(self._size), state.step, state.share)
         self._scaler.scale(loss).backward()
         for optimiser in self._optimisers:

@@ -1,7 +1,7 @@
 """The Muon optimiser (Jordan et al., 2024): momentum, made orthogonal before each step.
 
-PyTorch's own iterates in bfloat16, which most CPUs only emulate. This one uses float32, and treats all
-matrices of one shape in a single call.
+PyTorch's own always iterates in bfloat16, which many CPUs only emulate. This one does so where it pays, and
+treats all matrices of one shape in a single call.
 """
 
 from collections import defaultdict
@@ -10,6 +10,8 @@ from typing import Any
 
 import torch
 from torch import Tensor
+
+from photopeak.devices import has_half_precision
 
 _MOMENTUM = 0.95
 _NEWTON_SCHULZ = 3.4445, -4.7750, 2.0315
@@ -30,6 +32,7 @@ class Muon(torch.optim.Optimizer):
             momentum = self.state[group["params"][0]].setdefault("momentum", torch.zeros_like(gradient))
             x = gradient.lerp_(momentum.lerp_(gradient, 1 - _MOMENTUM), _MOMENTUM)
             x /= x.norm(dim=(1, 2), keepdim=True) + 1e-12
+            x = x.bfloat16() if x.is_cpu and has_half_precision(x.device) else x
             for _ in range(5):
                 gram = x @ x.mT
                 x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=b, alpha=c), x, beta=a)

@@ -1,7 +1,7 @@
 """The default estimator: a small residual network on the window round the brightest channel."""
 
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -12,7 +12,7 @@ from torch.nn import functional
 
 from photopeak.arrays import Array
 from photopeak.data.table import Batch
-from photopeak.devices import torch_device
+from photopeak.devices import mixed_precision, torch_device
 from photopeak.positioning.estimator import Estimator
 from photopeak.positioning.examples import root_shares
 from photopeak.positioning.loop import learn
@@ -23,6 +23,7 @@ KNOWS_COMPTON = "knows_compton"  # a parameter that is there if the labels had c
 _GAIN_WIDTH, _PARTS = 16, 3
 OFFSET_MM, _LOG_GAIN = 3.0, 0.1  # so that outputs of about 1 have the right size
 _BRIGHTEST_SURROUNDINGS = 6.0
+_WIDEST_IN_FLOAT32 = 128  # narrower networks are fast enough, and then answer alike on every processor
 _AT_ONCE = 1024  # so that the light and a layer's output stay in the processor's cache
 
 
@@ -103,10 +104,9 @@ class ResidualNetwork(nn.Module):
 class Network(Estimator):
     def __init__(self, method: str, windows: Windows, parameters: dict[str, Array], info: dict[str, Any]) -> None:
         super().__init__(method, windows, parameters, info)
-        self._network, self._is_surrounded = (
-            load_network(windows, parameters),
-            len(parameters["slot_mean"]) > windows.size,
-        )
+        self._network = load_network(windows, parameters)
+        self._is_surrounded = len(parameters["slot_mean"]) > windows.size
+        self._is_wide = len(parameters["light.bias"]) > _WIDEST_IN_FLOAT32
 
     @classmethod
     def fit(cls, method: str, windows: Windows, batches: Iterable[Batch], info: dict[str, Any], run: Run) -> Self:
@@ -126,11 +126,9 @@ class Network(Estimator):
         return self.windows.brightest(light, lit=self.parameters["told_column"] > 0)
 
     def local(self, light: Array, anchors: Array) -> Batch:
-        (shares, total), device = (
-            features(self.windows, light, anchors, self._is_surrounded),
-            self._network.start.device,
-        )
-        with torch.inference_mode():
+        shares, total = features(self.windows, light, anchors, self._is_surrounded)
+        device = self._network.start.device
+        with torch.inference_mode(), mixed_precision(device) if self._is_wide else nullcontext():
             answers = self._network(*(torch.from_numpy(x).to(device) for x in (shares, total, anchors)))
         answers = Answers(*(x.cpu() for x in answers))
         energy = self.windows.above_pedestal(total, anchors) * answers.log_gain.exp().numpy()

@@ -7,6 +7,7 @@ from torch.nn import functional
 
 from photopeak.arrays import Array
 from photopeak.data.table import Batch
+from photopeak.devices import has_half_precision
 from photopeak.positioning.estimator import INTERVALS, kev_per_count
 from photopeak.positioning.examples import label_anchors
 from photopeak.positioning.loop import Examples, Learner
@@ -17,7 +18,8 @@ from photopeak.positioning.run import Run
 from photopeak.positioning.windows import Windows
 
 # From so many core-minutes on: the width, the blocks and the batch. A larger network would slow `position` down.
-_SIZES = {0: (96, 4, 1024), 4: (96, 4, 2048), 12: (128, 5, 2048)}
+_SIZES = {0: (96, 4, 1024), 4: (96, 4, 2048), 12: (128, 5, 2048), 60: (192, 5, 4096)}
+_HALF_PRECISION_GAIN = 2.2  # so many times more steps fit into a core-minute
 _MUON_RATE, _ADAM_RATE, _WEIGHT_DECAY = 0.02, 0.003, 0.03
 _FINE_TUNING_RATE = 0.2
 _WARM_UP, _DECAY = 0.02, 0.8  # shares of the run
@@ -30,7 +32,6 @@ class NetworkLearner(Learner):
 
     def __init__(self, windows: Windows, run: Run) -> None:
         self._windows, self._run = windows, run
-        self._width, self._blocks, self.batch_size = _SIZES[max(k for k in _SIZES if k <= run.core_minutes)]
 
     def examples(self, events: Batch) -> Batch:
         labels = label_anchors(self._windows, events)
@@ -42,12 +43,14 @@ class NetworkLearner(Learner):
 
     def prepare(self, pool: Pool, device: torch.device) -> list[torch.optim.Optimizer]:
         windows, sample = self._windows, pool.draw(50_000)
+        effort = self._run.core_minutes * (_HALF_PRECISION_GAIN if has_half_precision(device) else 1)
+        width, blocks, self.batch_size = _SIZES[max(k for k in _SIZES if k <= effort)]
         slots, anchors, signs = windows.mirrors()
         around = np.array([windows.size + windows.mirrored_surroundings(sign) for sign in signs], int)
         self._mirrors = [torch.from_numpy(x).to(device) for x in (np.hstack([slots, around]), anchors, signs)]
         self._knows_compton = bool(sample["compton"].isfinite().any())
         if self._run.start is None:
-            self.network = ResidualNetwork(windows, sample["shares"].shape[1], self._width, self._blocks).to(device)
+            self.network = ResidualNetwork(windows, sample["shares"].shape[1], width, blocks).to(device)
             self._set_scales(sample)
         else:
             self.network = load_network(windows, self._run.start.parameters).to(device)

@@ -19,7 +19,9 @@ def draw_scan(theta_deg: Array, phi_deg: Array, rates: Array) -> Figure:
     figure = new_figure(3.6)
     directions, bins = figure.subplots(1, 2, width_ratios=[3, 2])
     size = np.clip(30_000 / len(rates), 1, 60)
-    dots = directions.scatter(phi_deg % 360, theta_deg, size, rates.reshape(len(rates), -1).sum(axis=1), "s", lw=0)
+    dots = directions.scatter(
+        phi_deg % 360, theta_deg, size, rates.reshape(len(rates), -1).sum(axis=1), marker="s", lw=0
+    )
     directions.set(xlabel=_PHI, ylabel=_THETA)
     directions.invert_yaxis()
     figure.colorbar(dots, label="counts per second, all bins")

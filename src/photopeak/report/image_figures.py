@@ -9,7 +9,6 @@ from matplotlib.patches import Circle, Rectangle
 
 from photopeak.arrays import Array
 from photopeak.data.image import Image
-from photopeak.data.sinogram import Sinogram
 from photopeak.report.style import GREY, new_figure
 
 _OUTLINE = "#7fd4ff"
@@ -126,15 +125,4 @@ def draw_series(
             axes.set_xscale("log")
     row[0].set(ylabel=labels[1], ylim=(0, None))
     figure.legend(*row[0].get_legend_handles_labels(), loc="outside lower center", ncols=4, frameon=False)
-    return figure
-
-
-def draw_sinogram(sinogram: Sinogram) -> Figure:
-    """The most direct segment, summed over its planes and over its views."""
-    segment = min(sinogram.segments, key=lambda segment: abs(segment.lowest + segment.highest))
-    figure, offsets = new_figure(4.4), sinogram.offsets_mm
-    ups = {"view (degrees)": np.degrees(sinogram.angles_rad), "z (mm)": sinogram.heights_mm(segment)}
-    for axis, (axes, (label, up)) in enumerate(zip(figure.subplots(1, 2), ups.items(), strict=True)):
-        axes.pcolormesh(offsets, up, np.nansum(segment.values, axis), cmap="inferno", rasterized=True)
-        axes.set(xlabel="offset (mm)", ylabel=label)
     return figure
