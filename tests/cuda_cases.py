@@ -13,6 +13,8 @@ import photopeak
 from photopeak import InputError
 from photopeak.api.sources import build_simulator
 from photopeak.gpu import choice
+from photopeak.positioning.ideal import ideal_lines
+from photopeak.reconstruction import cuda_projector
 from photopeak.simulation import cuda_gammas, cuda_optics, cuda_table, light_table, simulator
 from photopeak.simulation.faces import compile_optics
 from photopeak.simulation.kernels import CPU, compared, cuda_kernels
@@ -134,3 +136,16 @@ def test_a_gpu_run_does_not_resume_from_the_cpus_chunks():
     on_cpu = both.fingerprint
     both.choose_device("cuda", 1)
     assert both.fingerprint != on_cpu
+
+
+def test_the_projector_gives_the_cpus_image(monkeypatch):
+    cuda_projector.check_against_cpu()
+    events = photopeak.simulate("annpet", "point:5,0,3", 1500, optics="none", device="cpu")
+    lines = ideal_lines(events.read(slice(None)), photopeak.load_detector("annpet"), 200)[0]["endpoints"]
+    options = {"voxel_mm": 1, "iterations": 2, "isotope": "F-18"}
+    cpu, gpu = (photopeak.reconstruct(lines, "annpet", device=d, **options).values for d in ("cpu", "cuda"))
+    assert np.abs(cpu - gpu).max() < 1e-3 * cpu.max()
+
+    monkeypatch.setattr(cuda_projector, "launch", lambda *_: None)
+    with pytest.raises(InputError, match="projections differ"):
+        photopeak.reconstruct(lines, "annpet", device="cuda", **options)

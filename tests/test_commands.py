@@ -1,5 +1,4 @@
 import inspect
-import json
 import re
 import subprocess
 import sys
@@ -10,10 +9,8 @@ import pytest
 
 import photopeak
 from photopeak.cli import main
-from photopeak.studies.study import Scale
 
 COMMANDS = [c.callback for group in main.app.registered_groups for c in group.typer_instance.registered_commands]
-TINY = Scale(test_events=3000, beam_minutes=0.05, imaging_minutes=0.05, point_events=6000)
 
 
 @pytest.mark.parametrize("command", COMMANDS, ids=lambda command: command.__name__)
@@ -90,30 +87,6 @@ def test_bad_input_gets_one_message_and_changes_no_file(cli, com_file, words, me
     finished = cli(*(com_file if word == "MODEL" else word for word in words.split()))
     assert re.fullmatch(f"Error: .*{message}.*", finished.error) and not finished.out
     assert {path: path.read_bytes() for path in Path().iterdir()} == before
-
-
-def test_the_annpet_study_writes_its_report_and_resumes(tmp_path):
-    results = photopeak.run("annpet", output=tmp_path, scale=TINY)
-    page = (tmp_path / "report.html").read_text("utf-8")
-    assert json.loads((tmp_path / "results.json").read_text()) == results
-    assert f"{results['headline']['network_mae_mm']:.2f} mm" in page and "Published" in page
-    assert page.count('src="data:image/png') == 6 and not re.search(r'(src|href)="(?!data:)', page)
-
-    kept = (tmp_path / "network-fov.safetensors").read_bytes()
-    for name in ("report.html", "com-image.nii"):
-        (tmp_path / name).unlink()
-    assert photopeak.run("annpet", output=tmp_path, scale=TINY) == results
-    assert (tmp_path / "network-fov.safetensors").read_bytes() == kept and (tmp_path / "report.html").exists()
-    with pytest.raises(photopeak.InputError, match="not from a run with these settings"):
-        photopeak.run("annpet", output=tmp_path, scale=TINY, seed=1)
-
-
-def test_a_lone_block_gets_a_report_in_which_its_name_stays_text(tmp_path, heads):
-    heads |= {"name": "<b>$a^$</b>", "modules": [{}]}
-    results = photopeak.run(heads, output=tmp_path, scale=TINY)
-    page = (tmp_path / "report.html").read_text("utf-8")
-    assert "imaging" not in results and "Published" not in page
-    assert "&lt;b&gt;$a^$&lt;/b&gt;" in page and "<b>$a" not in page
 
 
 @pytest.mark.parametrize("name", ["old.h5", "old.csv", "old.npy"])

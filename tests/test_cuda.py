@@ -15,7 +15,9 @@ import pytest
 
 import photopeak
 from photopeak.api.sources import build_simulator
+from photopeak.data.image import Grid
 from photopeak.gpu import choice
+from photopeak.reconstruction.projector import Block
 from photopeak.simulation import light_table
 from photopeak.simulation.kernels import CPU, cuda_kernels
 
@@ -42,6 +44,8 @@ def test_the_kernels_give_the_cpus_results_in_the_cuda_simulator():
 def test_every_kernel_compiles_to_ptx(monkeypatch):
     from numba import cuda
 
+    from photopeak.reconstruction import cuda_projector
+
     compiled = {}
 
     def compile_instead(kernel, threads, *arguments):
@@ -66,6 +70,9 @@ def test_every_kernel_compiles_to_ptx(monkeypatch):
         simulator._events(range(10), gpu._replace(find_deposits=CPU.find_deposits))
     gpu.find_deposits(simulator._transport, 0, 0, range(10))
 
+    cuda_projector.CudaProjector(Grid((4, 4, 4), np.ones(3), np.zeros(3)), 1).forward(
+        np.ones((4, 4, 4)), [Block.of(np.ones((1, 6)))]
+    )
     assert len(compiled) == sum(path.read_text().count("@cuda_kernel") for path in paths)
     by_name = {function.__name__: ptx for function, ptx in compiled.items()}
     for name in ("_trace", "_count"):  # most GPUs are 64 times slower in float64

@@ -41,6 +41,7 @@ class Physics:
     has_dead_time: bool  # the lines were recorded in time, so the description's acquisition applies
     scatter: bool
     threads: int | None
+    fine_projector: type[LineProjector] = LineProjector  # the pilot is too small a job for a GPU
 
     def sensitivity(self, grid: Grid, normalised: bool = True) -> Array:
         """Lines from each voxel, for one decay per mm3."""
@@ -58,11 +59,12 @@ class Physics:
         return survival_image(self.mu, self.scanner.efficiency, self.scanner.view, self.threads)
 
     def projector(self, grid: Grid, lines: Coincidences) -> LineProjector:
+        kind = LineProjector if grid is self.pilot_grid else self.fine_projector
         if not (self.isotope or lines.per_blur[1:].any()):
-            return LineProjector(grid, self.threads)
+            return kind(grid, self.threads)
         positrons = positron_distances(self.isotope) if self.isotope else None
         tilt_mm = NON_COLLINEARITY_RAD * self.scanner.radius_mm / 2 if self.isotope else 0.0
-        return LineProjector(grid, self.threads, blur_weights(grid.voxel_mm[0], lines.per_blur > 0, positrons, tilt_mm))
+        return kind(grid, self.threads, blur_weights(grid.voxel_mm[0], lines.per_blur > 0, positrons, tilt_mm))
 
     @cached_property
     def pilot_grid(self) -> Grid:

@@ -18,7 +18,9 @@ from photopeak.data.image import Image
 from photopeak.data.lines import Lines
 from photopeak.data.sinogram import Sinogram
 from photopeak.errors import InputError, check_choice
+from photopeak.gpu.choice import has_gpu, passes
 from photopeak.reconstruction.field import overlap, view_box
+from photopeak.reconstruction.projector import LineProjector
 from photopeak.simulation.positron_range import POSITRONS
 
 
@@ -74,6 +76,7 @@ def _read_frames(lines: Lines, options: PetOptions) -> tuple[list[Frame], dict[s
         has_dead_time=recorded is not None,
         scatter=options.scatter and is_known,
         threads=options.threads,
+        fine_projector=_projector(options),
     )
     prompts, delayeds = read_coincidences(lines, scanner, times, options.uncertainty)
     durations = np.diff(times.edges_s).tolist() if times else [seconds]
@@ -85,6 +88,15 @@ def _read_frames(lines: Lines, options: PetOptions) -> tuple[list[Frame], dict[s
     info |= {"attenuation": attenuation, "normalisation": "measured" if normalisation else "none", **scanner.info}
     info |= {"frames_s": times.edges_s.tolist(), "lines_per_frame": list(map(len, prompts))} if times else {}
     return frames, info | {name: lines.info[name] for name in ("source",) if name in lines.info}
+
+
+def _projector(options: PetOptions) -> type[LineProjector]:
+    if options.method == "mlem" and has_gpu(options.device):
+        from photopeak.reconstruction.cuda_projector import CudaProjector, check_against_cpu  # loads numba-cuda
+
+        if passes(options.device, check_against_cpu):
+            return CudaProjector
+    return LineProjector
 
 
 def _describe(frames: list[Frame], delayed: int, rows: int) -> dict[str, Any]:

@@ -8,7 +8,7 @@ import numpy as np
 
 from photopeak.arrays import Array
 from photopeak.detector.model import DetectorLike, Settings
-from photopeak.errors import InputError, check_choice, check_count, check_not_negative, check_positive
+from photopeak.errors import InputError, check_choice, check_count, check_device, check_not_negative, check_positive
 
 _BINNED = "fbp", "fbp2d", "sart", "sinogram"
 _IMAGING = "mlem", "fbp", "fbp2d", "sart"
@@ -48,6 +48,7 @@ class PetOptions:
     uncertainty: bool = True
     scatter: bool = True
     threads: int | None = None
+    device: str = "auto"
 
     @property
     def given(self) -> dict[str, Any]:
@@ -66,6 +67,7 @@ class PetOptions:
 
     def check(self) -> None:
         given = self.given
+        check_device(self.device)
         check_choice("method", self.method, (*_IMAGING, "sinogram"))
         for name, methods in _FOR_METHODS.items():
             if name in given and self.method not in methods:

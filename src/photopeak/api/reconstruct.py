@@ -40,6 +40,7 @@ def reconstruct(
     output: PathLike | None = None,
     set: Settings = None,
     threads: int | None = None,
+    device: str = "auto",
     force: bool = False,
 ) -> Any:
     """An `Image` from lines of response or from a sinogram; or, for `method="sinogram"`, the lines' `Sinogram`.
@@ -57,7 +58,7 @@ def reconstruct(
     if matrix is not None:
         from photopeak.api.sky import reconstruct_sky
 
-        if unfit := [name for name in options.given if name not in ("iterations", "threads")]:
+        if unfit := [name for name in options.given if name not in ("iterations", "threads", "device")]:
             raise InputError(f"{unfit[0]} is for lines of response, not for counts with a --matrix. Leave it out.")
         return reconstruct_sky(
             lines, matrix, background=background, iterations=iterations, output=output, threads=threads, force=force

@@ -7,14 +7,7 @@ import typer
 from typer import Argument, Option
 
 import photopeak
-from photopeak.cli.options import (
-    DetectorOption,
-    Force,
-    Json,
-    Set,
-    Threads,
-    parse_settings,
-)
+from photopeak.cli.options import DetectorOption, Device, Force, Json, Set, Threads, parse_settings
 from photopeak.cli.printing import print_made, print_result
 from photopeak.errors import InputError
 
@@ -69,6 +62,7 @@ def reconstruct(
     background: Annotated[Path | None, _option("With --matrix: counts without the source.", _IMAGER)] = None,
     set: Set = None,
     threads: Threads = None,
+    device: Device = "auto",
     json: Json = False,
     force: Force = False,
 ) -> None:

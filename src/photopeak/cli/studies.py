@@ -27,9 +27,13 @@ commands = typer.Typer()
 
 @commands.command()
 def run(
-    study: Annotated[str, Argument(metavar="STUDY|DETECTOR", help="annpet, or a detector's TOML file.")],
+    study: Annotated[
+        str, Argument(metavar="STUDY|DETECTOR", help="annpet, onchip, imager4pi, or a detector's TOML file.")
+    ],
     output: Annotated[Path | None, Option("--output", "-o", help="The folder.  [default: NAME-run]")] = None,
-    scale: Annotated[str, Option(help="quick takes minutes, full about an hour.")] = "quick",
+    scale: Annotated[
+        str, Option(help="quick takes minutes and medium about an hour. full is the paper's, for a GPU.")
+    ] = "quick",
     set: Set = None,
     seed: Seed = 0,
     threads: Threads = None,

@@ -15,13 +15,14 @@ from photopeak.parallel import ordered_map, thread_count
 from photopeak.reconstruction.joseph import BORDER, LAYOUT, Steps, gather, scatter, walk
 from photopeak.reconstruction.pyramid import expand_onto, level_grids, reduce
 
-_FORWARD, _BACK, _RATIO = range(3)
-_PIECE_LINES = 8192  # threads take such pieces in turn
-_LINES_PER_SUM = 1_000_000  # many more terms would be lost in a float32 sum
+FORWARD, BACK, RATIO = range(3)
+LEAST_INTEGRAL = 1e-25  # a line with less is not explained at all, and has no ratio
+LINES_PER_SUM = 1_000_000  # many more terms would be lost in a float32 sum
 _MOST_SCRATCH_BYTES = 2**31
 _NO_BLUR = np.ones((1, 1), f32)
 # A line's steps on one level.
 _STRETCH = np.dtype([("first", "u8"), ("last", "u8"), ("a", "u8"), ("b", "u8"), ("weight", "f4")], align=True)
+Piece = tuple[Array, Array, Array, int, int, int]  # ends, blurs and values, and a range of them
 
 
 class Block(NamedTuple):
@@ -49,6 +50,8 @@ def neighbour_order(ends: Array) -> Array:
 class LineProjector:
     """`blurs[row, level]` is how much of a line's integral comes from each level of the image's pyramid."""
 
+    piece_lines = 8192  # threads take such pieces in turn
+
     def __init__(self, grid: Grid, threads: int | None, blurs: Array = _NO_BLUR) -> None:
         self.grid, self._blurs = grid, np.ascontiguousarray(blurs, f32)
         self.has_blur = blurs.shape[1] > 1
@@ -65,16 +68,16 @@ class LineProjector:
     def forward(self, image: Array, blocks: Sequence[Block]) -> list[Array]:
         """The integral of the image along each line, in its units times mm."""
         integrals = [np.empty(len(block.ends), f32) for block in blocks]
-        self._run(_FORWARD, image, blocks, integrals, 0, 1)
+        self._run(FORWARD, image, blocks, integrals, 0, 1)
         return integrals
 
     def back(self, weights: Sequence[Array], blocks: Sequence[Block]) -> Array:
         """The adjoint of `forward`."""
-        return self._run(_BACK, np.zeros(self.grid.shape, f32), blocks, [w.astype(f32) for w in weights], 0, 1)
+        return self._run(BACK, np.zeros(self.grid.shape, f32), blocks, [w.astype(f32) for w in weights], 0, 1)
 
     def back_ratio(self, image: Array, blocks: Sequence[Block], subset: int = 0, subsets: int = 1) -> Array:
         """A^T (1 / (A x + additive)) over a subset of the lines, from one walk along each."""
-        return self._run(_RATIO, image, blocks, [block.additive for block in blocks], subset, subsets)
+        return self._run(RATIO, image, blocks, [block.additive for block in blocks], subset, subsets)
 
     def _run(
         self, job: int, image: Array, blocks: Sequence[Block], values: Sequence[Array], subset: int, subsets: int
@@ -82,7 +85,7 @@ class LineProjector:
         levels = [np.ascontiguousarray(image, f32)]
         while len(levels) < len(self._grids):
             levels.append(reduce(levels[-1]))
-        span = _PIECE_LINES * subsets
+        span = self.piece_lines * subsets
         pieces = [
             (block.ends, block.blurs, numbers, start + subset, min(start + span, len(numbers)), subsets)
             for block, numbers in zip(blocks, values, strict=True)
@@ -95,15 +98,13 @@ class LineProjector:
         def work(worker: int) -> list[Array]:
             if worker not in self._voxels:
                 self._voxels[worker] = np.zeros(self._size, f32)
-            voxels, most = self._voxels[worker], int(self._layouts["shape"].max(axis=1).sum())
-            scratch = Steps(np.empty(most, np.uint32), *np.empty((2, most), f32)), np.empty(len(levels), _STRETCH)
+            voxels = self._voxels[worker]
             for level, layout in zip(levels, self._layouts, strict=True):
                 _load(level, layout, voxels)
-            backs = [] if job == _FORWARD else [np.zeros(level.shape, f32) for level in levels]
-            mine, per_sum = pieces[worker::workers], _LINES_PER_SUM // _PIECE_LINES
+            backs = [] if job == FORWARD else [np.zeros(level.shape, f32) for level in levels]
+            mine, per_sum = pieces[worker::workers], max(LINES_PER_SUM // self.piece_lines, 1)
             for start in range(0, len(mine), per_sum):
-                for piece in mine[start : start + per_sum]:
-                    _project(job, *piece, self._layouts, self._blurs, voxels, *scratch)
+                self._sum(job, mine[start : start + per_sum], voxels)
                 for back, layout in zip(backs, self._layouts, strict=False):
                     _unload(voxels, layout, back)
             return backs
@@ -115,6 +116,12 @@ class LineProjector:
             if k:
                 expand_onto(totals[k], totals[k - 1])
         return totals[0] if totals else image
+
+    def _sum(self, job: int, pieces: Sequence[Piece], voxels: Array) -> None:
+        most = int(self._layouts["shape"].max(axis=1).sum())
+        scratch = Steps(np.empty(most, np.uint32), *np.empty((2, most), f32)), np.empty(len(self._layouts), _STRETCH)
+        for piece in pieces:
+            _project(job, *piece, self._layouts, self._blurs, voxels, *scratch)
 
 
 def line_integrals(image: Array, grid: Grid, ends: Array, threads: int | None) -> Array:
@@ -168,12 +175,12 @@ def _project(
                 stretch.first, stretch.last, stretch.a, stretch.b = first, last, a, b
                 stretch.weight = length * blurs[rows[line], level]
                 count += 1
-                if job != _BACK:
+                if job != BACK:
                     total += stretch.weight * gather(voxels, steps, first, last, a, b)
-        if job == _FORWARD:
+        if job == FORWARD:
             values[line] = total
-        elif job == _BACK or total > f32(1e-25):
-            weight = values[line] if job == _BACK else f32(1) / (total + values[line])
+        elif job == BACK or total > f32(LEAST_INTEGRAL):
+            weight = values[line] if job == BACK else f32(1) / (total + values[line])
             for k in range(count):
                 stretch = stretches[k]
                 scatter(voxels, steps, stretch.first, stretch.last, stretch.a, stretch.b, weight * stretch.weight)

@@ -5,7 +5,7 @@ import io
 from matplotlib.figure import Figure
 
 BLUE, ORANGE, GREEN, GREY, INK = "#1f6fb2", "#d9730d", "#2f8f5b", "#8a9099", "#20242b"
-METHOD_LABELS = {"network": "Network", "com": "Centre of mass"}
+METHOD_LABELS = {"network": "Network", "com": "Centre of mass", "centroid": "Centroid"}
 CLASS_LABELS = {
     "photoelectric": "Photoelectric",
     "compton_escape": "Compton, escaped",

@@ -1,5 +1,7 @@
 """The AnnPET paper. Its x, y and z are our axial, tangential and depth."""
 
+from photopeak.studies import annpet_experiments as experiments
+from photopeak.studies import phantoms
 from photopeak.studies.study import Study
 
 ANNPET = Study(
@@ -29,4 +31,12 @@ ANNPET = Study(
     ),
     # The paper's NEMA NU 4 positions: four offsets, in the middle plane and a quarter of the way along.
     points_mm=[(x, 0.0, z) for z in (0.0, 18.0) for x in (5.0, 10.0, 15.0, 20.0)],
+    imaging=(
+        experiments.resolution,
+        phantoms.nu4_sensitivity,
+        phantoms.nu4_image_quality,
+        phantoms.hot_rods,
+        phantoms.quantitation,
+    ),
+    training=(experiments.paper_network, experiments.training_size, experiments.noise),
 )

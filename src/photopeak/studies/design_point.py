@@ -73,6 +73,8 @@ def measure_point(point: DesignPoint, threads: int | None) -> dict[str, Any]:
     row |= {f"{axis}_mae_mm": error for axis, error in errors.items()}
     row |= {"median_distance_mm": found["median_distance_mm"], "sensitivity": _kept["sensitivity"]}
     row["channels"] = detector.modules * len(model.windows.read)
+    row["steps"] = model.info.get("steps")
+    row["mae_by_depth_mm"] = [layer["mae_mm"]["mean"] for layer in found["depths"].values()]
     if point.image and point.source == "fov" and detector.sees_pairs:
         row["image_fwhm_mm"] = _image_fwhm(detector, model, point, options)
     return row

@@ -45,5 +45,6 @@ class ImagerScale:
 
 SCALES = {
     "quick": ImagerScale(0.7, 500_000, 1000, 1, 13, 10.0, 8, 2e-3, 0.4),
+    "medium": ImagerScale(0.285, 1_000_000, 10_000, 1, 5, 10.0, 16, 2e-3, 2.0),
     "full": ImagerScale(0.285, 1_000_000, 10_000, 10, 1, 1.0, 16, 1e-4, 120.0),
 }

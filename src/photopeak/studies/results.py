@@ -24,12 +24,15 @@ from photopeak.report.page import render_page
 from photopeak.report.style import CLASS_LABELS, METHOD_LABELS
 from photopeak.studies.study import Study
 
-METHODS = "network", "com"
 _EXAMPLE_ROWS = 2000
 
 
 def gather_results(
-    folder: Path, detector: Detector, study: Study, points: list[tuple[float, float, float]] | None
+    folder: Path,
+    detector: Detector,
+    study: Study,
+    points: list[tuple[float, float, float]] | None,
+    sections: dict[str, Any],
 ) -> tuple[dict[str, Any], str]:
     """The results as plain data, and the report."""
     figures: dict[str, Any] = {"geometry": draw_detector(detector)}
@@ -37,24 +40,27 @@ def gather_results(
     patterns = _example_patterns(events)
     results: dict[str, Any] = {"detector": describe_detector(detector), "beam": describe_info(events.info)}
     results["beam"]["energy_kev"] = float(np.quantile(events["deposit_kev"], 0.99))  # the photopeak
-    results |= _positioning(folder, detector, results["beam"]["energy_kev"], figures)
-    results["headline"] = {f"{m}_mae_mm": results["positioning"][m]["mae_mm"]["mean"] for m in METHODS}
+    results |= _positioning(folder, detector, study, results["beam"]["energy_kev"], figures)
+    results["headline"] = {f"{m}_mae_mm": results["positioning"][m]["mae_mm"]["mean"] for m in study.methods}
     if points:
-        results["imaging"] = _imaging(folder, np.array(points), figures)
-        results["headline"] |= {f"{m}_line_miss_mm": results["imaging"][m]["median_miss_mm"] for m in METHODS}
+        results["imaging"] = _imaging(folder, study, np.array(points), figures)
+        results["headline"] |= {f"{m}_line_miss_mm": results["imaging"][m]["median_miss_mm"] for m in study.methods}
         if detector.solid.is_ring:
             patterns |= _pair_pattern(obtain(folder / "point-events.h5", Events))
     figures["patterns"] = draw_patterns(detector, patterns)
     if study.published_mae_mm:
         results["published"] = {"source": study.citation, "mae_mm": study.published_mae_mm}
-    results = plain(results | {"photopeak_version": photopeak.__version__})
-    return results, render_page(results, figures, title=study.title, remark=study.remark)
+    results = plain(results | {"sections": sections, "photopeak_version": photopeak.__version__})
+    figures |= {name: folder / name for section in sections.values() for name in section["figures"].values()}
+    return results, render_page(results | {"baseline": study.baseline}, figures, title=study.title, remark=study.remark)
 
 
-def _positioning(folder: Path, detector: Detector, beam_kev: float, figures: dict[str, Any]) -> dict[str, Any]:
+def _positioning(
+    folder: Path, detector: Detector, study: Study, beam_kev: float, figures: dict[str, Any]
+) -> dict[str, Any]:
     threshold = round(THRESHOLD_KEV * beam_kev / 511)
     measured, errors = {}, {}
-    for method in METHODS:
+    for method in study.methods:
         found = obtain(folder / f"{method}-positions.h5", Events)
         measured[method] = photopeak.measure("position", found, threshold_kev=threshold)
         measured[method]["training"] = describe_info(photopeak.load(folder / f"{method}-beam.safetensors").info)
@@ -69,10 +75,10 @@ def _positioning(folder: Path, detector: Detector, beam_kev: float, figures: dic
     return {"positioning": measured}
 
 
-def _imaging(folder: Path, points: Array, figures: dict[str, Any]) -> dict[str, Any]:
+def _imaging(folder: Path, study: Study, points: Array, figures: dict[str, Any]) -> dict[str, Any]:
     results: dict[str, Any] = {"events": describe_info(photopeak.load(folder / "point-events.h5").info)}
     images = {}
-    for method in METHODS:
+    for method in study.methods:
         lines = obtain(folder / f"{method}-lines.h5", Lines)
         image = images[METHOD_LABELS[method]] = obtain(folder / f"{method}-image.nii", Image)
         peaks = np.array([peak["position_mm"] for peak in photopeak.measure("fwhm", image)["peaks"]])

@@ -162,7 +162,10 @@ def _report(
     from photopeak.report.page import render_page  # loads Matplotlib
     from photopeak.report.sweep_figures import draw_sweep
 
-    folder, columns = space.folder, list(dict.fromkeys(name for row in rows for name in row))
+    folder, columns = (
+        space.folder,
+        list(dict.fromkeys(name for row in rows for name in row if name != "mae_by_depth_mm")),
+    )
     results = {"varied": keys, "points": rows, "best": min(rows, key=lambda row: row["mae_mm"]), "columns": columns}
     results |= {"settings": settings | {"detector": base.name}, "photopeak_version": photopeak.__version__}
     figure, table = draw_sweep(keys, rows), io.StringIO()

@@ -1,0 +1,126 @@
+"""The steps of a PET study, each kept in the run's folder, and what its experiments share."""
+
+import itertools
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import photopeak
+from photopeak.api.sources import SourceLike
+from photopeak.atomic import replacing, write_text
+from photopeak.data.events import THRESHOLD_KEV
+from photopeak.data.lines import Lines
+from photopeak.data.table import Batch, concatenate
+from photopeak.detector.model import Detector
+from photopeak.plain import plain
+from photopeak.positioning.estimator import Estimator
+from photopeak.positioning.ideal import ideal_lines
+from photopeak.positioning.model_file import read_model
+from photopeak.studies.study import Experiment, Rows, Scale, Study
+from photopeak.studies.workspace import Workspace
+
+_EVENTS_AT_ONCE = 200_000
+_FEWEST_LINES_FOR_A_TABLE = 10_000
+
+
+def files(study: Study) -> list[str]:
+    """All that a run may write."""
+    own = "beam.safetensors", "positions.h5", "fov.safetensors", "lines.h5", "image.nii"
+    return [
+        *("report.html", "results.json", "beam-events.h5", "point-events.h5"),
+        *(f"{method}-{name}" for method in study.methods for name in own),
+        *(f"section-*{end}" for end in (".json", ".png", ".safetensors", "/*.*", "/points/*.json")),
+    ]
+
+
+@dataclass(frozen=True)
+class Chain:
+    space: Workspace
+    detector: Detector
+    study: Study
+    scale: Scale
+    seed: int
+    threads: int
+    device: str
+
+    def simulate(self, source: SourceLike, events: int, **options: Any) -> Any:
+        shared: dict[str, Any] = {"seed": self.seed, "threads": self.threads, "device": self.device}
+        return photopeak.simulate(self.detector, source, events, **shared | options)
+
+    def position(self, model: Estimator | Path, events: Any, **options: Any) -> Any:
+        return photopeak.position(model, events, threads=self.threads, device=self.device, **options)
+
+    def reconstruct(self, lines: Lines | Path, **options: Any) -> Any:
+        return photopeak.reconstruct(lines, threads=self.threads, device=self.device, **options)
+
+    def train(self, name: str, method: str, source: str, minutes: float, **options: Any) -> Path:
+        options |= {"seed": self.seed, "threads": self.threads, "device": self.device}
+        train = partial(photopeak.train, self.detector, method=method, source=source, minutes=minutes, **options)
+        return self.space.step(f"{name}.safetensors", f"Training {method} on --source {source}", train)
+
+    def model(self, method: str, source: str = "fov") -> Path:
+        """Images need a model of the field of view: one trained on a perpendicular beam is biased for oblique rays."""
+        minutes = self.scale.beam_minutes if source == "beam" else self.scale.imaging_minutes
+        return self.train(f"{method}-{source}", method, source, minutes)
+
+    def sweep(self, name: str, vary: Mapping[str, Any], **options: Any) -> Rows:
+        """On the beam, in a folder with a report of its own."""
+        options = {"minutes": self.scale.sweep_minutes, "examples": self.scale.sweep_examples} | options
+        options |= {"seed": self.seed, "threads": self.threads, "device": self.device, "source": "beam"}
+        return photopeak.sweep(self.detector, vary, output=self.space.folder / f"section-{name}", **options)["points"]
+
+    def lines(
+        self, source: SourceLike, count: int, models: Mapping[str, Path] | None = None, **options: Any
+    ) -> dict[str, Lines]:
+        """The same decays by each model and from the "true" positions, until the first model has `count` lines."""
+        loaded = {name: read_model(path) for name, path in (models or {"network": self.model("network")}).items()}
+        optics = "table" if self.scale.lines >= _FEWEST_LINES_FOR_A_TABLE else "trace"
+        parts: dict[str, list[Batch]] = {name: [] for name in (*loaded, "true")}
+        size, made, simulated, primaries = count, 0, 0, 0
+        for k in itertools.count(1):
+            size = min(max(size, 500), _EVENTS_AT_ONCE)
+            events = self.simulate(source, size, optics=optics, seed=self.seed ^ (k << 20), **options)
+            found = [self.position(model, events) for model in loaded.values()]
+            truth = events.read(slice(None), [name for name in events.names if name != "light"])
+            true = ideal_lines(truth, self.detector, THRESHOLD_KEV)[0]
+            for name, batch in zip(parts, [*(lines.read(slice(None)) for lines in found), true], strict=True):
+                parts[name].append({column: batch[column] for column in ("endpoints", "sigmas") if column in batch})
+            made, simulated, primaries = made + len(found[0]), simulated + size, primaries + events.info["primaries"]
+            if made >= count:
+                break
+            size = int((count - made) * simulated / made)
+        info = {key: found[0].info[key] for key in ("detector", "source", "threshold_kev")} | {"primaries": primaries}
+        return {name: Lines(concatenate(batches), dict(info)) for name, batches in parts.items()}
+
+    def run_positioning(self) -> None:
+        simulate = partial(self.simulate, "beam", self.scale.test_events)
+        events = self.space.step("beam-events.h5", "Simulating test events", simulate)
+        for method in self.study.methods:
+            position = partial(self.position, self.model(method, "beam"), events, pairs=False)
+            self.space.step(f"{method}-positions.h5", f"Positioning by {method}", position)
+
+    def run_imaging(self, points: list[tuple[float, float, float]]) -> None:
+        simulate = partial(self.simulate, {"kind": "points", "points_mm": points}, self.scale.point_events)
+        events = self.space.step("point-events.h5", "Simulating point sources", simulate)
+        for method in self.study.methods:
+            position = partial(self.position, self.model(method), events)
+            lines = self.space.step(f"{method}-lines.h5", f"Finding lines by {method}", position)
+            self.space.step(f"{method}-image.nii", f"Reconstructing from {method}", partial(self.reconstruct, lines))
+
+    def run_experiment(self, experiment: Experiment) -> dict[str, Any]:
+        """Its section as plain data, in which figures are the names of files."""
+        name = experiment.__name__
+
+        def make(output: Path) -> None:
+            section = experiment(self)
+            figures = {caption: f"{output.stem}-{k}.png" for k, caption in enumerate(section.figures, 1)}
+            for caption, figure in section.figures.items():
+                with replacing(output.with_name(figures[caption])) as scratch:
+                    figure.savefig(scratch)
+            write_text(output, json.dumps(plain(vars(section) | {"figures": figures})))
+
+        label = name.replace("_", " ").capitalize()
+        return json.loads(self.space.step(f"section-{name}.json", label, make).read_text())
