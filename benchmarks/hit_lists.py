@@ -3,13 +3,11 @@
 python benchmarks/hit_lists.py FOLDER      # needs 3 GB there
 """
 
-import os
-import subprocess
 import sys
-import time
 from pathlib import Path
 
 import numpy as np
+from timing import command
 
 FOLDER, EVENTS, HITS = Path(sys.argv[1]), 5000, 40  # a block of events, and the hits of each
 HIT = [("time", "<i8"), ("charge", "<f4"), ("channel", "<i4")]
@@ -41,17 +39,7 @@ for layout in ("group", "coincidence", "compact", "text"):
         with path.open("wb") as file:
             file.writelines([data] * copies)
         words = "convert", path, "--map", FOLDER / "map.csv", "-o", FOLDER / "out.h5", "--force"
-        start = time.monotonic()
-        child = subprocess.Popen(
-            [sys.executable, "-c", "from photopeak.cli.main import main; main()", *words], stdout=subprocess.DEVNULL
-        )
-        _, status, usage = os.wait4(child.pid, 0)
-        count, seconds = copies * hits.size / 1e6, time.monotonic() - start
-        assert status == 0
-        print(
-            f"{layout}: {count:.0f} M hits in {seconds:.1f} s ({usage.ru_utime + usage.ru_stime:.1f} s of CPU), "
-            f"{count / seconds:.1f} M/s, {usage.ru_maxrss / 1024:.0f} MB",
-            flush=True,
-        )
+        count, timed = copies * hits.size / 1e6, command(*words)
+        print(f"{layout}: {count:.0f} M hits in {timed}: {count / timed.seconds:.1f} M/s", flush=True)
     path.unlink()
 (FOLDER / "out.h5").unlink()

@@ -1,14 +1,15 @@
-"""Time Photopeak beside Geant4 and SimSiPM, in one run on an idle machine. Takes about ten minutes.
+"""Time Photopeak beside its peers, in one run on an idle machine. Takes about 25 minutes, and 25 GB of disk.
 
     benchmarks/geant4/build.sh benchmarks/geant4/env
-    python benchmarks/speed.py [--env DIR] [CASE ...]
+    micromamba create -p benchmarks/stir -c conda-forge "stir=6.3.1=cpu*"
+    micromamba create -p benchmarks/parallelproj -c conda-forge "libparallelproj=1.10.2=cpu*"
+    python benchmarks/speed.py [CASE ...]
 
-The peers' times cover their event loops alone. Ours are wall-clock times of a whole command, with its
+Geant4's times cover its event loop alone. Ours are wall-clock times of a whole command, with its
 start-up and its file, or of a whole Python call. Kernels and tables are cached first.
 """
 
 import argparse
-import json
 import os
 import subprocess
 import sys
@@ -18,17 +19,21 @@ from pathlib import Path
 
 import h5py
 import numpy as np
+import speed_commands
+import speed_imaging
+import speed_scaling
+from timing import PHOTOPEAK, command
 
 import photopeak
 from photopeak.simulation.sipm import Sipms
 
 HERE = Path(__file__).parent
-PHOTOPEAK = Path(sys.executable).with_name("photopeak")
 
 
 class Bench:
-    def __init__(self, environment, scratch):
-        self.environment, self.scratch = environment, scratch
+    def __init__(self, arguments, scratch):
+        self.environment, self.scratch, self.model = arguments.env, scratch, arguments.model
+        self.stir, self.parallelproj = arguments.stir.resolve(), arguments.parallelproj.resolve()
 
     def geant4(self, case, primaries, *options):
         """Primaries per second."""
@@ -51,26 +56,12 @@ class Bench:
         return rate
 
     def command(self, detector, events, optics, threads, *options, **environment):
-        """Primaries, seconds and peak bytes of `photopeak simulate`."""
-        output, start = self.scratch / "events.h5", time.perf_counter()
-        words = [
-            PHOTOPEAK,
-            "simulate",
-            detector,
-            "--events",
-            events,
-            "--optics",
-            optics,
-            "--threads",
-            threads,
-            *options,
-        ]
-        words = list(map(str, [*words, "-o", output, "--json"]))
-        with subprocess.Popen(words, stdout=subprocess.PIPE, env=os.environ | environment) as process:
-            printed, usage = process.stdout.read(), os.wait4(process.pid, 0)[2]
-        seconds = time.perf_counter() - start
+        """Primaries, seconds and peak GB of `photopeak simulate`."""
+        output = self.scratch / "events.h5"
+        words = "--events", events, "--optics", optics, "--threads", threads, "-o", output
+        timed = command("simulate", detector, *words, *options, **environment)
         output.unlink()
-        return json.loads(printed)["primaries"], seconds, usage.ru_maxrss * 1024
+        return timed.result["primaries"], timed.seconds, timed.gb
 
     def compare(self, peer, detector, events, optics, source="beam", threads=1):
         """Prints our rate by both routes, and returns the command's."""
@@ -94,13 +85,10 @@ def annpet(bench):
     bench.compare(peer, "annpet", 1_500_000, "table")
 
 
-def bulk(bench):
+def first_run(bench):
     cache = {"PHOTOPEAK_CACHE": str(bench.scratch / "cache")}
     print(f"First command, compiling: {bench.command('annpet', 100, 'trace', 2, **cache)[1]:.0f} s")
-    print(f"100 traced events after that: {bench.command('annpet', 100, 'trace', 2, **cache)[1]:.1f} s")
     print(f"Building AnnPET's light table, 2 threads: {bench.command('annpet', 100, 'table', 2, **cache)[1]:.0f} s")
-    _, seconds, peak = bench.command("annpet", 3_000_000, "table", 2, **cache)
-    print(f"3 million AnnPET events to disk, 2 threads: {seconds:.0f} s, {peak / 1e9:.2f} GB")
     start = time.perf_counter()
     subprocess.run([PHOTOPEAK, "--help"], check=True, stdout=subprocess.DEVNULL)
     print(f"photopeak --help: {time.perf_counter() - start:.2f} s")
@@ -144,14 +132,20 @@ def sipm(_):
 
 
 def main():
-    cases = {case.__name__: case for case in (bulk, annpet, onchip, imager, sipm)}  # a child inherits our peak memory
+    imaging = [getattr(speed_imaging, name) for name in ("projector", "fbp", "sart", "many_lines", "sky")]
+    scaling = speed_scaling.position, speed_scaling.cluster, speed_scaling.kills
+    every = first_run, annpet, onchip, imager, sipm, *imaging, *scaling, speed_commands.commands
+    cases = {case.__name__: case for case in every}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("cases", nargs="*", metavar="CASE", help=f"{', '.join(cases)}; by default all")
     parser.add_argument("--env", default=os.environ.get("G4REF_ENV", HERE / "geant4/env"), help="from build.sh")
+    for peer in ("stir", "parallelproj"):
+        parser.add_argument(f"--{peer}", type=Path, default=HERE / peer, help="its conda environment")
+    parser.add_argument("--model", help="an AnnPET model for the case `position`")
     arguments = parser.parse_args()
-    with tempfile.TemporaryDirectory() as scratch:
-        for name in arguments.cases or cases:
-            cases[name](Bench(arguments.env, Path(scratch)))
+    for name in arguments.cases or cases:
+        with tempfile.TemporaryDirectory() as scratch:
+            cases[name](Bench(arguments, Path(scratch)))
 
 
 if __name__ == "__main__":

@@ -6,7 +6,7 @@ from typing import Any, ClassVar, NamedTuple, Self, TypeAlias
 
 import numpy as np
 
-from photopeak.arrays import Array
+from photopeak.arrays import MOST_CHANNELS, Array
 from photopeak.errors import InputError, reading
 
 Batch: TypeAlias = dict[str, Array]
@@ -50,6 +50,11 @@ class Table:
         if len(column.shape) < 2 if row is None else not column.shape or column.shape[1:] != row:
             wanted = " x ".join(["rows", *map(str, ("columns",) if row is None else row)])
             raise InputError(f"{self.origin}: {name} has the shape {column.shape}. Save it as {wanted}.")
+        if (width := np.prod(column.shape[1:])) > MOST_CHANNELS:
+            raise InputError(
+                f"{self.origin}: {name} has {width:,} values in a row, and the limit is {MOST_CHANNELS:,}. Save it "
+                "with a row for each event."
+            )
         if len(column) != len(self):
             first = next(iter(self._columns))
             raise InputError(

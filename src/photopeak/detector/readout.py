@@ -4,12 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from photopeak.arrays import Array
+from photopeak.arrays import MOST_CHANNELS, Array
 from photopeak.detector.schema import SENSOR, Description
 from photopeak.detector.solid import Rectangle, Solid
 from photopeak.errors import InputError
-
-MOST_CHANNELS = 16_384
 
 
 @dataclass(frozen=True)

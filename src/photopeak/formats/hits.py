@@ -6,10 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from photopeak.arrays import Array
+from photopeak.arrays import MOST_CHANNELS, Array
 from photopeak.data.events import Events
 from photopeak.data.table import MOST_BYTES_IN_MEMORY, Batch, Table, concatenate, rows_in, take
-from photopeak.detector.readout import MOST_CHANNELS
 from photopeak.detector.schema import MOST_MODULES
 from photopeak.errors import InputError
 from photopeak.formats.stream import Stream, count

@@ -2,7 +2,9 @@
 
 import math
 import warnings
+import zipfile
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -38,7 +40,7 @@ def too_large(path: Path) -> InputError:
 
 def _npz(path: Path) -> Iterator[tuple[str, Array]]:
     with path.open("rb") as stream, np.lib.npyio.NpzFile(stream) as file:
-        if file.zip is None or sum(entry.file_size for entry in file.zip.infolist()) > MOST_BYTES_IN_MEMORY:
+        if file.zip is None or sum(_npy_bytes(file.zip, entry) for entry in file.zip.infolist()) > MOST_BYTES_IN_MEMORY:
             raise too_large(path)
         for name in file:
             try:
@@ -49,6 +51,16 @@ def _npz(path: Path) -> Iterator[tuple[str, Array]]:
                 raise
             if isinstance(values, np.ndarray):
                 yield name, values
+
+
+def _npy_bytes(archive: zipfile.ZipFile, entry: zipfile.ZipInfo) -> int:
+    """NumPy makes room for what the header claims, before it finds the entry too short."""
+    with archive.open(entry) as stream, suppress(ValueError):
+        is_first = np.lib.format.read_magic(stream) == (1, 0)
+        header = np.lib.format.read_array_header_1_0 if is_first else np.lib.format.read_array_header_2_0
+        shape, _, kind = header(stream)
+        return max(math.prod(shape) * kind.itemsize, entry.file_size)
+    return entry.file_size
 
 
 def _mat(path: Path) -> Iterator[tuple[str, Array]]:

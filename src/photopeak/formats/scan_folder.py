@@ -82,7 +82,7 @@ def _names_theta(path: Path) -> bool:
 
 def _read_angles(path: Path) -> tuple[dict[str, Array], list[str] | None]:
     with reading(path, "a table"):
-        text = DelimitedText(path)
+        text = DelimitedText(path, [name for names in _HEADINGS.values() for name in names])
         header = [plain_name(name) for name in text.names or []]
         places = {ours: header.index(n) for ours, names in _HEADINGS.items() for n in names[::-1] if n in header}
         if absent := [name for name in ("theta_deg", "phi_deg", "seconds") if name not in places]:

@@ -6,9 +6,9 @@ from pathlib import Path
 import numpy as np
 import tifffile
 
+from photopeak.arrays import MOST_CHANNELS
 from photopeak.data.events import Events
 from photopeak.data.table import Batch
-from photopeak.detector.readout import MOST_CHANNELS
 from photopeak.errors import InputError
 from photopeak.formats.stream import Stream
 from photopeak.formats.wiring import Wiring

@@ -7,9 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from photopeak.arrays import Array
+from photopeak.arrays import MOST_CHANNELS, Array
 from photopeak.detector.model import Detector
-from photopeak.detector.readout import MOST_CHANNELS
 from photopeak.detector.schema import MOST_MODULES
 from photopeak.errors import InputError, existing_file
 from photopeak.formats.delimited import DelimitedText, plain_name

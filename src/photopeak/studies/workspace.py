@@ -16,7 +16,7 @@ _SETTINGS = "settings.json"
 class Workspace:
     def __init__(self, folder: Path, settings: dict[str, Any], files: Collection[str], force: bool) -> None:
         """`files` are all that the run will write, by name or pattern. Nothing else in the folder is touched."""
-        self.folder = folder
+        self.folder, self._reported = folder, set[str]()
         record, text = folder / _SETTINGS, json.dumps(settings, indent=1)
         if folder.exists() and not folder.is_dir():
             raise InputError(f"{folder} is a file. Give a folder for the output.")
@@ -37,12 +37,14 @@ class Workspace:
         """The file `name`, made by `make(output=...)` unless an earlier start finished it."""
         path = self.folder / name
         if path.exists():
-            print(f"{label}: already done", file=sys.stderr)
+            if name not in self._reported:
+                print(f"{label}: already done", file=sys.stderr)
         else:
             print(f"{label} ...", file=sys.stderr, flush=True)
             start = time.monotonic()
             make(output=path)
             print(f"{label}: {time.monotonic() - start:.0f} s", file=sys.stderr)
+        self._reported.add(name)
         return path
 
     def finish(self, results: dict[str, Any], page: str) -> dict[str, Any]:

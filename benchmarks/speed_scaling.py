@@ -1,0 +1,66 @@
+"""Cases of speed.py: positioning, larger jobs, a Dask cluster, and runs that are killed."""
+
+import subprocess
+
+import numpy as np
+from timing import PHOTOPEAK, call, command
+
+import photopeak
+
+
+def _same(a, b):
+    return a.names == b.names and all(np.array_equal(a[name], b[name], equal_nan=True) for name in a.names)
+
+
+def position(bench):
+    """File to file. Without --model the default network trains briefly, and is then at its smallest."""
+    events, found, model = (bench.scratch / name for name in ("beam.h5", "found.h5", "model.safetensors"))
+    photopeak.train("annpet", method="drcnn10", source="beam", steps=3, examples=1000, output=model)
+    photopeak.simulate("annpet", "beam", 12_000, optics="table", output=events)
+    peer = 12_000 / call(photopeak.position, model, events, output=found)[0]
+    print(f"position, ten-layer DR-CNN, without its start-up: {peer:,.0f} events/s")
+    if not bench.model:
+        photopeak.train("annpet", source="beam", minutes=0.2, output=model, force=True)
+    for count in (1_000_000, 10_000_000):
+        made = command("simulate", "annpet", "--events", count, "--optics", "table", "-o", events, "--force")
+        timed = command("position", bench.model or model, events, "-o", found, "--force")
+        rate = count / timed.seconds
+        print(f"{count:,} events: simulate {made}; position {timed}, {rate:,.0f}/s = {rate / peer:.0f}x")
+    events.unlink()
+
+
+def cluster(bench):
+    from distributed import Client, LocalCluster
+
+    def simulate(name, scheduler, events=150_000):
+        return call(photopeak.simulate, "annpet", events=events, scheduler=scheduler, output=bench.scratch / name)
+
+    local = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+    alone, seconds = simulate("alone.h5", None)[1], {}
+    with LocalCluster(n_workers=1, **local) as workers, Client(workers) as client:
+        for count in (1, 2):
+            workers.scale(count)
+            client.wait_for_workers(count)
+            simulate(f"warm-{count}.h5", client, 10_000)
+            seconds[count], events = simulate(f"workers-{count}.h5", client)
+            print(f"{count} Dask worker(s): {seconds[count]:.1f} s; the same events: {_same(events, alone)}")
+    print(f"  two over one: {seconds[1] / seconds[2]:.2f}")
+
+
+def kills(bench):
+    """Each of 20 runs is killed at a random moment, and started again."""
+    path, random, same, resumed = bench.scratch / "killed.h5", np.random.default_rng(0), 0, 0
+    words = ["simulate", "annpet", "--events", "12000", "-o", path, "--force"]
+    whole = command(*words).seconds
+    unbroken = photopeak.Events(photopeak.load(path).read(slice(None)))
+    for _ in range(20):
+        path.unlink()
+        with subprocess.Popen([PHOTOPEAK, *words], stdout=subprocess.DEVNULL) as process:
+            try:
+                process.wait(random.uniform(0.3, 1) * whole)
+            except subprocess.TimeoutExpired:
+                process.kill()
+        resumed += any(bench.scratch.glob(".killed.h5.chunks/*"))
+        command(*words)
+        same += _same(photopeak.load(path), unbroken)
+    print(f"20 kills: {resumed} left chunks to resume from, and {same} ended with the unbroken run's events")
