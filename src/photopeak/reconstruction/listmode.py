@@ -17,8 +17,10 @@ _FEWEST_LINES, _LEAST_SHARE = 25, 7e-4  # in 3 x 3 x 3 voxels
 _SUBJECT_SHARE = 0.65
 _FEWEST_UPDATES, _MOST_UPDATES = 10, 120
 _HELD_SHARE, _MOST_HELD = 0.1, 100_000
-# Lines see the image through their blur, so they are best predicted long before small objects have their contrast.
-_BEYOND_BEST = 3
+# If the held lines are best predicted after at least so many updates, the image gets so many. A few fixed stops keep
+# similar scans comparable: a stop that followed the noise would add its own scatter to every contrast.
+_STOPS = {0: 4, 10: 15, 22: 50, 40: _MOST_UPDATES}
+_LEAST_GAIN = 2.0  # of log likelihood: less may be chance
 
 
 def osem_updates(
@@ -75,14 +77,16 @@ def stopping_point(
             )
             floor = 1e-3 * expected.sum() / max(len(expected), 1) + 1e-30
             likelihood = np.log(expected + floor).sum(dtype=float) - share * np.sum(image * sensitivity, dtype=float)
-            if likelihood > best:
+            if likelihood > best + _LEAST_GAIN:
                 best, best_update = likelihood, update
             done(update)
-            if _BEYOND_BEST * best_update >= most or update >= 2 * best_update + 1:
+            total = min(max(stop for least, stop in _STOPS.items() if best_update >= least), most)
+            if total == most or update >= 1.3 * best_update + 2:
                 break
     for block, part, kept in zip(blocks, rows, held, strict=True):
         block.additive[part] = kept.additive
-    total = np.clip(_BEYOND_BEST * best_update, _FEWEST_UPDATES, most)
+    if total < 1.3 * update:  # the held lines would have too little say
+        return start, 0, math.ceil(total / subsets)
     # In subsets without a blur, a voxel may have lost its few lines meanwhile.
     return np.maximum(image, 1e-3 * start), update, max(round((total - update) / subsets), 1)
 

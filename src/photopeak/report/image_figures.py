@@ -123,6 +123,6 @@ def draw_series(
         if level is not None:
             axes.axhline(level, color=GREY, ls="--", lw=1)
             axes.set_xscale("log")
-    row[0].set(ylabel=labels[1], ylim=(0, None))
+    row[0].set(ylabel=labels[1], ylim=(min(row[0].get_ylim()[0], 0), None))
     figure.legend(*row[0].get_legend_handles_labels(), loc="outside lower center", ncols=4, frameon=False)
     return figure

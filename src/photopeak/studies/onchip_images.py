@@ -12,8 +12,9 @@ from photopeak.report.image_figures import draw_curves, draw_series, draw_slabs
 from photopeak.studies.chain import Chain
 from photopeak.studies.study import Rows, Section
 
-_SART = {"method": "sart", "plane": "yz"}  # 400 bins, 400 views and five iterations
 _GRID_FIELD, _SPHERES_FIELD = (-3, 3, -12, 12, -33, 33), (-3, 3, -3, 3, -18, 18)
+_SART = {"method": "sart", "plane": "yz", "field_mm": _GRID_FIELD}  # 400 bins, 400 views and five iterations
+_FINE_BIN_MM = 0.09
 _BEAD_MM, _WARM_SHARE = 0.02, 0.8  # of all decays
 _LINE_COUNTS = 3125, 6250, 12_500, 25_000, 50_000, 100_000
 _HIDDEN_LINES, _POOL = 12_500, 15  # runs' worth of lines to draw from
@@ -32,9 +33,15 @@ def point_grid(chain: Chain) -> Section:
         {"shape": "sphere", "centre_mm": p, "radius_mm": _BEAD_MM, "concentration": hot} for p in grid["points_mm"]
     ]
     warm = {"kind": "phantom", "isotope": "F-18", "volumes": [device, water | {"concentration": 1}, *beads]}
-    alone, on_warm = (chain.lines(s, int(n * chain.scale.lines))["network"] for s, n in (("grid", 0.6), (warm, 2)))
+    both, on_warm = (
+        chain.lines("grid", int(0.6 * chain.scale.lines)),
+        chain.lines(warm, 2 * chain.scale.lines)["network"],
+    )
+    alone, true = both["network"], both["true"]
     images = {
-        "SART, points alone": (alone, chain.reconstruct(alone, field_mm=_GRID_FIELD, **_SART)),
+        "SART, points alone": (alone, chain.reconstruct(alone, **_SART)),
+        "SART, bins half as wide": (alone, chain.reconstruct(alone, bin_mm=_FINE_BIN_MM, **_SART)),
+        "SART, true positions": (true, chain.reconstruct(true, **_SART)),
         "Default, warm background": (on_warm, chain.reconstruct(on_warm, field_mm=_GRID_FIELD)),
     }
     rows: Rows = []
@@ -53,7 +60,8 @@ def point_grid(chain: Chain) -> Section:
         profiles[name] = z[np.abs(z) < 1.5], profile[np.abs(z) < 1.5] / profile[np.abs(z) < 1.5].max()
     return Section(
         "A grid of F-18 points in water",
-        f"Widths are of single rows of voxels, as in the paper, which has 0.55 \N{PLUS-MINUS SIGN} 0.19 mm. The warm "
+        f"Widths are of single rows of voxels, as in the paper, which has 0.55 \N{PLUS-MINUS SIGN} 0.19 mm. SART's "
+        "follow its pixel, which the paper does not give, and narrow with noise. The warm "
         f"background holds {_WARM_SHARE:.0%} of the decays. MLEM's widths depend on that share and on where it stops.",
         {"All 21 points (mm)": rows, "FWHM of each (mm)": each},
         {
@@ -101,7 +109,7 @@ def spheres(chain: Chain) -> Section:
     phantom = _Phantom(chain, max(counts[-1], _POOL * _HIDDEN_LINES * bool(scale.runs)))
 
     def measured(batch: Batch, options: dict[str, Any]) -> tuple[Any, list[dict[str, Any]]]:
-        image = chain.reconstruct(Lines(batch, phantom.info), field_mm=_SPHERES_FIELD, **options)
+        image = chain.reconstruct(Lines(batch, phantom.info), **{"field_mm": _SPHERES_FIELD} | options)
         return image, photopeak.measure("spheres", image)["spheres"]
 
     snr: Rows = []

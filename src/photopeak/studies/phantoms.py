@@ -45,8 +45,8 @@ def nu4_image_quality(chain: Chain) -> Section:
     uniform, rods = result["uniformity"], result["rods"]
     return Section(
         "NEMA NU 4 image quality",
-        f"{len(lines):,} lines by the network and the default MLEM, on {image.info['voxel_mm']:g} mm voxels. The "
-        "standard's 20 minutes would give some hundred times as many lines, and far less noise.",
+        f"{len(lines):,} lines by the network and the default MLEM, {image.info['updates']} updates on "
+        f"{image.info['voxel_mm']:g} mm voxels. The standard's 20 minutes would give a few hundred million lines.",
         {
             "Uniformity and spill-over": [
                 {"SD (%)": uniform["sd_percent"]}
