@@ -9,6 +9,7 @@ from photopeak.detector.phantoms import nu4_image_quality, paint, rod_centres
 from photopeak.detector.sources import Rods, Volume
 
 FWHM, FWTM = 2.3548, 4.2919  # of a Gaussian, in sigmas
+from photopeak.positioning.ideal import ideal_lines
 
 
 def centred(shape, voxel):
@@ -111,3 +112,9 @@ def test_nu4_sensitivity_counts_the_net_lines_that_pass_the_source():
     assert point["absolute_percent"] == pytest.approx(9 / 0.9, rel=0.001)
     with pytest.raises(InputError, match="--activity-bq"):
         photopeak.measure("nu4-sensitivity", lines)
+
+
+def test_na_22_is_found_at_the_scanners_end_where_most_lines_are_stray():
+    events = photopeak.simulate("annpet", "nu4-point:0,0,30", 40_000, optics="none")
+    lines = Lines(ideal_lines(events.read(slice(None)), photopeak.load_detector("annpet"), 200)[0], events.info)
+    assert photopeak.measure("nu4-sensitivity", lines)["points"][0]["position_mm"] == pytest.approx([0, 0, 30], abs=0.2)

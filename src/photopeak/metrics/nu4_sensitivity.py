@@ -5,7 +5,8 @@ import numpy as np
 from photopeak.arrays import Array
 
 _WINDOW_MM = 10.0  # on each side of the source, in the sinogram
-_ROUNDS = 12
+_ROUNDS = 30
+_NEAR_SHARE = 0.1  # near a scanner's end, most lines are stray ones with Na-22's third photon
 
 
 def nearest_point(ends: Array) -> Array:
@@ -16,7 +17,7 @@ def nearest_point(ends: Array) -> Array:
     for _ in range(_ROUNDS):
         point = np.linalg.lstsq(np.eye(3) * weights.sum() - (way.T * weights) @ way, weights @ foot)[0]
         squares = np.sum(np.cross(point - foot, way) ** 2, axis=1)
-        weights = 1 / (squares + np.median(squares) + 1e-9)
+        weights = (squares + np.quantile(squares, _NEAR_SHARE) + 1e-6) ** -2
     return point
 
 

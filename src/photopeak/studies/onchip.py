@@ -110,7 +110,7 @@ def readout_faces(chain: Chain) -> Section:
 
 def architectures(chain: Chain) -> Section:
     scale = chain.scale
-    options = _tests(chain) | {"test_events": max(scale.test_events // 100, 100), "minutes": 2.5 * scale.sweep_minutes}
+    options = _tests(chain) | {"test_events": max(scale.test_events // 100, 100), "minutes": 4 * scale.sweep_minutes}
     vary = {"method": [*TIMM_NETWORKS, "network"]}
     points = chain.sweep("architectures", vary, examples=min(scale.paper_examples, scale.sweep_examples), **options)
     rows = [
