@@ -7,9 +7,9 @@ from photopeak import Image, InputError, Lines
 from photopeak.data.image import Grid
 from photopeak.detector.phantoms import nu4_image_quality, paint, rod_centres
 from photopeak.detector.sources import Rods, Volume
+from photopeak.positioning.ideal import ideal_lines
 
 FWHM, FWTM = 2.3548, 4.2919  # of a Gaussian, in sigmas
-from photopeak.positioning.ideal import ideal_lines
 
 
 def centred(shape, voxel):

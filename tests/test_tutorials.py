@@ -14,11 +14,16 @@ import photopeak
 ROOT = Path(__file__).parents[1]
 
 
-def follow(cli, name):
-    """Each command's JSON, by its name. Training ends by its counts instead of the clock."""
+def follow(cli, name, minutes=1000):
+    """Each command's JSON by its name, and Python's variables. With many `minutes`, training ends by its counts."""
     results = {}
-    for block in re.findall(r"```sh\n(.*?)```", (ROOT / "docs" / name).read_text(), re.DOTALL):
-        for program, *words in map(shlex.split, re.sub(r"--minutes \S+", "--minutes 1000", block).splitlines()):
+    text = re.sub(r"(minutes[ =])[\d.]+", rf"\g<1>{minutes}", (ROOT / "docs" / name).read_text())
+    for kind, file, block in re.findall(r"```(\w+) ?(\S*)\n(.*?)```", text, re.DOTALL):
+        if file:
+            Path(file).write_text(block)
+        elif kind == "python":
+            exec(block, results)
+        for program, *words in map(shlex.split, block.splitlines() if kind == "sh" else ()):
             if program == "python":
                 results[program] = runpy.run_path(words[0])
             else:
@@ -43,3 +48,29 @@ def test_from_gate_to_an_image(cli):
     results = follow(cli, "tutorial-gate.md")
     assert results["measure"]["peaks"][0]["position_mm"] == pytest.approx([12, -7, 4], abs=0.5)
     assert len(photopeak.load("lines.petsird")) == len(photopeak.load("lines.h5")) > 500
+
+
+def test_choosing_a_thickness(cli):
+    thin, thick = follow(cli, "tutorial-design.md", minutes=0.08)["sweep"]["points"]
+    assert thick["sensitivity"] / thin["sensitivity"] == pytest.approx(2, rel=0.15) and thick["mae_mm"] > thin["mae_mm"]
+
+
+def test_calibrating_an_imager_and_finding_two_sources(cli):
+    found = sorted((s["theta_deg"], s["phi_deg"]) for s in follow(cli, "tutorial-imager.md")["reconstruct"]["sources"])
+    assert np.ravel(found) == pytest.approx([35, 127, 60, 300], abs=5)  # half the scan's step
+
+
+def test_the_first_examples_of_the_commands_and_of_python(cli):
+    peak = follow(cli, "commands.md", minutes=0.07)["measure"]["peaks"][0]
+    Path("image.nii").unlink()
+    for found in (peak, follow(cli, "python.md", minutes=0.07)["widths"]):
+        assert found["position_mm"] == pytest.approx([5, 0, 0], abs=1)
+
+
+def test_the_manuals_links_lead_somewhere():
+    for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]:
+        for name, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text()):
+            target = page.parent / name if name else page
+            assert target.exists(), (page.name, name)
+            headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE) if anchor else [""]
+            assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings], (page.name, anchor)
