@@ -1,5 +1,6 @@
 """Calibrate one real module, step by step. The caller brings the simulator and the positioning method."""
 
+import itertools
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -204,7 +205,8 @@ class Adaptation:
             "first_position": labels + shifted(found, -shift) - found,
             "repeats": np.uint8(repeats) * ~held,
         }
-        batches = (batch for part in (_in_batches(measured), self._twin_batches()) for batch in part)
+        once = (batch | {"repeats": np.ones(rows_in(batch), np.uint8)} for batch in self._twin_batches())
+        batches = itertools.chain(_in_batches(measured), once)
         self.estimator = self._setup.fit(batches, deadline, 0.0, on_twin)
         tuned = shifted(self._estimate(examples["light"][held])["position"], shift - by_flood)
         after = float(np.nanmean(np.abs(tuned - labels[held])))

@@ -20,6 +20,7 @@ from photopeak.positioning.windows import Windows
 # From so many core-minutes on: the width, the blocks and the batch. A larger network would slow `position` down.
 _SIZES = {0: (96, 4, 1024), 4: (96, 4, 2048), 12: (128, 5, 2048), 60: (192, 5, 4096)}
 _HALF_PRECISION_GAIN = 2.2  # so many times more steps fit into a core-minute
+_EXAMPLES_PER_CORE_MINUTE = 20_000  # with fewer, a larger network would only learn them by heart
 _MUON_RATE, _ADAM_RATE, _WEIGHT_DECAY = 0.02, 0.003, 0.03
 _FINE_TUNING_RATE = 0.2
 _WARM_UP, _DECAY = 0.02, 0.8  # shares of the run
@@ -44,6 +45,7 @@ class NetworkLearner(Learner):
     def prepare(self, pool: Pool, device: torch.device) -> list[torch.optim.Optimizer]:
         windows, sample = self._windows, pool.draw(50_000)
         effort = self._run.core_minutes * (_HALF_PRECISION_GAIN if has_half_precision(device) else 1)
+        effort = min(effort, pool.size / _EXAMPLES_PER_CORE_MINUTE) if pool.is_final else effort
         width, blocks, self.batch_size = _SIZES[max(k for k in _SIZES if k <= effort)]
         slots, anchors, signs = windows.mirrors()
         around = np.array([windows.size + windows.mirrored_surroundings(sign) for sign in signs], int)
