@@ -7,7 +7,7 @@ from conftest import EXAMPLES
 import photopeak
 from photopeak import InputError
 from photopeak.metrics.beam_width import beam_errors
-from photopeak.positioning import corrections, loop
+from photopeak.positioning import corrections, loop, twin
 from photopeak.positioning.conditioning import Neighbourhood
 from photopeak.positioning.flood import equalise, survey_flood
 from photopeak.positioning.spectrum import find_photopeak
@@ -94,6 +94,7 @@ def test_a_flood_alone_gives_a_model_as_good_as_the_truth_does(tmp_path, flood, 
         {name: column[rows] for name, column in events.items()} for rows in (slice(20_000), slice(20_000, None))
     )
     path = tmp_path / "model.safetensors"
+    monkeypatch.setattr(twin, "_MOST_TRACED", 1000)  # only the photons' statistics tell the light yield
     model = photopeak.train(DESCRIBED, flood=known["light"][:10_000], source="flood", minutes=1000, output=path)
     monkeypatch.setattr(loop, "_MOST_EPOCHS", 12)  # as many examples
     oracle = photopeak.train(DESCRIBED, known, set={"sensor.gain_spread": 0.15}, minutes=1000)

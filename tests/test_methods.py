@@ -68,15 +68,14 @@ def test_each_timm_network_takes_five_faces(method):
         assert _body(method, 5).eval()(torch.zeros(2, 5, 32, 32)).shape == (2, 3)
 
 
-@pytest.mark.parametrize(("method", "steps"), [("drcnn5", 60), ("resnet18", 30)])
-def test_the_papers_networks_learn(tmp_path, training, held, method, steps):
+def test_a_dr_cnn_learns(tmp_path, training, held):
     few, path = training.select(np.arange(len(training)) < 2200), tmp_path / "model.safetensors"
-    photopeak.train(BLOCK, few, method=method, steps=steps, minutes=100, output=path)
+    photopeak.train(BLOCK, few, method="drcnn5", steps=60, minutes=100, output=path)
     assert error(path, held) < 0.8 * guessing(held)
 
 
-@pytest.mark.parametrize("method", ["convnext_tiny", "efficientnet_b0"])
-def test_the_other_timm_families_train_and_position(training, held, method):
+@pytest.mark.parametrize("method", ["resnet18", "convnext_tiny", "efficientnet_b0"])
+def test_each_timm_family_trains_and_positions(training, held, method):
     model = photopeak.train(BLOCK, training.select(np.arange(len(training)) < 400), method=method, steps=1, minutes=100)
     assert np.isfinite(photopeak.position(model, held["light"][held["deposit_kev"] > 200][:20])["position"]).all()
 

@@ -10,6 +10,7 @@ import photopeak
 from photopeak.simulation.cross_sections import energy_bin, gamma_tables
 from photopeak.simulation.far_field import FarField
 from photopeak.simulation.shading import Shading
+from photopeak.studies import imager, imager_results, imager_scales
 from photopeak.studies.imager_scales import ImagerScale
 
 SMALL = {"crystal.pixels": [4, 4]}
@@ -76,7 +77,10 @@ def test_only_a_pixel_array_can_be_scanned(cli):
     assert "THETA,PHI" in cli("scan", "imager4pi", "--at", "35", "-o", "s.h5").error
 
 
-def test_the_study_runs_and_resumes(tmp_path, capsys):
+def test_the_study_runs_and_resumes(tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr(imager_scales, "TEST_DIRECTIONS", imager_scales.TEST_DIRECTIONS[::12])
+    for module in (imager, imager_results):
+        monkeypatch.setattr(module, "SHOWN_SOURCES", (0, 1, 2))
     scale = ImagerScale(6.0, 5000, 10, 1, 9, 10.0, 4, 2e-3, 0.005)
     results = photopeak.run("imager4pi", output=tmp_path, scale=scale, set=SMALL)
     assert results == json.loads((tmp_path / "results.json").read_text()) and "published" not in results

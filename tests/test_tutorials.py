@@ -73,4 +73,7 @@ def test_the_manuals_links_lead_somewhere():
             target = page.parent / name if name else page
             assert target.exists(), (page.name, name)
             headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE) if anchor else [""]
-            assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings], (page.name, anchor)
+            assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings], (
+                page.name,
+                anchor,
+            )

@@ -56,13 +56,15 @@ class SkyProjector:
                 values = coarse.reshape(-1, len(usable)).take(bins, axis=1)
                 self._blocks.append(_Block(degree, part, values, grid.basis(1, grid.fine[1], degree)))
         self._down = np.hstack([grid.basis(0, grid.fine[0], block.degree) for block in self._blocks])
+        # Small products are much quicker without a transposed factor.
+        self._up, self._backwards = self._down.T.copy(), [block.across.T.copy() for block in self._blocks]
         self._covered = grid.covers(*grid.fine)
 
     def forward(self, images: Array) -> Array:
         count, rows = len(images), self.grid.shape[0]
         if self.is_dense:
             return images.reshape(count, -1) @ self._blocks[0].coarse
-        counts, folded = np.empty((count, len(self.bins)), np.float32), self._down.T @ images
+        counts, folded = np.empty((count, len(self.bins)), np.float32), self._up @ images
         for k, block in enumerate(self._blocks):
             on_nodes = folded[:, k * rows : (k + 1) * rows].reshape(count * rows, -1) @ block.across
             counts[:, block.bins] = on_nodes.reshape(count, -1) @ block.coarse
@@ -75,7 +77,7 @@ class SkyProjector:
         spread = np.empty((count, self._down.shape[1], self.shape[1]), np.float32)
         for k, block in enumerate(self._blocks):
             on_nodes = (counts[:, block.bins] @ block.coarse.T).reshape(count * rows, -1)
-            spread[:, k * rows : (k + 1) * rows] = (on_nodes @ block.across.T).reshape(count, rows, -1)
+            spread[:, k * rows : (k + 1) * rows] = (on_nodes @ self._backwards[k]).reshape(count, rows, -1)
         return self._down @ spread
 
     def sensitivity(self) -> Array:

@@ -78,11 +78,6 @@ class Simulator:
     def table_plan(self) -> TablePlan:
         return TablePlan(self._bands, self._steps_per_photon, self.table_share)
 
-    @property
-    def steps_per_event(self) -> float:
-        """Of photons from face to face, if a decay leaves all its energy."""
-        return self._steps_per_photon * self._photons * float(self._bands.survival.sum())
-
     def prepare(self, threads: int | None) -> None:
         """Load the tables that events need, or build them the first time."""
         if self.optics == "table" and self._table is None:
