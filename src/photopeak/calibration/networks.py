@@ -66,7 +66,7 @@ def _fit(
     network: UNet, noisy: Tensor, clean: Tensor, splines: list[Tensor], epochs: int, rate: float, seconds: float
 ) -> dict[str, Any]:
     examples, (down, across) = _THINNINGS * len(clean), splines
-    network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    network.to(memory_format=torch.channels_last)
     adam = torch.optim.Adam(network.parameters(), fused=True)
     order = ((epoch, rows) for epoch in range(epochs) for rows in torch.randperm(examples).split(_BATCH))
     start, seen = time.monotonic(), 0

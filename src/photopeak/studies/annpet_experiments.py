@@ -19,7 +19,6 @@ from photopeak.studies.study import Rows, Section
 _LABELS = {"network": "Network", "com": "Centre of mass", "true": "True positions"}
 _BINS_MM = 0.5, 0.25, 0.125  # the first is the paper's
 _MAIN_POINT = 5.0, 0.0, 0.0
-_OTHER_SHARE = 0.2  # of the lines, at other points and unless the scale is the paper's
 _NOISE_BQ = 1e5
 
 
@@ -38,8 +37,7 @@ def resolution(chain: Chain) -> Section:
     rows: Rows = []
     intrinsic: Rows = []
     for point in chain.study.points_mm or ():
-        is_whole = point == _MAIN_POINT or scale.point_events > scale.lines
-        count = int(scale.lines * (1 if is_whole else _OTHER_SHARE))
+        count = int(scale.lines * (1 if point == _MAIN_POINT else scale.other_share))
         found = chain.lines({"kind": "points", "points_mm": [point]}, count, models)
         place = {"Offset (mm)": int(point[0]), "z (mm)": int(point[2])}
         for bin_mm in _BINS_MM:
@@ -111,7 +109,9 @@ def noise(chain: Chain) -> Section:
         events = chain.simulate("beam", chain.scale.test_events // 4, **options)
         found = chain.position(model, events.select(events["origin"] & BACKGROUND == 0), pairs=False)
         source = {"kind": "points", "points_mm": [_MAIN_POINT]}
-        lines = chain.lines(source, int(_OTHER_SHARE * chain.scale.lines), {"network": model}, **options)["network"]
+        lines = chain.lines(source, int(chain.scale.other_share * chain.scale.lines), {"network": model}, **options)[
+            "network"
+        ]
         stray = np.mean(miss_distances(lines["endpoints"], np.array([_MAIN_POINT])) > 5)
         rows.append(
             {"With": name, "Position error": photopeak.measure("position", found)["mae_mm"]["mean"]}
