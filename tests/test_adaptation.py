@@ -95,7 +95,8 @@ def test_a_flood_alone_gives_a_model_as_good_as_the_truth_does(tmp_path, flood, 
     )
     path = tmp_path / "model.safetensors"
     monkeypatch.setattr(twin, "_MOST_TRACED", 1000)  # only the photons' statistics tell the light yield
-    model = photopeak.train(DESCRIBED, flood=known["light"][:10_000], source="flood", minutes=1000, output=path)
+    options = {"source": "flood", "optics": "trace"}  # a brief calibration's light table is too noisy to match
+    model = photopeak.train(DESCRIBED, flood=known["light"][:10_000], minutes=1000, output=path, **options)
     monkeypatch.setattr(loop, "_MOST_EPOCHS", 12)  # as many examples
     oracle = photopeak.train(DESCRIBED, known, set={"sensor.gain_spread": 0.15}, minutes=1000)
     found = photopeak.position(path, test)
