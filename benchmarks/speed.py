@@ -132,7 +132,13 @@ def sipm(_):
 
 
 def main():
-    imaging = [getattr(speed_imaging, name) for name in ("projector", "fbp", "sart", "many_lines", "sky")]
+    imaging = (
+        speed_imaging.projector,
+        speed_imaging.fbp,
+        speed_imaging.sart,
+        speed_imaging.many_lines,
+        speed_imaging.sky,
+    )
     scaling = speed_scaling.position, speed_scaling.cluster, speed_scaling.kills
     every = first_run, annpet, onchip, imager, sipm, *imaging, *scaling, speed_commands.commands
     cases = {case.__name__: case for case in every}

@@ -50,7 +50,7 @@ def restore(
             shares = np.pad(shares, (0, len(made[0]) - own))
         mixed = [np.tensordot(shares.astype(np.float32), found, 1) for found in made]
         rates, pilots = mixed[0] / exposure.seconds, [*mixed]
-        smooth, from_reference = np.split(shares[3:], [len(patches)])
+        smooth, from_reference = shares[3:own], shares[own:]
         if stage > 1:
             patches = [size for size, share in zip(patches, smooth, strict=True) if share > _LEAST_SHARE]
     return Restored(rates, error, float(from_reference.sum()))

@@ -12,11 +12,12 @@ from photopeak.metrics.position_error import miss_distances
 from photopeak.metrics.resolution import AXES
 from photopeak.positioning.methods import DR_CNNS
 from photopeak.report.image_figures import draw_series
+from photopeak.report.style import METHOD_LABELS
 from photopeak.studies.chain import Chain
 from photopeak.studies.networks import against_default
 from photopeak.studies.study import Rows, Section
 
-_LABELS = {"network": "Network", "com": "Centre of mass", "true": "True positions"}
+_LABELS = METHOD_LABELS | {"true": "True positions"}
 _BINS_MM = 0.5, 0.25, 0.125  # the first is the paper's
 _MAIN_POINT = 5.0, 0.0, 0.0
 _NOISE_BQ = 1e5
@@ -62,16 +63,16 @@ def resolution(chain: Chain) -> Section:
                 curves[axis][f"{name}, {size} mm bins"] = [r["Offset (mm)"] for r in own], [r[axis] for r in own]
         return draw_series(curves, ("offset (mm)", "FWHM (mm)"))
 
-    is_main = [(row["Offset (mm)"], row["z (mm)"]) == (5, 0) for row in rows]
+    main = [row for row in rows if (row["Offset (mm)"], 0, row["z (mm)"]) == _MAIN_POINT]
     return Section(
         "Resolution by 3D filtered backprojection",
         "Point sources of exactly opposite photons, measured as NEMA NU 4 prescribes, with no cut but 200 keV. "
         "Published, for the paper's network at 5 mm with 0.5 mm bins: 0.79, 0.70 and 0.71 mm.",
         {
-            "FWHM (mm) at 5 mm": [row for row, main in zip(rows, is_main, strict=True) if main],
+            "FWHM (mm) at 5 mm": main,
             "The same for F-18 in water, by the network": positrons,
             "FWHM (mm) elsewhere, by the network": [
-                row for row, main in zip(rows, is_main, strict=True) if row["Positions"] == "Network" and not main
+                row for row in rows if row["Positions"] == "Network" and row not in main
             ],
             "Intrinsic FWHM (mm): what the true positions' image does not explain": intrinsic,
         },
