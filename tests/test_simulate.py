@@ -77,6 +77,21 @@ def test_a_ring_stores_both_photons_of_a_pair_in_one_pattern():
     assert events["fates"][both].sum(axis=1).mean() == pytest.approx(2 * 32 * 511, rel=0.002)
 
 
+@pytest.mark.parametrize(("source", "is_kept"), [("beam", False), ("point:0,0,400", True)])
+def test_untraced_chunks_are_kept_if_events_are_rare_however_slow_the_machine(tmp_path, monkeypatch, source, is_kept):
+    original = Simulator.events
+
+    def events(simulator, primaries):
+        if primaries.start:
+            raise KeyboardInterrupt
+        return [original(simulator, primaries) for _ in range(1 if is_kept else 20)][0]  # noqa: RUF015
+
+    monkeypatch.setattr(Simulator, "events", events)
+    with pytest.raises(KeyboardInterrupt):
+        photopeak.simulate("annpet", source, 999_999, optics="none", threads=1, output=tmp_path / "events.h5")
+    assert bool(list(tmp_path.iterdir())) == is_kept
+
+
 def test_an_interrupted_run_leaves_no_file_and_resumes_from_its_chunks(tmp_path, monkeypatch):
     path, original, started = tmp_path / "events.h5", Simulator.events, []
 

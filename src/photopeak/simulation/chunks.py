@@ -2,7 +2,6 @@
 
 import itertools
 import math
-import time
 import zipfile
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing, suppress
@@ -17,7 +16,7 @@ from photopeak.data.table import Batch, rows_in, take
 from photopeak.parallel import ordered_map, thread_count
 from photopeak.simulation.simulator import Simulator
 
-_KEPT_BELOW_BYTES_PER_S = 5e7  # chunks that one core makes faster are not worth the disk
+_KEPT_BELOW_BYTES_PER_PRIMARY = 20  # fuller chunks, unless traced, are as quick to redo as to write
 _CLUSTER_CHUNKS = 4  # traced ones in a job, which then outweighs Dask's few milliseconds
 _MOST_GPU_FEEDERS = 4  # threads; each holds a large chunk
 
@@ -86,10 +85,9 @@ class _Store:
 
 
 def _make(simulator: Simulator, primaries: range) -> tuple[range, Batch, bool]:
-    start = time.thread_time()
     batch = simulator.events(primaries)
-    is_slow = sum(column.nbytes for column in batch.values()) < _KEPT_BELOW_BYTES_PER_S * (time.thread_time() - start)
-    return primaries, batch, is_slow or simulator.optics == "trace"
+    is_sparse = sum(column.nbytes for column in batch.values()) < _KEPT_BELOW_BYTES_PER_PRIMARY * len(primaries)
+    return primaries, batch, is_sparse or simulator.optics == "trace"
 
 
 def _chunks(
