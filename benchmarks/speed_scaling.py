@@ -1,6 +1,7 @@
 """Cases of speed.py: positioning, larger jobs, a Dask cluster, and runs that are killed."""
 
 import subprocess
+import time
 
 import numpy as np
 from timing import PHOTOPEAK, call, command
@@ -42,6 +43,8 @@ def cluster(bench):
             workers.scale(count)
             client.wait_for_workers(count)
             simulate(f"warm-{count}.h5", client, 10_000)
+            while any(client.run(lambda dask_worker: dask_worker.state.executing_count).values()):
+                time.sleep(0.1)  # jobs that the warm-up sent ahead
             seconds[count], events = simulate(f"workers-{count}.h5", client)
             print(f"{count} Dask worker(s): {seconds[count]:.1f} s; the same events: {_same(events, alone)}")
     print(f"  two over one: {seconds[1] / seconds[2]:.2f}")

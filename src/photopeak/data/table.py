@@ -11,7 +11,7 @@ from photopeak.errors import InputError, reading
 
 Batch: TypeAlias = dict[str, Array]
 MOST_BYTES_IN_MEMORY = 4 * 2**30
-_BATCH_BYTES = 8 * 2**20
+_BATCH_BYTES = 16 * 2**20
 
 
 class Column(NamedTuple):

@@ -24,7 +24,7 @@ _GAIN_WIDTH, _PARTS = 16, 3
 OFFSET_MM, _LOG_GAIN = 3.0, 0.1  # so that outputs of about 1 have the right size
 _BRIGHTEST_SURROUNDINGS = 6.0
 _WIDEST_IN_FLOAT32 = 128  # narrower networks are fast enough, and then answer alike on every processor
-_AT_ONCE = 1024  # so that the light and a layer's output stay in the processor's cache
+_AT_ONCE = 4096  # more would leave the processor's cache; with fewer, threads wait for the interpreter
 
 
 def features(windows: Windows, light: Array, anchors: Array, surrounded: bool = True) -> tuple[Array, Array]:
@@ -85,10 +85,10 @@ class ResidualNetwork(nn.Module):
         low, high = self.log_total_range
         brightness = total.log().clamp(low, high) - high + 1
         x = self.light(torch.cat([shares - self.slot_mean, brightness[:, None]], dim=1))
-        kind, start = self.kind_of[anchor], self.start
+        kind, start, working = self.kind_of[anchor], self.start, x.dtype  # only the running sum needs single precision
         x = x + self.kind(kind) + self.column(self.told_column[anchor] * tell)
         for inner, outer in zip(self.inner, self.outer, strict=True):
-            x = x + outer(functional.gelu(inner(functional.layer_norm(x, x.shape[1:]))))
+            x = x + outer(functional.gelu(inner(functional.layer_norm(x.to(working), x.shape[1:]))))
         with torch.autocast(x.device.type, enabled=False):  # half precision would round to 0.01 mm
             place, log_sigma = self.head(x.float()).split(3, dim=1)
             widening, compton, parts = self.more(x.float()).split([3, 1, 7 * _PARTS], dim=1)

@@ -100,26 +100,30 @@ class Windows:
                 else self.read[light[:, self.read].argmax(axis=1)]
             )
         count, rows = self.detector.readout.panels[0].channels.shape
-        light, columns = light.reshape(-1, count, rows), np.arange(count)
+        by_column, columns = light.reshape(-1, rows).astype(np.float32, copy=False), np.arange(count)
         apart = np.abs((columns[:, None] - columns + count // 2) % count - count // 2)
-        profile = light.astype(np.float32) @ np.ones(rows, np.float32)
+        profile = (by_column @ np.ones(rows, np.float32)).reshape(-1, count)
         reach = min(self.half_width // 2, count // 8)
         score = profile @ np.maximum(reach + 1 - apart, 0).astype(np.float32)
         is_peak = (score >= np.roll(score, 1, axis=1)) & (score >= np.roll(score, -1, axis=1))
         if lit is not None and lit.any():
-            score[is_peak & lit[::rows]] *= _LIT_ADVANTAGE
+            score *= 1 + np.float32(_LIT_ADVANTAGE - 1) * (is_peak & lit[::rows])
         if besides is not None:
             score *= is_peak  # or the first ray's own tail would be taken
             score[apart[self.columns[besides]] < min(2 * self.half_width - 2, count // 4)] = -np.inf
-        stretch = (score.argmax(axis=1)[:, None] + np.arange(-reach, reach + 1)) % count
+        stretch = ((columns[:, None] + np.arange(-reach, reach + 1)) % count).take(score.argmax(axis=1), axis=0)
         events = np.arange(len(light))
-        column, row = np.divmod(light[events[:, None], stretch].reshape(len(light), -1).argmax(axis=1), rows)
+        near = by_column.take(count * events[:, None] + stretch, axis=0)
+        column, row = np.divmod(near.reshape(len(light), -1).argmax(axis=1), rows)
         return stretch[events, column] * rows + row
 
     def cut(self, light: Array, anchors: Array) -> Array:
         """[event, slot]: the light in each event's window."""
-        starts = np.arange(0, light.size, light.shape[1])[:, None]
-        return light.ravel().take(self._channels[anchors] + starts) * self._exists[anchors]
+        places = self._channels.take(anchors, axis=0)
+        places += np.arange(0, light.size, light.shape[1])[:, None]
+        window = light.ravel().take(places)
+        window *= self._exists.take(anchors, axis=0)
+        return window
 
     def members(self) -> Array:
         """[anchor, channel]: whether the channel is in the anchor's window."""
@@ -135,12 +139,12 @@ class Windows:
         if not self.detector.readout.is_ring:
             return np.empty((len(light), 0), np.float32)
         count, rows = self.panels[0].channels.shape
-        light, reach, columns = light.reshape(-1, count, rows).astype(np.float32), (count - 1) // 2, np.arange(count)
+        light, reach, columns = light.astype(np.float32, copy=False), (count - 1) // 2, np.arange(count)
         round_from = (columns[:, None] + np.arange(-reach, reach + 1)) % count
         is_far = np.abs((columns[:, None] - columns) % count - count / 2) <= count / 4
-        profile, own = light @ np.full(rows, 1 / rows, np.float32), self.columns[anchors]
-        far = (is_far / is_far.sum(axis=1)).astype(np.float32)[own, None] @ light
-        return np.hstack([np.take_along_axis(profile, round_from[own], axis=1), far[:, 0]])
+        profile, own = light.reshape(-1, rows) @ np.full(rows, 1 / rows, np.float32), self.columns[anchors]
+        far = (is_far / is_far.sum(axis=1)).astype(np.float32)[own, None] @ light.reshape(-1, count, rows)
+        return np.hstack([profile.take(round_from[own] + count * np.arange(len(light))[:, None]), far[:, 0]])
 
     def mirrored_surroundings(self, signs: Array) -> Array:
         """Where their slots go in a mirror."""

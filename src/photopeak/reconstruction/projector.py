@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -95,26 +96,30 @@ class LineProjector:
         steps = sum(map(len, values)) // subsets * min(self.grid.shape)
         workers = max(min(self._threads, len(pieces), 1 + 8 * steps // self._size), 1)
 
-        def work(worker: int) -> list[Array]:
+        totals = [] if job == FORWARD else [np.empty(level.shape, f32) for level in levels]
+        at_once = workers * max(LINES_PER_SUM // self.piece_lines, 1)
+
+        def project(start: int, worker: int) -> None:
             if worker not in self._voxels:
                 self._voxels[worker] = np.zeros(self._size, f32)
-            voxels = self._voxels[worker]
-            for level, layout in zip(levels, self._layouts, strict=True):
-                _load(level, layout, voxels)
-            backs = [] if job == FORWARD else [np.zeros(level.shape, f32) for level in levels]
-            mine, per_sum = pieces[worker::workers], max(LINES_PER_SUM // self.piece_lines, 1)
-            for start in range(0, len(mine), per_sum):
-                self._sum(job, mine[start : start + per_sum], voxels)
-                for back, layout in zip(backs, self._layouts, strict=False):
-                    _unload(voxels, layout, back)
-            return backs
+            for level, layout in zip(levels if start == 0 else (), self._layouts, strict=False):
+                _load(level, layout, self._voxels[worker])
+            self._sum(job, pieces[start : start + at_once][worker::workers], self._voxels[worker])
 
-        totals, *others = ordered_map(work, range(workers), workers)
-        for k in reversed(range(len(totals))):
-            for backs in others:
-                totals[k] += backs[k]
-            if k:
-                expand_onto(totals[k], totals[k - 1])
+        def collect(start: int, worker: int) -> None:
+            """One slab of the image, from all threads."""
+            for total, layout in zip(totals, self._layouts, strict=False):
+                first, last = (len(total) * k // workers for k in (worker, worker + 1))
+                if start == 0:
+                    total[first:last] = 0
+                for other in range(workers):
+                    _unload(self._voxels[other], layout, first, last, total)
+
+        for start in range(0, max(len(pieces), 1), at_once):
+            for phase in (project, collect):
+                list(ordered_map(partial(phase, start), range(workers), workers))
+        for k in reversed(range(1, len(totals))):
+            expand_onto(totals[k], totals[k - 1])
         return totals[0] if totals else image
 
     def _sum(self, job: int, pieces: Sequence[Piece], voxels: Array) -> None:
@@ -140,8 +145,8 @@ def _load(level: Array, layout: Any, voxels: Array) -> None:
 
 
 @kernel
-def _unload(voxels: Array, layout: Any, back: Array) -> None:
-    for i in range(back.shape[0]):
+def _unload(voxels: Array, layout: Any, first: int, last: int, back: Array) -> None:
+    for i in range(first, last):
         for j in range(back.shape[1]):
             at = u64(layout.start + (i + BORDER) * layout.stride[0] + (j + BORDER) * layout.stride[1] + 1)
             row = back[i, j]

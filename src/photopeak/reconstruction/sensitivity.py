@@ -4,7 +4,6 @@ import math
 from collections.abc import Callable
 
 import numpy as np
-from scipy.interpolate import RegularGridInterpolator
 
 from photopeak.arrays import Array
 from photopeak.data.image import Grid, Image
@@ -40,6 +39,8 @@ def points_in_bore(view: FieldOfView, nodes: Grid) -> Array:
 
 
 def averaged_over_stops(still: Image, view: FieldOfView, gantry_deg: Array) -> Image:
+    from scipy.interpolate import RegularGridInterpolator  # 0.2 s, which only a gantry needs
+
     at = RegularGridInterpolator(still.grid.axes, still.values, bounds_error=False, fill_value=None)
     points = points_in_bore(view, still.grid)
     total = sum(at(turned(points, -angle)) for angle in gantry_deg)
