@@ -12,6 +12,7 @@ from scipy.spatial import KDTree
 
 import photopeak
 from photopeak import InputError
+from photopeak.calibration import transfer
 from photopeak.calibration.denoiser import sensitivity_groups
 from photopeak.calibration.gaussian import SIGMAS, best_sigmas
 from photopeak.calibration.unet import UNet
@@ -27,6 +28,15 @@ def at_nodes(matrix):
 @pytest.fixture(scope="module")
 def reference():
     return toy.scan(10.0, unit=1)
+
+
+def test_bins_of_one_bar_pool_what_they_say_of_its_gain():
+    # With variances of 1, n readings of a known prior leave 1 / (n + 1). Learning the prior may cost one of the four.
+    random = np.random.default_rng(0)
+    gains = random.normal(size=(40, 1, 50)).repeat(4, axis=1)
+    readings = (gains + random.normal(size=gains.shape)).reshape(-1, 1)
+    found = transfer._by_stacks(np.ones((gains.size, 1, 1)), readings, gains.shape)
+    assert 1 / 5 < np.mean((found.ravel() - gains.ravel()) ** 2) < 1 / 4
 
 
 def test_the_default_beats_the_gaussian_and_a_reference_helps(reference):

@@ -17,7 +17,8 @@ from photopeak.data.sky_grid import local_weights, spacing_deg
 _NEAR_DIRECTIONS = 8
 _FEWEST_BINS_TO_LEAN = 100
 _SCALES = np.array([0.3, 1, 4, 30, 1000])[:, None, None]  # of the prior's variance: its tails are heavy
-_ROUNDS, _PRIOR_ROUNDS = 2, 8
+_MOST_TERMS, _STACKS_PER_TERM = 60, 4
+_ROUNDS, _PRIOR_ROUNDS, _SIZE_ROUNDS = 2, 12, 60  # EM is slow to shrink a prior, but its size alone is cheap to fit
 _RIDGE = 1e-5  # above the rounding of float32 sums, which would make terms that are alike seem to tell without limit
 _VALUES_AT_ONCE = 1 << 20
 
@@ -76,7 +77,7 @@ class Transfer:
         # What crosses a boundary goes with the density there, which is the geometric mean of its two sides.
         borders = np.sqrt(np.nan_to_num(neighbouring_bins(expected, self._bins)) * expected)
         terms = np.ascontiguousarray(np.concatenate([expected[None], borders]).transpose(2, 0, 1))
-        amounts = _posterior(*_normal(terms, weights.T, (net - expected).T), alike=False)
+        amounts = _by_stacks(*_normal(terms, weights.T, (net - expected).T), self._bins)
         return np.maximum(expected + (amounts[:, None] @ terms)[:, 0].T, 0.05 * expected)
 
 
@@ -92,6 +93,22 @@ def _normal(terms: Array, weights: Array, excess: Array) -> tuple[Array, Array]:
     return information, (weighted @ excess[..., None])[..., 0].astype(float)
 
 
+def _by_stacks(information: Array, pull: Array, bins: tuple[int, ...]) -> Array:
+    """Each bin's coefficients. Bins along a short axis, such as a bar's depths, share their gain and their leaks.
+
+    If there are enough such stacks, the prior is that of a whole stack, and learns how its bins go together.
+    """
+    axis, terms = int(np.argmin(bins)), pull.shape[1]
+    stacks = np.moveaxis(np.arange(len(pull)).reshape(bins), axis, -1).reshape(-1, bins[axis])
+    size = bins[axis] * terms
+    if size > _MOST_TERMS or len(stacks) < _STACKS_PER_TERM * size:
+        return _posterior(information, pull, alike=False)
+    joint = np.einsum("sbij,bc->sbicj", information[stacks], np.eye(bins[axis])).reshape(-1, size, size)
+    amounts = np.empty(pull.shape, np.float32)
+    amounts[stacks] = _posterior(joint, pull[stacks].reshape(-1, size), alike=False).reshape(*stacks.shape, terms)
+    return amounts
+
+
 def _posterior(information: Array, pull: Array, alike: bool) -> Array:
     """Each regression's coefficients, under a prior that all share and that EM fits to them.
 
@@ -101,7 +118,7 @@ def _posterior(information: Array, pull: Array, alike: bool) -> Array:
     strength = np.quantile(np.einsum("gii->gi", information), 0.75, axis=0)
     covariance, mean = np.diag(10 / np.maximum(strength, 1e-3 * strength.max() + 1e-12)), np.zeros(terms)
     shares, root = np.full((len(_SCALES), 1), 1 / len(_SCALES)), None
-    for _ in range(_PRIOR_ROUNDS):
+    for _ in range(_SIZE_ROUNDS if alike else _PRIOR_ROUNDS):
         if root is None or not alike:
             variances, axes = np.linalg.eigh(covariance)
             root = axes * np.sqrt(variances.clip(0))
