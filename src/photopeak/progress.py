@@ -1,4 +1,4 @@
-"""Progress of long steps, on standard error: a bar on a terminal or in a notebook, lines in a log."""
+"""Progress of long steps, on standard error: a bar on a terminal, and lines in a log or a notebook."""
 
 import sys
 import time
@@ -19,8 +19,7 @@ def progress(label: str, total: float) -> Iterator[Callable[[float], None]]:
         def update(done: float) -> None:
             nonlocal show
             if show is None and time.monotonic() - start > QUIET_SECONDS:
-                interactive = sys.stderr.isatty() or "ipykernel" in sys.modules
-                show = stack.enter_context(_bar(label)) if interactive else _log(label, start)
+                show = stack.enter_context(_bar(label)) if sys.stderr.isatty() else _log(label, start)
             if show is not None:
                 show(min(done / total, 1.0))
 
