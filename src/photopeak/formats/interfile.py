@@ -90,7 +90,7 @@ def _plain(key: str) -> str:
 
 
 def read_interfile(path: Path) -> Image | Sinogram:
-    with reading(path, "an Interfile header"):
+    with reading(path, "an Interfile header"), np.errstate(all="ignore"):  # each command refuses what is not finite
         header = _Header(path)
         return _sinogram(header) if header.number("number of dimensions", 3) > 3 else _image(header)
 

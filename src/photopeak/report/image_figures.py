@@ -6,16 +6,21 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Circle, Rectangle
+from scipy import ndimage
 
 from photopeak.arrays import Array
 from photopeak.data.image import Image
 from photopeak.report.style import GREY, new_figure
 
 _OUTLINE = "#7fd4ff"
+_POINT_BLUR_MM = 0.25
 
 
 def draw_projections(images: dict[str, Image], truth: Array | None = None) -> Figure:
-    """Each image summed along z and along y. With true points, they are ringed and the view closes in."""
+    """Each image summed along z and along y. With true points, they are ringed and the view closes in.
+
+    MLEM leaves such a point in a voxel or two, which could not be seen, so that view is also blurred.
+    """
     figure = new_figure(4.4 * len(images) if truth is None else 3.6 * len(images))
     for row, (name, image) in zip(figure.subplots(len(images), 2, squeeze=False), images.items(), strict=True):
         grid = image.grid
@@ -24,10 +29,10 @@ def draw_projections(images: dict[str, Image], truth: Array | None = None) -> Fi
         side = int(grid.shape[0] == 1)  # an image of the plane x = 0 is seen along x
         for axes, (right, up) in zip(row, ((0, 1), (side, 2)), strict=True):
             view = image.over_all_frames().values.sum(axis=3 - up - right).T
+            if truth is not None:
+                view = ndimage.gaussian_filter(view, _POINT_BLUR_MM / grid.voxel_mm[[up, right]])
             extent = low[right], high[right], low[up], high[up]
-            shown = axes.imshow(
-                view / (view.max() or 1), "inferno", vmin=0, origin="lower", extent=extent, interpolation="nearest"
-            )
+            shown = axes.imshow(view / (view.max() or 1), "inferno", vmin=0, origin="lower", extent=extent)
             axes.set(xlabel=f"{'xyz'[right]} (mm)", ylabel=f"{'xyz'[up]} (mm)")
             axes.set_title(f"{name}, summed along {'xyz'[3 - up - right]}".removeprefix(", "), fontsize=10)
             if truth is not None:

@@ -106,13 +106,15 @@ def noise(chain: Chain) -> Section:
     for name, sipms, lutetium in (("Neither", 0, 0), ("Lu-176", 0, 1), ("SiPM noise", 1, 0), ("Both", 1, 1)):
         sensors = {"sensor.noise": bool(sipms)}
         model = chain.train(f"section-noise-{sipms}", "network", "fov", chain.scale.paper_minutes / 2, set=sensors)
-        options = {"set": sensors | {"acquisition.background": bool(lutetium)}, "activity_bq": _NOISE_BQ}
+        options: dict[str, Any] = {
+            "set": sensors | {"acquisition.background": bool(lutetium)},
+            "activity_bq": _NOISE_BQ,
+        }
         events = chain.simulate("beam", chain.scale.test_events // 4, **options)
         found = chain.position(model, events.select(events["origin"] & BACKGROUND == 0), pairs=False)
         source = {"kind": "points", "points_mm": [_MAIN_POINT]}
-        lines = chain.lines(source, int(chain.scale.other_share * chain.scale.lines), {"network": model}, **options)[
-            "network"
-        ]
+        count = int(chain.scale.other_share * chain.scale.lines)
+        lines = chain.lines(source, count, {"network": model}, **options)["network"]
         stray = np.mean(miss_distances(lines["endpoints"], np.array([_MAIN_POINT])) > 5)
         rows.append(
             {"With": name, "Position error": photopeak.measure("position", found)["mae_mm"]["mean"]}

@@ -73,7 +73,12 @@ class Chain:
         return photopeak.sweep(self.detector, vary, output=self.space.folder / f"section-{name}", **options)["points"]
 
     def lines(
-        self, source: SourceLike, count: int, models: Mapping[str, Path] | None = None, **options: Any
+        self,
+        source: SourceLike,
+        count: int,
+        models: Mapping[str, Path] | None = None,
+        threshold_kev: float = THRESHOLD_KEV,
+        **options: Any,
     ) -> dict[str, Lines]:
         """The same decays by each model and from the "true" positions, until the first model has `count` lines."""
         loaded = {name: read_model(path) for name, path in (models or {"network": self.model("network")}).items()}
@@ -83,9 +88,9 @@ class Chain:
         for k in itertools.count(1):
             size = min(max(size, 500), _EVENTS_AT_ONCE)
             events = self.simulate(source, size, optics=optics, seed=self.seed ^ (k << 20), **options)
-            found = [self.position(model, events) for model in loaded.values()]
+            found = [self.position(model, events, threshold_kev=threshold_kev) for model in loaded.values()]
             truth = events.read(slice(None), [name for name in events.names if name != "light"])
-            true = ideal_lines(truth, self.detector, THRESHOLD_KEV)[0]
+            true = ideal_lines(truth, self.detector, threshold_kev)[0]
             for name, batch in zip(parts, [*(lines.read(slice(None)) for lines in found), true], strict=True):
                 parts[name].append({column: batch[column] for column in ("endpoints", "sigmas") if column in batch})
             made, simulated, primaries = made + len(found[0]), simulated + size, primaries + events.info["primaries"]

@@ -34,8 +34,8 @@ def point_grid(chain: Chain) -> Section:
     ]
     warm = {"kind": "phantom", "isotope": "F-18", "volumes": [device, water | {"concentration": 1}, *beads]}
     both, on_warm = (
-        chain.lines("grid", int(0.6 * chain.scale.lines)),
-        chain.lines(warm, 2 * chain.scale.lines)["network"],
+        chain.lines("grid", int(0.6 * chain.scale.lines), threshold_kev=0),
+        chain.lines(warm, 2 * chain.scale.lines, threshold_kev=0)["network"],
     )
     alone, true = both["network"], both["true"]
     images = {
@@ -60,9 +60,10 @@ def point_grid(chain: Chain) -> Section:
         profiles[name] = z[np.abs(z) < 1.5], profile[np.abs(z) < 1.5] / profile[np.abs(z) < 1.5].max()
     return Section(
         "A grid of F-18 points in water",
-        f"Widths are of single rows of voxels, as in the paper, which has 0.55 \N{PLUS-MINUS SIGN} 0.19 mm. SART's "
-        "follow its pixel, which the paper does not give, and narrow with noise. The warm "
-        f"background holds {_WARM_SHARE:.0%} of the decays. MLEM's widths depend on that share and on where it stops.",
+        "Lines have no energy cut. Widths are of single rows of voxels, as in the paper, which has 0.55 "
+        "\N{PLUS-MINUS SIGN} 0.19 mm. SART's follow its pixel, which the paper does not give, and narrow with noise. "
+        f"The warm background holds {_WARM_SHARE:.0%} of the decays. MLEM's widths depend on that share and on "
+        "where it stops.",
         {"All 21 points (mm)": rows, "FWHM of each (mm)": each},
         {
             "The points": draw_slabs({name: image for name, (_, image) in images.items()}, "zy", (-0.3, 0.3), (33, 12)),

@@ -75,4 +75,4 @@ def _spread_points(detector: Detector) -> list[tuple[float, float, float]]:
     view = detector.field_of_view
     assert view is not None
     planes = [view.z_low_mm + share * (view.z_high_mm - view.z_low_mm) for share in (0.5, 0.75)]
-    return [(view.radius_mm * k / 6, 0.0, z) for z in planes for k in range(1, 5)]
+    return [(round(view.radius_mm * k / 6, 1), 0.0, round(z, 1)) for z in planes for k in range(1, 5)]
