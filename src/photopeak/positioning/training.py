@@ -17,8 +17,9 @@ from photopeak.positioning.pool import Pool
 from photopeak.positioning.run import Run
 from photopeak.positioning.windows import Windows
 
-# From so many core-minutes on: the width, the blocks and the batch. A larger network would slow `position` down.
-_SIZES = {0: (96, 4, 1024), 4: (96, 4, 2048), 12: (128, 5, 2048), 60: (192, 5, 4096)}
+# From so many core-minutes on: the width, the blocks, the batch and the share of the learning rates.
+# A larger network would slow `position` down.
+_SIZES = {0: (96, 4, 1024, 1.0), 4: (96, 4, 2048, 1.0), 12: (128, 5, 2048, 1.0), 60: (192, 5, 4096, 0.35)}
 _HALF_PRECISION_GAIN = 2.2  # so many times more steps fit into a core-minute
 _EXAMPLES_PER_CORE_MINUTE = 20_000  # with fewer, a larger network would only learn them by heart
 _MUON_RATE, _ADAM_RATE, _WEIGHT_DECAY = 0.02, 0.003, 0.03
@@ -46,7 +47,7 @@ class NetworkLearner(Learner):
         windows, sample = self._windows, pool.draw(50_000)
         effort = self._run.core_minutes * (_HALF_PRECISION_GAIN if has_half_precision(device) else 1)
         effort = min(effort, pool.size / _EXAMPLES_PER_CORE_MINUTE) if pool.is_final else effort
-        width, blocks, self.batch_size = _SIZES[max(k for k in _SIZES if k <= effort)]
+        width, blocks, self.batch_size, self._top_rate = _SIZES[max(k for k in _SIZES if k <= effort)]
         slots, anchors, signs = windows.mirrors()
         around = np.array([windows.size + windows.mirrored_surroundings(sign) for sign in signs], int)
         self._mirrors = [torch.from_numpy(x).to(device) for x in (np.hstack([slots, around]), anchors, signs)]
@@ -80,7 +81,7 @@ class NetworkLearner(Learner):
             network.told_column[:] = torch.from_numpy((windows.columns + 1) * lit[windows.columns])
 
     def rate(self, share: float) -> float:
-        top = 1.0 if self._run.start is None else _FINE_TUNING_RATE
+        top = self._top_rate if self._run.start is None else _FINE_TUNING_RATE
         return top * min(share / _WARM_UP + 0.02, 1, (1 - share) / _DECAY)
 
     def loss(self, batch: Examples, step: int, share: float) -> Tensor:
