@@ -3,7 +3,10 @@ import pytest
 from conftest import EXAMPLES
 
 import photopeak
+from photopeak.api import training_events
+from photopeak.positioning.run import Run
 from photopeak.simulation import light_table
+from photopeak.simulation.simulator import Simulator
 
 
 @pytest.fixture(autouse=True)
@@ -30,6 +33,25 @@ def test_the_same_gamma_rays_give_the_same_light_by_table(detector, source):
     assert 0.4 < np.median(chi_square) < 1.5
     assert looked_up["fates"].sum(axis=0) == pytest.approx(traced["fates"].sum(axis=0), rel=0.05, abs=100)
     assert np.array_equal(looked_up["fates"][:, 0], looked_up["light"].sum(axis=1))
+
+
+@pytest.mark.parametrize(("core_minutes", "traced"), [(8, 300), (1, 0)])
+def test_a_long_training_by_table_first_gets_traced_events_of_other_gamma_rays(monkeypatch, core_minutes, traced):
+    original, seen = Simulator.events, {"trace": [], "table": []}
+
+    def events(simulator, primaries):
+        batch = original(simulator, primaries)
+        return batch | {"optics": np.full(len(batch["light"]), simulator.optics)}
+
+    detector = photopeak.load_detector("annpet")
+    simulator = training_events.training_simulator(detector, "beam", "table", 0, core_minutes, None)
+    monkeypatch.setattr(Simulator, "events", events)
+    monkeypatch.setattr(training_events, "_TRACED_FIRST", 300)
+    for batch in training_events.simulated_batches(simulator, "beam", None, Run(0, core_minutes, threads=1), {}):
+        seen[batch["optics"][0]] += map(tuple, batch["first_position"])
+        if seen["table"]:
+            break
+    assert len(seen["trace"]) == traced and not set(seen["trace"]) & set(seen["table"])
 
 
 def test_the_photopeak_is_as_wide_by_table():

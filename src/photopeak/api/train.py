@@ -4,7 +4,7 @@ import glob
 import hashlib
 import json
 import time
-from collections.abc import Generator, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
@@ -16,9 +16,9 @@ from photopeak.api.files import PathLike, TableLike, output_path, save
 from photopeak.api.light import check_light, check_offset, check_window
 from photopeak.api.recordings import obtain_events, obtain_labelled
 from photopeak.api.sources import SourceLike
-from photopeak.api.training_events import default_source, labelled_batches, training_simulator
+from photopeak.api.training_events import default_source, labelled_batches, simulated_batches, training_simulator
 from photopeak.data.events import THRESHOLD_KEV, Events
-from photopeak.data.table import Batch, rows_in
+from photopeak.data.table import Batch
 from photopeak.detector.model import Detector, DetectorLike, Settings, load_detector
 from photopeak.errors import (
     InputError,
@@ -40,8 +40,6 @@ from photopeak.positioning.methods import ENOUGH_EVENTS, METHODS, OWN, estimator
 from photopeak.positioning.model_file import SUFFIX
 from photopeak.positioning.run import Run
 from photopeak.positioning.windows import Windows
-from photopeak.simulation.chunks import stream_events
-from photopeak.simulation.simulator import Simulator
 
 _SIMULATION_SHARE, _COUNTED_SHARE = {"trace": 0.3, "table": 0.12}, 0.6  # of the time, at most
 _CHECKPOINT = ".checkpoint"
@@ -147,11 +145,9 @@ def train(
             made_by = [load_detector(t.info["detector"]) if "detector" in t.info else described for t in labelled]
         else:
             most = examples or ENOUGH_EVENTS.get(method)
-            simulator = training_simulator(
-                described, source or default_source(described), optics, seed, core_minutes, most
-            )
-            simulator.choose_device(device, threads)
-            batches, origin = _simulated(simulator, most, threads, info), simulator.fingerprint
+            source = source or default_source(described)
+            simulator = training_simulator(described, source, optics, seed, core_minutes, most)
+            batches, origin = simulated_batches(simulator, source, most, run, info), simulator.fingerprint
             run = replace(run, streaming=_COUNTED_SHARE if examples else _SIMULATION_SHARE[simulator.optics])
             made_by = [described]
         if path is not None and origin and module is None:
@@ -216,19 +212,3 @@ def _look_measured(tables: list[Events], detector: Detector) -> bool:
     """Only a simulation knows the energy deposited. A ring needs a flood, since its labels light only a part."""
     is_simulated = any("deposit_kev" in events for events in tables)
     return sum(map(len, tables)) >= _FEWEST_EVENTS and not is_simulated and not detector.solid.is_ring
-
-
-def _simulated(
-    simulator: Simulator, most: int | None, threads: int | None, info: dict[str, Any]
-) -> Generator[Batch, None, None]:
-    simulator.prepare(threads)  # now, since a table's time is not the stream's
-    info |= {"source": simulator.source.model_dump(mode="json", exclude_none=True), "optics": simulator.optics}
-    info["events"] = 0
-
-    def counted() -> Generator[Batch, None, None]:
-        with closing(stream_events(simulator, most, threads)) as batches:
-            for batch in batches:
-                info["events"] += rows_in(batch)
-                yield batch
-
-    return counted()

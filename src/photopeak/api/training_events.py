@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Generator
+from contextlib import closing
 from typing import Any
 
 import numpy as np
@@ -9,13 +10,16 @@ import numpy as np
 from photopeak.api.light import light_batches
 from photopeak.api.sources import SourceLike, build_simulator
 from photopeak.data.events import Events
-from photopeak.data.table import Batch
+from photopeak.data.table import Batch, rows_in
 from photopeak.detector.model import Detector
 from photopeak.positioning.examples import LABELS
+from photopeak.positioning.run import Run
+from photopeak.simulation.chunks import stream_events
 from photopeak.simulation.random import TRAINING
 from photopeak.simulation.simulator import Simulator
 
 _CORE_MINUTES_WORTH_A_TABLE, _EVENTS_WORTH_A_TABLE = 8.0, 250_000
+_TRACED_FIRST = 20_000
 _COARSEST_FOR_TRAINING = 0.22  # as far as benchmarks/table_against_tracing.py has been run
 _MOST_VALUES_IN_ORDER, _VALUES_IN_A_PIECE = 2**28, 2**22
 
@@ -33,6 +37,32 @@ def training_simulator(
         return simulator
     pays = core_minutes >= _CORE_MINUTES_WORTH_A_TABLE and (events or np.inf) >= _EVENTS_WORTH_A_TABLE
     return build_simulator(detector, source, "table", seed, TRAINING) if pays or plan.is_built else simulator
+
+
+def simulated_batches(
+    simulator: Simulator, source: SourceLike, most: int | None, run: Run, info: dict[str, Any]
+) -> Generator[Batch, None, None]:
+    """A network learns its table's small errors too, so intervals fitted on the table's events are too narrow.
+
+    An endless stream with time to spare therefore opens with traced events, which are the ones held out.
+    """
+    simulator.choose_device(run.device, run.threads)
+    simulator.prepare(run.threads)  # now, since a table's time is not the stream's
+    info |= {"source": simulator.source.model_dump(mode="json", exclude_none=True), "optics": simulator.optics}
+    info["events"], parts = 0, [(simulator, most)]
+    if simulator.optics == "table" and most is None and run.core_minutes >= _CORE_MINUTES_WORTH_A_TABLE:
+        tracer = build_simulator(simulator.detector, source, "trace", simulator.seed ^ 1, TRAINING)
+        tracer.choose_device(run.device, run.threads)
+        parts.insert(0, (tracer, _TRACED_FIRST))
+
+    def counted() -> Generator[Batch, None, None]:
+        for maker, events in parts:
+            with closing(stream_events(maker, events, run.threads)) as batches:
+                for batch in batches:
+                    info["events"] += rows_in(batch)
+                    yield batch
+
+    return counted()
 
 
 def labelled_batches(
