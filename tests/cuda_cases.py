@@ -38,7 +38,7 @@ def random_table(monkeypatch):
         return np.random.default_rng(0).integers(plan.photons // 100, size=shape, dtype=np.uint16)
 
     monkeypatch.setattr(light_table.TablePlan, "_trace", trace)
-    monkeypatch.setattr(light_table, "cached_array", lambda name, make: make())
+    monkeypatch.setattr(light_table, "cached_table", lambda name, make: make())
 
 
 def on_both(step, *job):

@@ -88,7 +88,7 @@ def test_a_workers_error_comes_back_as_one_message(client, cli):
 
 
 def test_a_worker_with_other_code_is_refused(client, monkeypatch):
-    monkeypatch.setattr(cluster, "_package_hash", lambda: "another")
+    monkeypatch.setattr(cluster, "package_hash", lambda: "another")
     with pytest.raises(InputError, match="another version"):
         list(spread(abs, [1], 1, client))
 

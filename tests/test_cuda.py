@@ -56,7 +56,7 @@ def test_every_kernel_compiles_to_ptx(monkeypatch):
     monkeypatch.setattr("numba.cuda.dispatcher.get_current_device", lambda: SimpleNamespace(compute_capability=(8, 0)))
     monkeypatch.setattr(cuda, "to_device", np.copy)
     monkeypatch.setattr(cuda, "device_array", np.zeros)
-    monkeypatch.setattr(light_table, "cached_array", lambda name, make: np.zeros((1, 1024), np.uint16))
+    monkeypatch.setattr(light_table, "cached_table", lambda name, make: np.zeros((1, 1024), np.uint16))
     paths = sorted(SOURCE.glob("*/cuda_*.py"))
     for path in paths:
         module = import_module(f"photopeak.{path.parent.name}.{path.stem}")

@@ -29,19 +29,20 @@ def check_output(path: Path, force: bool, suffixes: Collection[str], inputs: Col
 
 
 @contextmanager
-def replacing(path: Path, durable: bool = True) -> Iterator[Path]:
+def replacing(path: Path, is_result: bool = True) -> Iterator[Path]:
     """Yield a scratch path with the same suffix, and move it onto `path` if the block succeeds.
 
-    `durable` waits for the disk first, so that a power cut cannot leave an empty file in its place.
+    A result waits for the disk first, so that a power cut cannot leave an empty file in its place. What we keep only
+    to save time has a checksum instead.
     """
     scratch = path.with_name(f".partial-{secrets.token_hex(4)}-{path.name.lower()}")
     try:
         yield scratch
-        if durable:
+        if is_result:
             with scratch.open("rb+") as file:
                 os.fsync(file.fileno())
         scratch.replace(path)
-        if durable:
+        if is_result:
             remove_partials(path)
     except OSError as error:
         error.filename = str(path) if error.filename in (None, str(scratch)) else error.filename

@@ -3,21 +3,20 @@
 Dask places the jobs, and repeats those of a worker that dies. We only connect: nothing here listens on a port.
 """
 
-import hashlib
 import itertools
 import pickle
-import sys
 import time
 import warnings
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing, contextmanager
-from functools import cache, lru_cache
-from pathlib import Path
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any, TypeAlias
 
+from photopeak.code_hash import package_hash
 from photopeak.errors import InputError
 from photopeak.parallel import Job, Result, ordered_map
+from photopeak.progress import say
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -93,7 +92,7 @@ def _on_workers(client: "Client", function: Callable[[Job], Result], jobs: Itera
     pending: deque[Any] = deque()
     try:
         if not client.nthreads():
-            print("Waiting for the scheduler's first worker.", file=sys.stderr, flush=True)
+            say("Waiting for the scheduler's first worker.")
         shared = submit(bytes, cloudpickle.dumps(function))
         client.replicate(shared)  # or the first jobs would all queue at the one worker that has it
         ahead, counted = 0, -_RECOUNT_SECONDS
@@ -101,7 +100,7 @@ def _on_workers(client: "Client", function: Callable[[Job], Result], jobs: Itera
             if time.monotonic() - counted >= _RECOUNT_SECONDS:
                 ahead, counted = _JOBS_PER_THREAD * max(sum(client.nthreads().values()), 1), time.monotonic()
             for job in itertools.islice(jobs, max(ahead - len(pending), 0)):
-                pending.append(submit(_run, _package_hash(), shared, cloudpickle.dumps(job)))
+                pending.append(submit(_run, package_hash(), shared, cloudpickle.dumps(job)))
             if not pending:
                 return
             yield pending.popleft().result()
@@ -114,9 +113,9 @@ def _on_workers(client: "Client", function: Callable[[Job], Result], jobs: Itera
             future.release()
 
 
-def _run(package_hash: str, function: bytes, job: bytes) -> Any:
+def _run(senders_hash: str, function: bytes, job: bytes) -> Any:
     """On a worker. Both come as bytes, so that the scheduler need not load Numba or PyTorch to pass them on."""
-    if package_hash != _package_hash():
+    if senders_hash != package_hash():
         raise InputError(
             "scheduler: a worker runs another version of Photopeak, whose results could differ. "
             "Install this one there, and start the workers again."
@@ -125,9 +124,3 @@ def _run(package_hash: str, function: bytes, job: bytes) -> Any:
 
 
 _unpacked = lru_cache(maxsize=2)(pickle.loads)
-
-
-@cache
-def _package_hash() -> str:
-    sources = sorted(Path(__file__).parent.rglob("*.py"))
-    return hashlib.sha256("".join(path.read_text("utf-8") for path in sources).encode()).hexdigest()

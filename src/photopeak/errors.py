@@ -12,6 +12,10 @@ class InputError(ValueError):
     """Something that the user can mend. The message names the file, the field and the mend."""
 
 
+class PhotopeakWarning(UserWarning):
+    """The command went on, but the user should know of this."""
+
+
 def suggest(wrong: str, known: Collection[str]) -> str:
     """A sentence that offers the nearest known name, or else all of them."""
     by_lower_case = {name.lower(): name for name in known}

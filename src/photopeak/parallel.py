@@ -4,6 +4,7 @@ import os
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextvars import copy_context
 from typing import TypeVar
 
 from photopeak.errors import check_count
@@ -32,7 +33,7 @@ def ordered_map(
     pending: deque[Future[Result]] = deque()
     try:
         for job in jobs:
-            pending.append(pool.submit(function, job))
+            pending.append(pool.submit(copy_context().run, function, job))
             if len(pending) > workers:
                 yield pending.popleft().result()
         while pending:

@@ -9,6 +9,11 @@ QUIET_SECONDS = 2.0  # shorter steps print nothing
 LOG_SECONDS = 15.0
 
 
+def say(line: str) -> None:
+    """Tell what is happening."""
+    print(line, file=sys.stderr, flush=True)
+
+
 @contextmanager
 def progress(label: str, total: float) -> Iterator[Callable[[float], None]]:
     """Yield a function to call with how much of `total` is done."""
@@ -45,6 +50,6 @@ def _log(label: str, start: float) -> Callable[[float], None]:
         elapsed = time.monotonic() - start
         if elapsed >= due:
             due = elapsed + LOG_SECONDS
-            print(f"{label}: {fraction:.0%} after {elapsed:.0f} s", file=sys.stderr, flush=True)
+            say(f"{label}: {fraction:.0%} after {elapsed:.0f} s")
 
     return show

@@ -1,6 +1,5 @@
 """What a reconstruction knows of the scanner: from a description, or from the cylinder that the lines fit."""
 
-import hashlib
 import json
 from abc import ABC, abstractmethod
 from functools import cached_property
@@ -9,14 +8,13 @@ from typing import Any
 import numpy as np
 
 from photopeak.arrays import Array
-from photopeak.cache import cached_array
+from photopeak.cached_tables import cached_table, table_name
 from photopeak.data.image import Image
 from photopeak.data.lines import Lines
 from photopeak.data.table import Batch, concatenate, take
 from photopeak.detector.model import Detector, DetectorLike, Settings, load_detector
 from photopeak.detector.placement import FieldOfView, turned
 from photopeak.errors import InputError
-from photopeak.jit import source_hash
 from photopeak.reconstruction.cylinder import Cylinder, fit_cylinder
 from photopeak.reconstruction.field import view_box
 from photopeak.reconstruction.sensitivity import (
@@ -127,17 +125,8 @@ class _Described(Scanner):
             return self._chance.at_points(points_in_bore(view, nodes), *hemisphere(count)).reshape(nodes.shape)
 
         geometry = description.model_dump(mode="json", include={"crystal", "guide", "modules", "repeat"})
-        settings = [
-            geometry,
-            description.scintillator.model_dump(mode="json"),
-            self._threshold_kev,
-            nodes.shape,
-            _DIRECTIONS,
-            source_hash(__name__),
-        ]
-        still = Image(
-            cached_array(f"pairs-{hashlib.sha256(json.dumps(settings).encode()).hexdigest()[:16]}", make), nodes
-        )
+        settings = [geometry, description.scintillator.model_dump(mode="json"), self._threshold_kev, nodes.shape]
+        still = Image(cached_table(table_name("pairs", __name__, json.dumps(settings)), make), nodes)
         return averaged_over_stops(still, view, self._stops) if self._stops.any() else still
 
     @property

@@ -17,6 +17,7 @@ from photopeak.api.light import check_light, check_offset, check_window
 from photopeak.api.recordings import obtain_events, obtain_labelled
 from photopeak.api.sources import SourceLike
 from photopeak.api.training_events import default_source, labelled_batches, simulated_batches, training_simulator
+from photopeak.code_hash import code_hash
 from photopeak.data.events import THRESHOLD_KEV, Events
 from photopeak.data.table import Batch
 from photopeak.detector.model import Detector, DetectorLike, Settings, load_detector
@@ -30,7 +31,6 @@ from photopeak.errors import (
     check_seed,
 )
 from photopeak.formats.wiring import Wiring
-from photopeak.jit import source_hash
 from photopeak.parallel import thread_count
 from photopeak.plain import plain
 from photopeak.positioning.conditioning import Neighbourhood
@@ -184,7 +184,7 @@ def _file_stamps(events: Iterable[TableLike]) -> str | None:
 
 def _checkpoint(output: Path, settings: object) -> Path:
     """Named after all that shapes the run, so that no other run resumes from it."""
-    code = [source_hash(f"photopeak.positioning.{name}") for name in ("training", "picture_networks")]
+    code = [code_hash(f"photopeak.positioning.{name}") for name in ("training", "picture_networks")]
     digest = hashlib.sha256(json.dumps(plain([settings, code])).encode()).hexdigest()[:16]
     return output.with_name(f".{output.name}.{digest}{_CHECKPOINT}")
 

@@ -12,13 +12,15 @@ from contextlib import contextmanager
 from typing import Any, TypeVar, cast
 
 import numba
+import numba_cuda
 import numpy as np
 from numba import cuda
 from numba.cuda.cudadrv.driver import CudaAPIError
 
 from photopeak.arrays import Array
 from photopeak.errors import InputError
-from photopeak.jit import Function, cached_by_source, inline
+from photopeak.jit import Function, inline
+from photopeak.kernel_cache import keep_compiled
 
 Arrays = TypeVar("Arrays")
 
@@ -28,8 +30,12 @@ _TURN = threading.RLock()
 
 
 def cuda_kernel(function: Function) -> Function:
-    with cached_by_source(function):
-        return cast(Function, cuda.jit(function, cache=True))
+    dispatcher = cuda.jit(function)
+    if not IS_SIMULATED:
+        from numba.cuda.dispatcher import CUDACache  # which the simulator lacks
+
+        keep_compiled(dispatcher, CUDACache, numba_cuda.__version__)
+    return cast(Function, dispatcher)
 
 
 if IS_SIMULATED:  # there compiled code holds the GIL, which makes any step atomic

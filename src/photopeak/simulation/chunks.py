@@ -75,7 +75,7 @@ class _Store:
         primaries, batch, is_costly = made
         if self._folder is not None and is_costly:
             self._folder.mkdir(exist_ok=True)
-            with replacing(self._path(primaries), durable=False) as scratch:
+            with replacing(self._path(primaries), is_result=False) as scratch:
                 np.savez(scratch, allow_pickle=False, **batch)
         return batch
 

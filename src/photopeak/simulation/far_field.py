@@ -13,7 +13,8 @@ from functools import cached_property, partial
 import numpy as np
 
 from photopeak.arrays import Array
-from photopeak.cache import cached_array, is_cached
+from photopeak.cache import has_entry
+from photopeak.cached_tables import cached_table, table_name
 from photopeak.cluster import Scheduler, spread
 from photopeak.data.table import Batch
 from photopeak.detector.model import Detector
@@ -85,25 +86,25 @@ class FarField:
         self, folded: Array, per_mm2: float, threads: int | None, scheduler: Scheduler = None
     ) -> Iterator[tuple[Array, float]]:
         """Each direction's counts and the fluence behind them, from the cache or else into it."""
-        # Keyed on what the transport does, so that only a change of physics costs another few minutes.
+        # The pilot stands for all that the description says about the transport, and also seeds it.
         digest = hashlib.sha256(b"".join(column.tobytes() for column in self.pilot.values()) + str(self.shape).encode())
 
         jobs = {}
         for towards in folded:
             primaries = math.ceil(per_mm2 * self.area_mm2(towards))
             key = hashlib.sha256(digest.digest() + towards.tobytes()).hexdigest()[:15]
-            jobs[f"far-field-{key}-{primaries}"] = towards, primaries, int(key, 16)
+            jobs[table_name("far-field", __name__, key, str(primaries))] = towards, primaries, int(key, 16)
 
         def one(name: str) -> tuple[Array, float]:
             towards, primaries, _ = job = jobs[name]
-            return cached_array(name, partial(self.transport, *job)), primaries / float(self.area_mm2(towards))
+            return cached_table(name, partial(self.transport, *job)), primaries / float(self.area_mm2(towards))
 
         with progress(f"Transporting {self.isotope}, once", len(folded)) as done:
-            missing = [name for name in jobs if scheduler is not None and not is_cached(name)]
+            missing = [name for name in jobs if scheduler is not None and not has_entry(name)]
             if missing:  # workers may not see this cache
                 made = spread(lambda job: self.transport(*job), map(jobs.__getitem__, missing), threads, scheduler)
                 for k, (name, counts) in enumerate(zip(missing, made, strict=True)):
-                    cached_array(name, counts.copy)
+                    cached_table(name, counts.copy)
                     done(len(jobs) - len(missing) + k + 1)
             for k, result in enumerate(ordered_map(one, jobs, threads)):
                 done(len(jobs) if missing else k + 1)

@@ -17,7 +17,6 @@ from photopeak.simulation.gammas import DEPOSIT, find_deposits
 from photopeak.simulation.optics import trace
 from photopeak.simulation.table_light import table_light
 
-CUDA_MODULES = [f"photopeak.simulation.cuda_{name}" for name in ("gammas", "optics", "table")]
 _MOST_ASTRAY = 0.01  # of primaries or photons
 _CLOSE = 1e-3  # mm and keV
 

@@ -1,15 +1,13 @@
 """The light table: where a point's photons end, traced once on a grid over one symmetric part of a module."""
 
-import hashlib
 import math
 from typing import NamedTuple
 
 import numpy as np
 
 from photopeak.arrays import Array
-from photopeak.cache import cached_array, is_cached
+from photopeak.cached_tables import cached_table, table_name
 from photopeak.detector.symmetry import channel_images, mirror_signs
-from photopeak.jit import source_hash
 from photopeak.parallel import ordered_map
 from photopeak.progress import progress
 from photopeak.simulation.bands import Bands
@@ -53,8 +51,8 @@ class TablePlan:
         self.photons = int(np.clip(photons / math.prod(map(len, self._axes())), 1000, _PHOTONS_PER_NODE[1]))
         self.photons = max(int(share * self.photons), 1000)  # `share` of the usual tracing time
         parts = [*(array for optics in bands.optics for array in optics), bands.survival / bands.survival.sum()]
-        digest = hashlib.sha256(b"".join(array.tobytes() for array in [*parts, *self._axes()]))
-        self.name = f"light-{source_hash(__name__)}-{self.photons}-{digest.hexdigest()[:16]}"
+        contents = (array.tobytes() for array in [*parts, *self._axes()])
+        self.name = table_name("light", __name__, str(self.photons), *contents)
 
     @property
     def coarseness(self) -> float:
@@ -74,10 +72,6 @@ class TablePlan:
         if self.coarseness > _COARSEST:
             return f"the module is so large that the grid's step would be {self.spacing_mm:.1f} mm, which is too coarse"
         return None
-
-    @property
-    def is_built(self) -> bool:
-        return is_cached(self.name)
 
     def _axes(self) -> list[Array]:
         """Each stretch of scintillator has nodes at both ends, so nothing is interpolated across a joint."""
@@ -99,7 +93,7 @@ class TablePlan:
             for sector in range(len(solid.frames)):
                 moved = FIRST_CHANNEL + np.asarray(channel_images(detector, signs, sector))
                 images[sector, int(signs[0] < 0), int(signs[1] < 0), FIRST_CHANNEL:][: detector.channels] = moved
-        counts = cached_array(self.name, lambda: self._trace(axes, threads))
+        counts = cached_table(self.name, lambda: self._trace(axes, threads))
         return LightTable(
             counts, survival / self.photons, survival, nodes, shape, solid.centre, solid.frames, self._is_folded, images
         )

@@ -5,9 +5,9 @@ import math
 import numpy as np
 
 from photopeak.arrays import Array
-from photopeak.cache import cached_array
+from photopeak.cached_tables import cached_table, table_name
 from photopeak.detector.model import load_detector
-from photopeak.jit import kernel, source_hash
+from photopeak.jit import kernel
 from photopeak.simulation.decays import ISOTOPES, POSITRON, QUANTILES, Emission, compile_emissions
 from photopeak.simulation.matter import Matter, compile_matter
 from photopeak.simulation.positrons import solid_walls, stop_positron
@@ -29,7 +29,7 @@ def positron_distances(isotope: str) -> Array:
         _stop(compile_matter(detector, []), steps, solid_walls(1), np.zeros(2, np.uint32), kev, distances)
         return np.quantile(distances, (np.arange(_KEPT) + 0.5) / _KEPT)
 
-    return cached_array(f"positrons-{isotope}-{source_hash(__name__)}", make)
+    return cached_table(table_name("positrons", __name__, isotope), make)
 
 
 @kernel

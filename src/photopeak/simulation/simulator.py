@@ -8,18 +8,18 @@ from collections.abc import Mapping
 import numpy as np
 
 from photopeak.arrays import Array
+from photopeak.code_hash import code_hash
 from photopeak.data.image import Image
 from photopeak.data.table import Batch, rows_in
 from photopeak.detector.model import Detector
 from photopeak.detector.sources import Beam, Pencil, Source
 from photopeak.errors import InputError, check_choice, check_seed
 from photopeak.gpu.choice import has_gpu, passes
-from photopeak.jit import source_hash
 from photopeak.simulation.acquisition import Acquisition
 from photopeak.simulation.bands import Bands, split_tally
 from photopeak.simulation.faces import FATES, FIRST_CHANNEL
 from photopeak.simulation.gammas import prepare_transport
-from photopeak.simulation.kernels import CPU, CUDA_MODULES, Kernels, compared, cuda_kernels
+from photopeak.simulation.kernels import CPU, Kernels, compared, cuda_kernels
 from photopeak.simulation.light_table import LightTable, TablePlan
 from photopeak.simulation.matter import turn_gantry
 from photopeak.simulation.random import EVENTS, LIGHT, SENSORS, TIMING
@@ -119,7 +119,7 @@ class Simulator:
     def fingerprint(self) -> str:
         """Differs between any two simulators whose chunks could differ."""
         settings = self.detector.tables(), self.source.model_dump(), self.optics, self.seed, self.purpose
-        code = [source_hash(module) for module in [__name__, *CUDA_MODULES * (self.device == "cuda")]]
+        code = code_hash(__name__), self.device
         digest = hashlib.sha256(json.dumps([settings, code]).encode())
         for from_files in (
             self._transport.source.sites,

@@ -4,7 +4,6 @@ The charge's distribution for each number of photons is tabulated once, from mic
 table takes a few nanoseconds a channel.
 """
 
-import hashlib
 import math
 from statistics import NormalDist
 
@@ -13,10 +12,10 @@ from numpy import float32 as f32
 from numpy import uint32 as u32
 
 from photopeak.arrays import Array
-from photopeak.cache import cached_array
+from photopeak.cached_tables import cached_table, table_name
 from photopeak.detector.model import Detector
 from photopeak.detector.schema import Sensor
-from photopeak.jit import kernel, source_hash
+from photopeak.jit import kernel
 from photopeak.simulation.microcells import cell_count, mean_dark_counts, patch_side, sample_charges
 from photopeak.simulation.random import fill_bits, start_event_stream
 
@@ -38,10 +37,8 @@ class Sipms:
     def __init__(self, detector: Detector, most_photons: int) -> None:
         self._sensor = sensor = detector.description.sensor
         decay_ns = detector.description.scintillator.decay_ns
-        key = f"{sensor.model_dump_json(exclude=_NOT_IN_TABLE)} {decay_ns} {source_hash(__name__)}"
-        table = cached_array(
-            f"sipm-{hashlib.sha256(key.encode()).hexdigest()[:16]}", lambda: _tabulate(sensor, decay_ns)
-        )
+        name = table_name("sipm", __name__, sensor.model_dump_json(exclude=_NOT_IN_TABLE), str(decay_ns))
+        table = cached_table(name, lambda: _tabulate(sensor, decay_ns))
         self._shapes = table[:-3].astype(f32)
         photons, mean, variance = table[-3:, np.isfinite(table[-3])]
         # What the light adds, per photon, changes slowly with the logarithm of their number.

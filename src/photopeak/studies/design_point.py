@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 import photopeak
-from photopeak.api.sources import SourceLike, build_simulator
+from photopeak.api.sources import SourceLike
 from photopeak.api.training_events import training_simulator
 from photopeak.data.events import THRESHOLD_KEV, Events
 from photopeak.data.table import MOST_BYTES_IN_MEMORY
@@ -127,8 +127,7 @@ def _image_fwhm(detector: Detector, model: Estimator, point: DesignPoint, option
     """The mean of NEMA NU 4's three widths, by filtered backprojection. None where that lacks angles."""
     source, threads = _point_source(detector, _OFFSET_MM), options["threads"]
     if "point" not in _kept:
-        simulator = build_simulator(detector, source, "trace", point.seed)
-        optics = "table" if not simulator.table_plan.objection and simulator.table_plan.is_built else "trace"
+        optics = training_simulator(detector, source, "auto", point.seed, np.inf, point.examples).optics
         _kept["point"] = photopeak.simulate(
             detector, source, _IMAGE_EVENTS, optics=optics, seed=point.seed, threads=threads
         )

@@ -16,11 +16,11 @@ from photopeak.api.records import obtain_record
 from photopeak.api.sky import reconstruct_sky
 from photopeak.atomic import replacing
 from photopeak.calibration.denoiser import read_denoiser
+from photopeak.code_hash import code_hash
 from photopeak.data.scan import Scan, SystemMatrix, angle_between_deg, unit_vectors
 from photopeak.data.sky_grid import SkyGrid
 from photopeak.detector.model import Detector
 from photopeak.errors import check_choice, check_device, check_seed
-from photopeak.jit import source_hash
 from photopeak.metrics.matrix_error import count_error, response_ssim
 from photopeak.parallel import thread_count
 from photopeak.plain import plain
@@ -69,7 +69,7 @@ def run_imager(
     check_device(device)
     threads, folder = thread_count(threads), Path(output or f"{Path(detector.name).name}-run")
     run = {"scale": dataclasses.asdict(scale), "seed": int(seed)}
-    code = [source_hash(f"photopeak.api.{name}") for name in ("scan", "calibrate", "sky")]
+    code = [code_hash(f"photopeak.api.{name}") for name in ("scan", "calibrate", "sky")]
     space = Workspace(folder, run | {"detector": detector.tables(), "code": code}, _FILES, force)
     for isotope in paper.ISOTOPES:
         _Steps(space, detector, isotope, scale, seed, threads, device).run()

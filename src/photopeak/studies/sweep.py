@@ -18,9 +18,9 @@ from photopeak.api.sources import SourceLike, build_simulator
 from photopeak.api.training_events import default_source
 from photopeak.atomic import replacing, write_text
 from photopeak.cluster import Scheduler, connected, spread
+from photopeak.code_hash import code_hash
 from photopeak.detector.model import Detector, DetectorLike, Settings, load_detector
 from photopeak.errors import InputError, check_choice, check_count, check_device, check_positive
-from photopeak.jit import source_hash
 from photopeak.parallel import thread_count
 from photopeak.plain import plain
 from photopeak.positioning.examples import FEWEST_EXAMPLES
@@ -152,7 +152,7 @@ def _face_sets(detector: Detector, given: Any) -> list[str]:
 
 
 def _key(point: DesignPoint) -> str:
-    settings = dataclasses.asdict(point) | {"device": None, "code": source_hash("photopeak.studies.design_point")}
+    settings = dataclasses.asdict(point) | {"device": None, "code": code_hash("photopeak.studies.design_point")}
     return hashlib.sha256(json.dumps(plain(settings), sort_keys=True).encode()).hexdigest()[:16]
 
 
