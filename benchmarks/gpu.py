@@ -18,7 +18,7 @@ import numpy as np
 from timing import call
 
 import photopeak
-from photopeak.positioning.ideal import ideal_lines
+from photopeak.data.true_lines import ideal_lines
 from photopeak.positioning.methods import DR_CNNS, TIMM_NETWORKS
 
 TESTS = Path(__file__).resolve().parents[1] / "tests"

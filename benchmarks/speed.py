@@ -25,7 +25,7 @@ import speed_scaling
 from timing import PHOTOPEAK, command
 
 import photopeak
-from photopeak.simulation.sipm import Sipms
+from photopeak.simulation.readout.sipm import Sipms
 
 HERE = Path(__file__).parent
 

@@ -15,10 +15,10 @@ from timing import call, command
 import photopeak
 from photopeak.data.image import Grid
 from photopeak.data.sinogram import Segment, Sinogram
-from photopeak.reconstruction.binning import bin_lines
 from photopeak.reconstruction.mlem import mlem
-from photopeak.reconstruction.projector import Block, LineProjector, neighbour_order
-from photopeak.reconstruction.sart import sart as our_sart
+from photopeak.reconstruction.operators.projector import Block, LineProjector, neighbour_order
+from photopeak.reconstruction.pet.binning import bin_lines
+from photopeak.reconstruction.pet.sart import sart as our_sart
 
 
 def _ring_points(random, count):

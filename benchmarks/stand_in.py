@@ -5,11 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 
 import photopeak
-from photopeak.api.sources import build_simulator
 from photopeak.data.table import concatenate
-from photopeak.simulation import light_table
 from photopeak.simulation.chunks import stream_events
-from photopeak.simulation.sipm import Sipms
+from photopeak.simulation.optics import light_table
+from photopeak.simulation.readout.sipm import Sipms
+from photopeak.workflows.sources import build_simulator
 
 SIDES = {"kind": "diffuse", "gap": "air", "reflectivity": 0.92, "roughness_deg": 20.0}
 HIDDEN = {  # the preset has 32,000, 1, 0.97, 0.97 and 12 degrees

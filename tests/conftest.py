@@ -115,8 +115,9 @@ def cli(monkeypatch, capsys, tmp_path):
 @pytest.fixture
 def brief_calibration(monkeypatch):
     """With minutes to spare, a calibration ends by these counts, and does not depend on the machine's speed."""
-    from photopeak.api import adapt
-    from photopeak.positioning import loop, twin
+    from photopeak.positioning.lab import twin
+    from photopeak.positioning.networks import loop
+    from photopeak.workflows import lab_calibration as adapt
 
     monkeypatch.setattr(twin, "_MOST_TRACED", 250)
     monkeypatch.setattr(adapt, "_TABLE", 0)

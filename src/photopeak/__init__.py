@@ -9,19 +9,12 @@ from typing import TYPE_CHECKING, Any
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
-    from photopeak.api.calibrate import calibrate as calibrate
-    from photopeak.api.convert import convert as convert
-    from photopeak.api.files import load as load
-    from photopeak.api.files import save as save
+    from photopeak._core.errors import InputError as InputError
     from photopeak.api.flash import flash as flash
     from photopeak.api.measure import measure as measure
     from photopeak.api.new import new as new
-    from photopeak.api.position import position as position
     from photopeak.api.reconstruct import reconstruct as reconstruct
-    from photopeak.api.scan import scan as scan
-    from photopeak.api.show import show as show
-    from photopeak.api.simulate import simulate as simulate
-    from photopeak.api.train import train as train
+    from photopeak.calibration.methods import calibrate as calibrate
     from photopeak.data.events import Events as Events
     from photopeak.data.image import Image as Image
     from photopeak.data.lines import Lines as Lines
@@ -32,9 +25,16 @@ if TYPE_CHECKING:
     from photopeak.data.sinogram import Sinogram as Sinogram
     from photopeak.detector.model import Detector as Detector
     from photopeak.detector.model import load_detector as load_detector
-    from photopeak.errors import InputError as InputError
     from photopeak.studies.run import run as run
     from photopeak.studies.sweep import sweep as sweep
+    from photopeak.workflows.conversion import convert as convert
+    from photopeak.workflows.files import load as load
+    from photopeak.workflows.files import save as save
+    from photopeak.workflows.imager_scan import scan as scan
+    from photopeak.workflows.positioning import position as position
+    from photopeak.workflows.showing import show as show
+    from photopeak.workflows.simulation import simulate as simulate
+    from photopeak.workflows.training import train as train
 
 _COMMANDS = (
     "convert",
@@ -50,10 +50,17 @@ _COMMANDS = (
     "measure",
 )
 _HOMES = {name: f"api.{name}" for name in _COMMANDS} | {
+    "convert": "workflows.conversion",
+    "show": "workflows.showing",
+    "simulate": "workflows.simulation",
+    "train": "workflows.training",
+    "position": "workflows.positioning",
+    "scan": "workflows.imager_scan",
+    "calibrate": "calibration.methods",
     "run": "studies.run",
     "sweep": "studies.sweep",
-    "load": "api.files",
-    "save": "api.files",
+    "load": "workflows.files",
+    "save": "workflows.files",
     "load_detector": "detector.model",
     "Detector": "detector.model",
     "Events": "data.events",
@@ -61,7 +68,7 @@ _HOMES = {name: f"api.{name}" for name in _COMMANDS} | {
     "Lines": "data.lines",
     "Sinogram": "data.sinogram",
     **dict.fromkeys(("Scan", "SystemMatrix", "Measurement", "SkyMap"), "data.scan"),
-    "InputError": "errors",
+    "InputError": "_core.errors",
 }
 
 

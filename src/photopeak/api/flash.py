@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from photopeak._core.errors import InputError, check_count, check_seed
 from photopeak.detector.model import DetectorLike, Settings, load_detector
-from photopeak.errors import InputError, check_count, check_seed
-from photopeak.simulation.faces import FATES
 from photopeak.simulation.flash import trace_flash
+from photopeak.simulation.optics.faces import FATES
 
 
 def flash(

@@ -6,12 +6,12 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from photopeak.api.files import PathLike, obtain, output_path
-from photopeak.api.position_errors import position_errors
-from photopeak.atomic import replacing
+from photopeak._core.errors import InputError, check_choice, check_not_negative, check_positive
+from photopeak._core.files import replacing
 from photopeak.data.events import THRESHOLD_KEV, Events
 from photopeak.detector.model import DetectorLike
-from photopeak.errors import InputError, check_choice, check_not_negative, check_positive
+from photopeak.metrics.positions import position_errors
+from photopeak.workflows.files import PathLike, obtain, output_path
 
 
 @dataclass(frozen=True)
@@ -47,20 +47,20 @@ def _position(request: Request) -> dict[str, Any]:
 
 
 def _sky(request: Request) -> dict[str, Any]:
-    from photopeak.api.measure_imager import measure_sky
+    from photopeak.metrics.imager import measure_sky
 
     return measure_sky(request.files[0], request.files[1] if len(request.files) > 1 else None, request.at)
 
 
 def _ssim(request: Request) -> dict[str, Any]:
-    from photopeak.api.measure_imager import measure_ssim
+    from photopeak.metrics.imager import measure_ssim
 
     return measure_ssim(request.files[0], request.files[1], request.seconds)
 
 
 def _pet(name: str) -> Callable[[Request], dict[str, Any]]:
     """SciPy is slow to import, so that waits for the call."""
-    return lambda request: getattr(import_module("photopeak.api.measure_images"), name)(request)
+    return lambda request: getattr(import_module("photopeak.workflows.measure_images"), name)(request)
 
 
 _KINDS = {

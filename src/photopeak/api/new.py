@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-from photopeak.atomic import check_output, write_text
+from photopeak._core.errors import check_choice
+from photopeak._core.files import check_output, write_text
 from photopeak.detector.description import PRESETS
-from photopeak.errors import check_choice
 
 
 def new(preset: str, output: str | Path | None = None, *, force: bool = False) -> str:

@@ -4,14 +4,14 @@ from collections.abc import Sequence
 from dataclasses import fields
 from typing import TYPE_CHECKING, Any
 
-from photopeak.api.files import IMAGES, SINOGRAM, PathLike, TableLike, output_path, save
-from photopeak.api.pet_options import PetOptions
+from photopeak._core.errors import InputError
 from photopeak.data.image import Image
 from photopeak.detector.model import DetectorLike, Settings
-from photopeak.errors import InputError
+from photopeak.options.reconstruct import PetOptions
+from photopeak.workflows.files import IMAGES, SINOGRAM, PathLike, TableLike, output_path, save
 
 if TYPE_CHECKING:
-    from photopeak.api.sources import SourceLike
+    from photopeak.workflows.sources import SourceLike
 
 
 def reconstruct(
@@ -56,7 +56,7 @@ def reconstruct(
     arguments = locals()
     options = PetOptions(**{option.name: arguments[option.name] for option in fields(PetOptions)})
     if matrix is not None:
-        from photopeak.api.sky import reconstruct_sky
+        from photopeak.reconstruction.sky.imaging import reconstruct_sky
 
         if unfit := [name for name in options.given if name not in ("iterations", "threads", "device")]:
             raise InputError(f"{unfit[0]} is for lines of response, not for counts with a --matrix. Leave it out.")
@@ -68,7 +68,7 @@ def reconstruct(
     options.check()
     path = output_path(output, force, SINOGRAM if method == "sinogram" else IMAGES, lines, mu_map, normalisation)
 
-    from photopeak.api.pet import reconstruct_pet  # loads Numba
+    from photopeak.workflows.pet.corrections import reconstruct_pet  # loads Numba
 
     made = reconstruct_pet(lines, options)
     if path is not None:

@@ -5,11 +5,11 @@ from typing import NamedTuple
 import numpy as np
 from scipy.spatial import KDTree
 
-from photopeak.arrays import Array
+from photopeak._core.arrays import Array
 from photopeak.calibration.exposure import Exposure
 from photopeak.calibration.faults import exposure_slips, faulty_bins
+from photopeak.calibration.reference_fit import Transfer
 from photopeak.calibration.restore import first_estimate, restore
-from photopeak.calibration.transfer import Transfer
 from photopeak.data.sky_grid import distinct_directions, local_weights, spacing_deg, summing
 
 _FEWEST_TO_TRANSFER = 8

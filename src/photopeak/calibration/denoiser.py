@@ -10,11 +10,11 @@ from safetensors import safe_open
 from safetensors.numpy import save
 from scipy.cluster.vq import kmeans, vq
 
-from photopeak.arrays import Array
-from photopeak.atomic import replacing
-from photopeak.data.stamp import check_version, stamp
-from photopeak.errors import InputError, reading
-from photopeak.plain import plain
+from photopeak._core.arrays import Array
+from photopeak._core.errors import InputError, reading
+from photopeak._core.files import replacing
+from photopeak._core.plain import plain
+from photopeak._core.stamp import check_version, stamp
 
 SUFFIX = ".safetensors"
 _GROUPS = 3

@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from photopeak.arrays import Array
+from photopeak._core.arrays import Array
+from photopeak._core.errors import InputError
 from photopeak.data.scan import Scan, background_counts
-from photopeak.errors import InputError
 
 
 class Exposure(NamedTuple):

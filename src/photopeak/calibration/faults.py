@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.spatial import KDTree
 
-from photopeak.arrays import Array
+from photopeak._core.arrays import Array
 from photopeak.calibration.exposure import Exposure
 from photopeak.calibration.neighbours import neighbouring_bins
 from photopeak.data.sky_grid import local_weights

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.ndimage import gaussian_filter1d
 
-from photopeak.arrays import Array
+from photopeak._core.arrays import Array
 from photopeak.data.sky_grid import SkyGrid
 
 SIGMAS = np.arange(1, 151) / 10  # in pixels

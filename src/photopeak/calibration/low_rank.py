@@ -12,7 +12,7 @@ import numpy as np
 from scipy.cluster.vq import kmeans2
 from scipy.spatial import KDTree
 
-from photopeak.arrays import Array
+from photopeak._core.arrays import Array
 from photopeak.data.scan import angle_between_deg
 from photopeak.data.sky_grid import tangents
 

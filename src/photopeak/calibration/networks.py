@@ -8,13 +8,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from photopeak.arrays import Array
+from photopeak._core.arrays import Array
+from photopeak._core.devices import torch_device
+from photopeak._core.progress import progress
 from photopeak.calibration.denoiser import Denoiser, sensitivity_groups
 from photopeak.calibration.exposure import Exposure
 from photopeak.calibration.unet import UNet
 from photopeak.data.sky_grid import SkyGrid
-from photopeak.devices import torch_device
-from photopeak.progress import progress
 
 _THINNINGS, _BATCH, _DECAY_PER_EPOCH = 20, 16, 0.996
 _COOLING = 0.3  # the last share of a run that time cuts short, in which the rate falls to zero

@@ -13,11 +13,11 @@ from typing import NamedTuple
 import numpy as np
 from scipy.optimize import minimize
 
-from photopeak.arrays import Array
+from photopeak._core.arrays import Array
+from photopeak._core.parallel import ordered_map
 from photopeak.calibration.exposure import Exposure
 from photopeak.calibration.low_rank import Blocks
-from photopeak.calibration.transfer import Transfer
-from photopeak.parallel import ordered_map
+from photopeak.calibration.reference_fit import Transfer
 
 _KEPT = 0.9
 _ANSCOMBE, _DARK = 0.375, 0.03  # counts added under the root: of raw counts, and of an estimate

@@ -7,6 +7,7 @@ import typer
 from typer import Argument, Option
 
 import photopeak
+from photopeak._core.errors import InputError
 from photopeak.cli.options import (
     DetectorName,
     Device,
@@ -19,7 +20,6 @@ from photopeak.cli.options import (
     parse_settings,
 )
 from photopeak.cli.printing import print_made
-from photopeak.errors import InputError
 
 commands = typer.Typer()
 RecordOutput = Annotated[Path, Option("--output", "-o", help="An .h5, .npz or .mat file.")]

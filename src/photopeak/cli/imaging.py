@@ -7,9 +7,9 @@ import typer
 from typer import Argument, Option
 
 import photopeak
+from photopeak._core.errors import InputError
 from photopeak.cli.options import DetectorOption, Device, Force, Json, Set, Threads, parse_settings
 from photopeak.cli.printing import print_made, print_result
-from photopeak.errors import InputError
 
 commands = typer.Typer()
 

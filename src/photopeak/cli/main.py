@@ -10,8 +10,8 @@ import typer
 from typer import Option
 
 import photopeak
+from photopeak._core.errors import InputError
 from photopeak.cli import calibration, imaging, positioning, simulation, studies
-from photopeak.errors import InputError
 
 app = typer.Typer(
     help="From the description of a scintillation gamma imager to a measured image. Try: photopeak run annpet",

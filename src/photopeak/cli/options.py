@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from photopeak.errors import InputError
+from photopeak._core.errors import InputError
 
 DetectorName = Annotated[str, Argument(metavar="DETECTOR", help="A preset's name, or a TOML file.")]
 DetectorOption = Annotated[

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from photopeak.plain import plain
+from photopeak._core.plain import plain
 
 _LONGEST_LIST = 12
 
@@ -16,7 +16,7 @@ def print_result(result: Mapping[str, Any], as_json: bool) -> None:
 
 
 def print_made(made: Any, output: Path, as_json: bool) -> None:
-    from photopeak.api.summary import describe_info
+    from photopeak.report.summary import describe_info
 
     print_result({"output": output} | describe_info(made.info), as_json)
 

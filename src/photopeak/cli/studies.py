@@ -8,6 +8,7 @@ import typer
 from typer import Argument, Option
 
 import photopeak
+from photopeak._core.errors import InputError
 from photopeak.cli.options import (
     SOURCES,
     DetectorName,
@@ -20,7 +21,6 @@ from photopeak.cli.options import (
     parse_settings,
 )
 from photopeak.cli.printing import print_result
-from photopeak.errors import InputError
 
 commands = typer.Typer()
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from photopeak.arrays import Array
+from photopeak._core.arrays import Array
 
 
 @dataclass(frozen=True, eq=False)

@@ -2,8 +2,8 @@
 
 from typing import Any, ClassVar
 
+from photopeak._core.errors import InputError
 from photopeak.data.table import Column, Table
-from photopeak.errors import InputError
 
 
 class Lines(Table):

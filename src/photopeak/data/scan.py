@@ -5,8 +5,8 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from photopeak.arrays import Array
-from photopeak.errors import InputError
+from photopeak._core.arrays import Array
+from photopeak._core.errors import InputError
 
 MOST_DIRECTIONS = 200_000
 MOST_VALUES = 100_000_000  # directions x bins, or measurements x bins

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from photopeak.arrays import Array
+from photopeak._core.arrays import Array
 
 
 class Segment(NamedTuple):

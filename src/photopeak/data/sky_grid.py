@@ -8,7 +8,7 @@ from scipy import sparse
 from scipy.interpolate import make_interp_spline
 from scipy.spatial import KDTree
 
-from photopeak.arrays import Array
+from photopeak._core.arrays import Array
 from photopeak.data.scan import angle_between_deg, angles_of, unit_vectors
 
 _NEIGHBOURS = 16

@@ -6,8 +6,8 @@ from typing import Any, ClassVar, NamedTuple, Self, TypeAlias
 
 import numpy as np
 
-from photopeak.arrays import MOST_CHANNELS, Array
-from photopeak.errors import InputError, reading
+from photopeak._core.arrays import MOST_CHANNELS, Array
+from photopeak._core.errors import InputError, reading
 
 Batch: TypeAlias = dict[str, Array]
 MOST_BYTES_IN_MEMORY = 4 * 2**30

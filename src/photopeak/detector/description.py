@@ -7,8 +7,8 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from photopeak._core.errors import InputError, suggest
 from photopeak.detector import schema
-from photopeak.errors import InputError, suggest
 
 PRESETS = {path.stem: path for path in sorted(Path(__file__).with_name("presets").glob("*.toml"))}
 MOST_BYTES = 1_000_000

@@ -4,7 +4,7 @@ from functools import cache
 
 import periodictable
 
-from photopeak.errors import InputError
+from photopeak._core.errors import InputError
 
 HEAVIEST = 92
 

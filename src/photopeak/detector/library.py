@@ -6,7 +6,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from photopeak.errors import InputError, suggest
+from photopeak._core.errors import InputError, suggest
 
 _MATERIAL_KEYS = ("material", "glue", "filler", "coupling", "gap")
 _IDEAL_SENSOR_KEYS = {"pitch_mm", "active_mm", "pde", "coupling", "coupling_mm", "grid", "gate_ns"}

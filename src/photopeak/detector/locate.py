@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.spatial import KDTree
 
-from photopeak.arrays import Array
+from photopeak._core.arrays import Array
 from photopeak.detector.model import Detector
 
 _CANDIDATES = 4

@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from photopeak._core.errors import InputError
 from photopeak.detector.description import apply_settings, read_toml, validate
 from photopeak.detector.formula import mass_fractions
 from photopeak.detector.layout import complete_layout
@@ -17,7 +18,6 @@ from photopeak.detector.readout import Readout, build_readout
 from photopeak.detector.schema import Description
 from photopeak.detector.shapes import build_solid
 from photopeak.detector.solid import Solid
-from photopeak.errors import InputError
 
 
 @dataclass(frozen=True, repr=False, eq=False)

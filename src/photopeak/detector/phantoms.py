@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from photopeak.arrays import Array
+from photopeak._core.arrays import Array
+from photopeak._core.errors import InputError
 from photopeak.detector.sources import Rods, Volume
-from photopeak.errors import InputError
 
 _MOST_RODS_ACROSS = 100
 

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from photopeak.arrays import Array
+from photopeak._core.arrays import Array
+from photopeak._core.errors import InputError
 from photopeak.detector.schema import Description
 from photopeak.detector.solid import Solid
-from photopeak.errors import InputError
 
 
 @dataclass(frozen=True)

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from photopeak.arrays import MOST_CHANNELS, Array
+from photopeak._core.arrays import MOST_CHANNELS, Array
+from photopeak._core.errors import InputError
 from photopeak.detector.schema import SENSOR, Description
 from photopeak.detector.solid import Rectangle, Solid
-from photopeak.errors import InputError
 
 
 @dataclass(frozen=True)

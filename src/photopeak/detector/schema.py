@@ -4,6 +4,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
+from photopeak._core.errors import suggest
 from photopeak.detector.crystals import Annulus, Crystal, PixelArray, Roughness
 from photopeak.detector.fields import (
     ByBand,
@@ -19,7 +20,6 @@ from photopeak.detector.fields import (
 )
 from photopeak.detector.library import library, named_materials
 from photopeak.detector.sources import Source
-from photopeak.errors import suggest
 
 MOST_MODULES = 2048
 MOST_DARK_COUNTS = 2000

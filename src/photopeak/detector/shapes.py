@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from photopeak.arrays import Array
+from photopeak._core.arrays import Array
 from photopeak.detector.crystals import Annulus, Box, Crystal, Disc, PixelArray, Tapered
 from photopeak.detector.schema import Guide
 from photopeak.detector.solid import Cell, Lattice, Plane, Rectangle, Solid, Wall

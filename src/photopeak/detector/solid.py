@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from photopeak.arrays import Array
+from photopeak._core.arrays import Array
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from photopeak.arrays import Array
+from photopeak._core.arrays import Array
 from photopeak.detector.model import Detector
 
 

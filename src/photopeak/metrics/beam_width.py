@@ -7,7 +7,7 @@ from scipy.ndimage import gaussian_filter1d
 from scipy.optimize import nnls
 from scipy.special import erf, ndtr
 
-from photopeak.arrays import Array
+from photopeak._core.arrays import Array
 
 _FEWEST_EVENTS = 100
 

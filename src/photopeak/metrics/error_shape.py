@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from photopeak.arrays import Array
+from photopeak._core.arrays import Array
 from photopeak.detector.solid import Solid
 
 _Z_95 = 1.96

@@ -3,7 +3,7 @@
 import numpy as np
 from skimage.metrics import structural_similarity
 
-from photopeak.arrays import Array
+from photopeak._core.arrays import Array
 
 _WINDOW = 11
 

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 from scipy import ndimage
 
-from photopeak.arrays import Array
+from photopeak._core.arrays import Array
+from photopeak._core.errors import InputError
 from photopeak.data.image import Image
 from photopeak.detector import phantoms
 from photopeak.detector.phantoms import IQ_COLD_Z_MM, IQ_ROD_DIAMETERS_MM, IQ_RODS_Z_MM, IQ_UNIFORM_Z_MM, holds
 from photopeak.detector.sources import Volume
-from photopeak.errors import InputError
 
 _UNIFORM_MM, _COLD_MM, _ROD_LENGTH_MM = (22.5, 10.0), (4.0, 7.5), 10.0  # diameters and lengths of the regions
 _ANGLES = np.radians(np.arange(360))

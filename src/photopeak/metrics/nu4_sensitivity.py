@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from photopeak.arrays import Array
+from photopeak._core.arrays import Array
 
 _WINDOW_MM = 10.0  # on each side of the source, in the sinogram
 _ROUNDS = 30

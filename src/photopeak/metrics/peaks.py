@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from scipy import ndimage
 
-from photopeak.arrays import Array
+from photopeak._core.arrays import Array
 from photopeak.data.image import Image
 
 _LEAST_HEIGHT = 0.1  # of the highest peak

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from photopeak.arrays import Array
+from photopeak._core.arrays import Array
 from photopeak.detector.solid import Solid
 from photopeak.metrics.error_shape import error_widths, mean_interval, quantile_interval
 

@@ -6,11 +6,11 @@ import numpy as np
 from scipy import ndimage
 from scipy.spatial import KDTree
 
-from photopeak.arrays import Array
+from photopeak._core.arrays import Array
+from photopeak._core.errors import InputError
 from photopeak.data.image import Image
 from photopeak.detector.phantoms import half_size, holds, paint, rod_centres
 from photopeak.detector.sources import Rods, Volume
-from photopeak.errors import InputError
 
 _SHELL_MM = 0.5, 3.0  # beyond a hot sphere's surface
 _HOST_MARGIN_MM = 0.3

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from scipy import ndimage, optimize
 
-from photopeak.arrays import Array
+from photopeak._core.arrays import Array
 from photopeak.data.image import Image
 from photopeak.metrics.peaks import peak_voxels, profile_peak
 

@@ -6,7 +6,7 @@ All is done on the sphere, so phi = 0 and the pole are nothing special.
 import numpy as np
 from scipy.optimize import least_squares
 
-from photopeak.arrays import Array
+from photopeak._core.arrays import Array
 from photopeak.data.scan import angle_between_deg, angles_of, solid_angles, unit_vectors
 from photopeak.data.sky_grid import tangents
 

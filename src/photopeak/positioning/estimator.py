@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from photopeak.arrays import Array
+from photopeak._core.arrays import Array
 from photopeak.data.table import Batch
 from photopeak.detector.model import Detector
 from photopeak.positioning.run import Run

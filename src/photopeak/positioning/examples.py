@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from photopeak.arrays import Array
+from photopeak._core.arrays import Array
+from photopeak._core.errors import InputError
 from photopeak.data.events import BACKGROUND, SCATTERED, TRUTH
 from photopeak.data.table import Batch, concatenate, take
-from photopeak.errors import InputError
 from photopeak.positioning.windows import Windows
 
 FEWEST_EXAMPLES = 100

@@ -13,12 +13,12 @@ TIMM_NETWORKS = (
     *(f"efficientnet_b{size}" for size in (0, 4, 7)),
 )
 _HOMES = {
-    DEFAULT: "network.Network",
-    "com": "centre_of_mass.CentreOfMass",
-    "centroid": "centroid.Centroid",
-    "knn": "nearest_neighbours.NearestNeighbours",
-    "ml": "likelihood.MaximumLikelihood",
-    **dict.fromkeys((*DR_CNNS, *TIMM_NETWORKS, OWN), "picture_networks.PictureNetwork"),
+    DEFAULT: "networks.network.Network",
+    "com": "classical.centre_of_mass.CentreOfMass",
+    "centroid": "classical.centroid.Centroid",
+    "knn": "classical.nearest_neighbours.NearestNeighbours",
+    "ml": "classical.likelihood.MaximumLikelihood",
+    **dict.fromkeys((*DR_CNNS, *TIMM_NETWORKS, OWN), "networks.picture_networks.PictureNetwork"),
 }
 METHODS = [name for name in _HOMES if name != OWN]
 # The most events that a method without a network can use.
@@ -26,5 +26,5 @@ ENOUGH_EVENTS = {"com": 10_000, "centroid": 10_000, "knn": 1_000_000, "ml": 1_00
 
 
 def estimator_class(method: str) -> type[Estimator]:
-    module, name = _HOMES[method].split(".")
+    module, name = _HOMES[method].rsplit(".", 1)
     return getattr(import_module(f"photopeak.positioning.{module}"), name)

@@ -9,12 +9,12 @@ import numpy as np
 from safetensors import safe_open
 from safetensors.numpy import save
 
-from photopeak.atomic import replacing
-from photopeak.data.stamp import check_version, stamp
+from photopeak._core.errors import InputError, reading
+from photopeak._core.files import replacing
+from photopeak._core.stamp import check_version, stamp
 from photopeak.detector.model import load_detector
-from photopeak.errors import InputError, reading
-from photopeak.positioning.calibrated import Calibrated
 from photopeak.positioning.estimator import Estimator
+from photopeak.positioning.lab.calibrated import Calibrated
 from photopeak.positioning.methods import OWN, estimator_class
 from photopeak.positioning.windows import Windows
 

@@ -9,11 +9,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from photopeak.arrays import Array
+from photopeak._core.arrays import Array
+from photopeak._core.errors import check_choice
 from photopeak.detector.model import Detector
 from photopeak.detector.readout import Panel
 from photopeak.detector.symmetry import channel_images, match_rows, mirror_signs
-from photopeak.errors import check_choice
 
 _REACH_IN_THICKNESSES = 2.5  # beyond the cone of direct light, and beyond most Compton scatters
 _LIT_ADVANTAGE = 3.0  # too little to raise a ripple of reflected light above a real peak

@@ -1,1 +1,1 @@
-"""Images from lines of response."""
+"""Images from lines of response, and sky maps from counts."""

@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from photopeak.arrays import Array
-from photopeak.progress import progress
+from photopeak._core.arrays import Array
+from photopeak._core.progress import progress
 
 _FLOOR, _UPDATES_PER_FLOOR = 1e-20, 4  # of the largest value; denormal numbers are very slow
 

@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.colors import ListedColormap, LogNorm
 from matplotlib.figure import Figure
 
-from photopeak.arrays import Array
+from photopeak._core.arrays import Array
 from photopeak.report.style import BLUE, GREEN, GREY, INK, ORANGE, new_figure
 
 _THETA, _PHI = "\N{GREEK SMALL LETTER THETA} (degrees)", "\N{GREEK SMALL LETTER PHI} (degrees)"

@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.colors import PowerNorm
 from matplotlib.figure import Figure, SubFigure
 
-from photopeak.arrays import Array
+from photopeak._core.arrays import Array
 from photopeak.detector.model import Detector
 from photopeak.report.panels import lay_flat
 from photopeak.report.style import BLUE, GREEN, GREY, INK, ORANGE, new_figure

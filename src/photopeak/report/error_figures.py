@@ -5,7 +5,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure, FigureBase
 from matplotlib.ticker import LogLocator
 
-from photopeak.arrays import Array
+from photopeak._core.arrays import Array
 from photopeak.detector.solid import Solid
 from photopeak.report.style import BLUE, GREY, INK, new_figure
 

@@ -6,7 +6,7 @@ from matplotlib.collections import LineCollection
 from matplotlib.colors import PowerNorm
 from matplotlib.figure import Figure, SubFigure
 
-from photopeak.arrays import Array
+from photopeak._core.arrays import Array
 from photopeak.data.events import EVENT_CLASSES
 from photopeak.data.table import Batch
 from photopeak.detector.model import Detector

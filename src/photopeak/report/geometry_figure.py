@@ -9,7 +9,7 @@ from matplotlib.colors import ListedColormap
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
-from photopeak.arrays import Array
+from photopeak._core.arrays import Array
 from photopeak.detector.model import Detector
 from photopeak.report.panels import draw_channel_numbers
 from photopeak.report.style import BLUE, GREY, INK, ORANGE, new_figure

@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Circle, Rectangle
 from scipy import ndimage
 
-from photopeak.arrays import Array
+from photopeak._core.arrays import Array
 from photopeak.data.image import Image
 from photopeak.report.style import GREY, new_figure
 

@@ -4,7 +4,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import ListedColormap
 
-from photopeak.arrays import Array
+from photopeak._core.arrays import Array
 from photopeak.detector.readout import Panel
 
 _MOST_ACROSS, _MOST_NUMBERS = 64, 1024  # beyond these, only the first and the last are numbered

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from photopeak.arrays import Array
+from photopeak._core.arrays import Array
 from photopeak.data.scan import solid_angles
 from photopeak.report.style import new_figure
 

@@ -10,10 +10,10 @@ from pathlib import Path
 
 import numpy as np
 
-from photopeak.atomic import replacing
-from photopeak.cluster import Scheduler, spread
+from photopeak._core.cluster import Scheduler, spread
+from photopeak._core.files import replacing
+from photopeak._core.parallel import ordered_map, thread_count
 from photopeak.data.table import Batch, rows_in, take
-from photopeak.parallel import ordered_map, thread_count
 from photopeak.simulation.simulator import Simulator
 
 _KEPT_BELOW_BYTES_PER_PRIMARY = 20  # fuller chunks, unless traced, are as quick to redo as to write

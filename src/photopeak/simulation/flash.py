@@ -2,15 +2,15 @@
 
 import numpy as np
 
-from photopeak.arrays import Array
+from photopeak._core.arrays import Array
+from photopeak._core.errors import InputError
+from photopeak._core.gpu.choice import has_gpu, passes
+from photopeak._core.parallel import ordered_map
+from photopeak._core.progress import progress
 from photopeak.detector.model import Detector
-from photopeak.errors import InputError
-from photopeak.gpu.choice import has_gpu, passes
-from photopeak.parallel import ordered_map
-from photopeak.progress import progress
-from photopeak.simulation.bands import Bands, split_tally
-from photopeak.simulation.faces import FATES
 from photopeak.simulation.kernels import CPU, compared, cuda_kernels
+from photopeak.simulation.optics.bands import Bands, split_tally
+from photopeak.simulation.optics.faces import FATES
 
 _BLOCK, _GPU_BLOCK = 1 << 20, 1 << 27  # photons in one job
 _CHECKED_PHOTONS = 100_000

@@ -10,12 +10,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from photopeak.arrays import Array
-from photopeak.gpu.choice import Disagreement
-from photopeak.simulation.faces import FIRST_CHANNEL
-from photopeak.simulation.gammas import DEPOSIT, find_deposits
-from photopeak.simulation.optics import trace
-from photopeak.simulation.table_light import table_light
+from photopeak._core.arrays import Array
+from photopeak._core.gpu.choice import Disagreement
+from photopeak.simulation.gamma.transport import DEPOSIT, find_deposits
+from photopeak.simulation.optics.faces import FIRST_CHANNEL
+from photopeak.simulation.optics.table_light import table_light
+from photopeak.simulation.optics.tracer import trace
 
 _MOST_ASTRAY = 0.01  # of primaries or photons
 _CLOSE = 1e-3  # mm and keV
@@ -31,8 +31,10 @@ CPU = Kernels(find_deposits, trace, table_light)
 
 
 def cuda_kernels() -> Kernels:
-    from photopeak.gpu.launch import Resident
-    from photopeak.simulation import cuda_gammas, cuda_optics, cuda_table
+    from photopeak._core.gpu.launch import Resident
+    from photopeak.simulation.gamma import cuda_transport as cuda_gammas
+    from photopeak.simulation.optics import cuda_table
+    from photopeak.simulation.optics import cuda_tracer as cuda_optics
 
     resident = Resident()
     return Kernels(

@@ -7,26 +7,26 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from photopeak.arrays import Array
-from photopeak.code_hash import code_hash
+from photopeak._core.arrays import Array
+from photopeak._core.code_hash import code_hash
+from photopeak._core.errors import InputError, check_choice, check_seed
+from photopeak._core.gpu.choice import has_gpu, passes
 from photopeak.data.image import Image
 from photopeak.data.table import Batch, rows_in
 from photopeak.detector.model import Detector
 from photopeak.detector.sources import Beam, Pencil, Source
-from photopeak.errors import InputError, check_choice, check_seed
-from photopeak.gpu.choice import has_gpu, passes
-from photopeak.simulation.acquisition import Acquisition
-from photopeak.simulation.bands import Bands, split_tally
-from photopeak.simulation.faces import FATES, FIRST_CHANNEL
-from photopeak.simulation.gammas import prepare_transport
+from photopeak.simulation.base.matter import turn_gantry
+from photopeak.simulation.base.random import EVENTS, LIGHT, SENSORS, TIMING
+from photopeak.simulation.gamma.transport import prepare_transport
+from photopeak.simulation.gamma.truth import group_deposits, trigger_numbers
 from photopeak.simulation.kernels import CPU, Kernels, compared, cuda_kernels
-from photopeak.simulation.light_table import LightTable, TablePlan
-from photopeak.simulation.matter import turn_gantry
-from photopeak.simulation.random import EVENTS, LIGHT, SENSORS, TIMING
-from photopeak.simulation.scintillation import traced_light
-from photopeak.simulation.sipm import Sipms
-from photopeak.simulation.sources import compile_source
-from photopeak.simulation.truth import group_deposits, trigger_numbers
+from photopeak.simulation.optics.bands import Bands, split_tally
+from photopeak.simulation.optics.faces import FATES, FIRST_CHANNEL
+from photopeak.simulation.optics.light_table import LightTable, TablePlan
+from photopeak.simulation.optics.scintillation import traced_light
+from photopeak.simulation.readout.digitizer import Acquisition
+from photopeak.simulation.readout.sipm import Sipms
+from photopeak.simulation.sources.compiling import compile_source
 
 OPTICS = ("trace", "table", "none")
 BUDGET = (*FATES, "pde")  # the columns of an event's `fates`

@@ -9,18 +9,18 @@ from pathlib import Path
 from typing import Any
 
 import photopeak
-from photopeak.api.sources import SourceLike
-from photopeak.atomic import replacing, write_text
+from photopeak._core.files import replacing, write_text
+from photopeak._core.plain import plain
 from photopeak.data.events import THRESHOLD_KEV
 from photopeak.data.lines import Lines
 from photopeak.data.table import Batch, concatenate
+from photopeak.data.true_lines import ideal_lines
 from photopeak.detector.model import Detector
-from photopeak.plain import plain
 from photopeak.positioning.estimator import Estimator
-from photopeak.positioning.ideal import ideal_lines
 from photopeak.positioning.model_file import read_model
 from photopeak.studies.study import Experiment, Rows, Scale, Study
 from photopeak.studies.workspace import Workspace
+from photopeak.workflows.sources import SourceLike
 
 _EVENTS_AT_ONCE = 200_000
 _FEWEST_LINES_FOR_A_TABLE = 10_000

@@ -8,15 +8,15 @@ from typing import Any
 import numpy as np
 
 import photopeak
-from photopeak.api.sources import SourceLike
-from photopeak.api.training_events import training_simulator
+from photopeak._core.errors import InputError
+from photopeak._core.plain import plain
 from photopeak.data.events import THRESHOLD_KEV, Events
 from photopeak.data.table import MOST_BYTES_IN_MEMORY
 from photopeak.detector.model import Detector, load_detector
-from photopeak.errors import InputError
-from photopeak.plain import plain
 from photopeak.positioning.estimator import Estimator
 from photopeak.simulation.chunks import stream_events
+from photopeak.workflows.sources import SourceLike
+from photopeak.workflows.training_events import training_simulator
 
 _SENSITIVITY_EVENTS, _IMAGE_EVENTS = 200_000, 60_000
 _OFFSET_MM, _BIN_MM = 5.0, 0.25  # of the point source, and of its sinogram

@@ -6,15 +6,13 @@ from typing import Any
 import numpy as np
 
 import photopeak
-from photopeak.api.files import obtain
-from photopeak.api.summary import describe_detector, describe_info
-from photopeak.arrays import Array
+from photopeak._core.arrays import Array
+from photopeak._core.plain import plain
 from photopeak.data.events import EVENT_CLASSES, THRESHOLD_KEV, Events
 from photopeak.data.image import Image
 from photopeak.data.lines import Lines
 from photopeak.detector.model import Detector
 from photopeak.metrics.position_error import local_errors, miss_distances
-from photopeak.plain import plain
 from photopeak.positioning.estimator import COVERAGE
 from photopeak.report.error_figures import draw_error_maps, draw_uncertainty
 from photopeak.report.event_figures import draw_patterns, draw_spectrum
@@ -22,7 +20,9 @@ from photopeak.report.geometry_figure import draw_detector
 from photopeak.report.image_figures import draw_projections
 from photopeak.report.page import render_page
 from photopeak.report.style import CLASS_LABELS, METHOD_LABELS
+from photopeak.report.summary import describe_detector, describe_info
 from photopeak.studies.study import Study
+from photopeak.workflows.files import obtain
 
 _EXAMPLE_ROWS = 2000
 

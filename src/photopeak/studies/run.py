@@ -5,13 +5,13 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from photopeak.api.sources import build_simulator
+from photopeak._core.errors import check_choice, check_device
+from photopeak._core.parallel import thread_count
 from photopeak.detector.model import Detector, DetectorLike, Settings, load_detector
-from photopeak.errors import check_choice, check_device
-from photopeak.parallel import thread_count
 from photopeak.studies.chain import Chain, files
 from photopeak.studies.study import SCALES, Study
 from photopeak.studies.workspace import Workspace
+from photopeak.workflows.sources import build_simulator
 
 _PAPERS = "annpet", "onchip", "imager4pi"
 
@@ -37,7 +37,7 @@ def run(
     # A paper's figures say nothing about a detector that was changed.
     is_paper = isinstance(study, str) and study in _PAPERS and detector.tables() == load_detector(study).tables()
     if detector.modules == 1 and detector.solid.lattice:
-        from photopeak.studies.imager import run_imager
+        from photopeak.studies.papers.imager import run_imager
 
         return run_imager(
             detector, is_paper, output=output, scale=scale, seed=seed, threads=threads, device=device, force=force
@@ -48,7 +48,7 @@ def run(
     check_device(device)
     recipe = Study(detector.name)
     if is_paper:  # its experiments load Matplotlib
-        recipe = getattr(import_module(f"photopeak.studies.{study}"), str(study).upper())
+        recipe = getattr(import_module(f"photopeak.studies.papers.{study}"), str(study).upper())
     fingerprint = build_simulator(detector, "beam", "trace", seed).fingerprint  # refuses a blind detector now
     settings = {
         "detector": detector.tables(),

@@ -14,20 +14,20 @@ from pathlib import Path
 from typing import Any
 
 import photopeak
-from photopeak.api.sources import SourceLike, build_simulator
-from photopeak.api.training_events import default_source
-from photopeak.atomic import replacing, write_text
-from photopeak.cluster import Scheduler, connected, spread
-from photopeak.code_hash import code_hash
+from photopeak._core.cluster import Scheduler, connected, spread
+from photopeak._core.code_hash import code_hash
+from photopeak._core.errors import InputError, check_choice, check_count, check_device, check_positive
+from photopeak._core.files import replacing, write_text
+from photopeak._core.parallel import thread_count
+from photopeak._core.plain import plain
 from photopeak.detector.model import Detector, DetectorLike, Settings, load_detector
-from photopeak.errors import InputError, check_choice, check_count, check_device, check_positive
-from photopeak.parallel import thread_count
-from photopeak.plain import plain
 from photopeak.positioning.examples import FEWEST_EXAMPLES
 from photopeak.positioning.methods import DEFAULT, METHODS
 from photopeak.positioning.windows import Windows
 from photopeak.studies.design_point import DesignPoint, forget_events, measure_point
 from photopeak.studies.workspace import Workspace
+from photopeak.workflows.sources import SourceLike, build_simulator
+from photopeak.workflows.training_events import default_source
 
 _TRAINING_KEYS = ("method", "faces", "examples", "minutes")  # they share one simulation
 _MOST_POINTS = 2000

@@ -7,8 +7,8 @@ from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Any
 
-from photopeak.atomic import write_text
-from photopeak.errors import InputError
+from photopeak._core.errors import InputError
+from photopeak._core.files import write_text
 
 _SETTINGS = "settings.json"
 

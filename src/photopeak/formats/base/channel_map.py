@@ -1,0 +1,196 @@
+"""Channel maps and gain tables: from a readout's channels to the sensors of a description."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from photopeak._core.arrays import MOST_CHANNELS, Array
+from photopeak._core.errors import InputError, existing_file
+from photopeak.detector.model import Detector
+from photopeak.detector.schema import MOST_MODULES
+from photopeak.formats.base.delimited import DelimitedText, plain_name
+
+IGNORED, UNKNOWN = -1, -2
+CHANNEL_NAMES = ("channel", "channel_id", "channelid", "ch", "chan", "daq_channel")
+_HIGHEST_CHANNEL = 2**24
+_NAMES = {
+    "channel": (*CHANNEL_NAMES, "id"),
+    "module": ("module", "region", "regionid"),
+    "sensor": ("sensor", "index", "sipm", "pixel"),
+    "row": ("row", "ix", "xi"),
+    "column": ("column", "col", "iy", "yi", "iz"),
+    "gain": ("gain",),
+    "factor": ("factor", "correction"),
+    "pedestal": ("pedestal", "ped", "offset", "baseline"),
+    **{name: (name, f"{name}id", f"{name}_id") for name in ("port", "slave", "chip")},
+    **{axis: (f"{axis}_mm", axis) for axis in "xyz"},
+}
+_PETSYS_MAP = ["port", "slave", "chip", "channel", "module", "row", "column", "x", "y", "z"]
+
+
+class Channels(NamedTuple):
+    """By the readout's number for a channel."""
+
+    place: Array  # module * sensors + sensor; or IGNORED, or UNKNOWN
+    pedestal: Array
+    factor: Array  # NaN where a gain table lacks the channel
+    sensors: int
+    modules: int  # 0 if the map does not name any
+
+
+@dataclass(frozen=True)
+class Wiring:
+    """What a reader may need beyond the file."""
+
+    detector: Detector | None = None
+    map: Path | None = None
+    gains: Path | None = None
+    tree: str | None = None
+    group_ns: float = 20.0
+
+    @cached_property
+    def mapped(self) -> Channels | None:
+        return None if self.map is None else self._with_gains(_read_map(existing_file(self.map), self.detector))
+
+    def channels(self, sensors: int) -> Channels:
+        """Without a map, the readout's numbers are those of so many sensors."""
+        plain = Channels(np.arange(sensors), np.zeros(sensors, "f4"), np.ones(sensors, "f4"), sensors, 0)
+        return self.mapped or self._with_gains(plain)
+
+    def _with_gains(self, channels: Channels) -> Channels:
+        return channels if self.gains is None else _read_gains(existing_file(self.gains), channels)
+
+
+class _Sheet:
+    def __init__(self, path: Path, without_header: dict[int, list[str]]) -> None:
+        text = DelimitedText(path, headings={name for names in _NAMES.values() for name in names})
+        names = list(map(plain_name, text.names or []))
+        places = {key: names.index(name) for key, known in _NAMES.items() for name in known[::-1] if name in names}
+        if not places and len(text.filled) in without_header:
+            places = dict(zip(without_header[len(text.filled)], text.filled, strict=True))
+        if not places:
+            wanted = " and ".join(without_header[2])
+            raise InputError(f"{path}: the columns have no names that are known. Put {wanted} above them.")
+        others = [k for k in text.filled if k not in places.values() and (not names or names[k])]
+        if len(places) == len(others) == 1 and "channel" not in places:
+            places["channel"] = others[0]
+        elif others and "channel" not in places and (len(places) == 1 or "sensor" not in places):
+            raise InputError(f"{path} has no column `channel`, for the readout's numbers. Name it so.")
+        lines, values = map(np.concatenate, zip(*text.blocks(list(places.values())), strict=True))
+        self.path, self._lines, self.columns = path, lines, dict(zip(places, values.T, strict=True))
+
+    def refuse(self, wrong: Array, message: str, values: Array) -> None:
+        if wrong.any():
+            raise InputError(
+                f"{self.path}, line {self._lines[wrong.argmax()]}: " + message.format(values[wrong.argmax()])
+            )
+
+    def whole(self, name: str, least: int, most: int) -> Array:
+        values = self.columns[name]
+        wrong = ~((values >= least) & (values <= most) & (values == np.rint(values)))
+        self.refuse(wrong, f"{name} is {{:g}}. Give a whole number from {least} to {most:,}.", values)
+        return values.astype(np.int64)
+
+    def channels(self) -> Array:
+        numbers = self.whole("channel", 0, _HIGHEST_CHANNEL)
+        for name, shift, most in (("chip", 6, 63), ("slave", 12, 31), ("port", 17, 31)):  # as PETsys numbers them
+            numbers += self.whole(name, 0, most) << shift if name in self.columns else 0
+        self.refuse(_repeats(numbers), "channel {} comes a second time. Keep one.", numbers)
+        return numbers
+
+
+def _repeats(values: Array) -> Array:
+    return ~np.isin(np.arange(len(values)), np.unique(values, return_index=True)[1])
+
+
+def _read_map(path: Path, detector: Detector | None) -> Channels:
+    sheet = _Sheet(path, {1: ["sensor"], 2: ["channel", "sensor"], 10: _PETSYS_MAP})
+    if list(sheet.columns) == ["sensor"]:
+        sheet.columns["channel"] = np.arange(len(sheet.columns["sensor"]))
+    if "channel" not in sheet.columns:
+        raise InputError(f"{path} has no column `channel`, for the readout's numbers. Add it.")
+    numbers = sheet.channels()
+    module = np.zeros(len(numbers), np.int64)
+    if "port" in sheet.columns and "module" in sheet.columns:  # PETsys's trigger regions count as modules, in order
+        module = np.unique(sheet.whole("module", 0, 2**16), return_inverse=True)[1]
+    elif "module" in sheet.columns:
+        module = sheet.whole("module", IGNORED, (detector.modules if detector else MOST_MODULES) - 1)
+    sensor, sensors = _sensors(sheet, module, detector)
+    places = np.where((sensor < 0) | (module < 0), IGNORED, module * sensors + sensor)
+    mend = "Give each its own" if "module" in sheet.columns else "Add a column `module` if there are several"
+    sheet.refuse(_repeats(places) & (places >= 0), f"sensor {{}} has a second channel. {mend}.", sensor)
+    place = np.full(numbers.max() + 1, UNKNOWN, np.int32)
+    place[numbers] = places
+    modules = int(module.max()) + 1 if "module" in sheet.columns else 0
+    return Channels(place, np.zeros(len(place), "f4"), np.ones(len(place), "f4"), sensors, modules)
+
+
+def _sensors(sheet: _Sheet, module: Array, detector: Detector | None) -> tuple[Array, int]:
+    """Each row's sensor, and how many a module has."""
+    if "sensor" in sheet.columns:
+        sensor = sheet.whole("sensor", IGNORED, (detector.channels if detector else MOST_CHANNELS) - 1)
+        return sensor, detector.channels if detector else int(sensor.max()) + 1
+    if {"row", "column"} <= set(sheet.columns):
+        cells = np.column_stack([sheet.whole(name, IGNORED, MOST_CHANNELS) for name in ("row", "column")])
+        used = (cells >= 0).all(axis=1) & (module >= 0)
+        groups = [used & (module == m) for m in np.unique(module[used])]
+        shape = np.max([np.ptp(cells[rows], axis=0) + 1 for rows in groups] or [[1, 1]], axis=0)
+        grid = detector.readout.panels[0].channels if detector else np.arange(shape.prod()).reshape(shape)
+        for rows in groups:  # numbers may start at 1, or run on from module to module
+            cells[rows] -= cells[rows].min(axis=0) * (np.ptp(cells[rows], axis=0) + 1 == grid.shape)
+        beyond = used & np.any(cells >= grid.shape, axis=1)
+        sheet.refuse(beyond, f"{{}} is beyond the {' x '.join(map(str, grid.shape))} sensors. Count from 0.", cells)
+        return np.where(
+            used, grid[tuple((cells * used[:, None]).T)], IGNORED
+        ), detector.channels if detector else grid.size
+    axes = [axis for axis in "xyz" if axis in sheet.columns]
+    if len(axes) < 2 or detector is None:
+        raise InputError(
+            f"{sheet.path} needs a column `sensor`; `row` and `column`; or x_mm and z_mm with a --detector. Add one."
+        )
+    given, face = np.column_stack([sheet.columns[axis] for axis in axes]), detector.readout.panels[0].rectangles[0]
+    centres = (
+        detector.readout.positions
+        if len(axes) == 3
+        else (detector.readout.positions - face.centre) @ np.transpose([face.u, face.v])
+    )
+    sensor = np.array([np.linalg.norm(centres - point, axis=1).argmin() for point in given])
+    astray = ~(np.linalg.norm(centres[sensor] - given, axis=1) < 0.3 * detector.description.sensor.pitch_mm)
+    sheet.refuse(astray, f"{detector.name} has no sensor at {{}}. Measure in mm from the middle of the sensors.", given)
+    return sensor, detector.channels
+
+
+def _read_gains(path: Path, channels: Channels) -> Channels:
+    sheet = _Sheet(path, {1: ["gain"], 2: ["channel", "gain"], 3: ["channel", "gain", "pedestal"]})
+    columns, known = sheet.columns, np.flatnonzero(channels.place != UNKNOWN)
+    if len({"gain", "factor"} & set(columns)) != 1 and set(columns) & {"gain", "factor", "pedestal"} != {"pedestal"}:
+        raise InputError(
+            f"{path} needs either a column `gain`, which divides, or `factor`, which multiplies. Give one."
+        )
+    size = len(next(iter(columns.values())))
+    if "channel" in columns:
+        keys, wanted = sheet.channels(), known
+    elif "sensor" in columns:
+        keys, wanted = sheet.whole("sensor", 0, channels.sensors - 1), channels.place[known]
+        keys += channels.sensors * sheet.whole("module", 0, MOST_MODULES) if "module" in columns else 0
+        sheet.refuse(_repeats(keys), "sensor {} comes a second time. Keep one.", keys % channels.sensors)
+    elif size == len(known):
+        keys, wanted = known, known
+    else:
+        raise InputError(f"{path} has {size} rows for {len(known)} channels. Add a column `channel`.")
+    for name in {"gain", "factor", "pedestal"} & set(columns):
+        sheet.refuse(
+            ~np.isfinite(columns[name]), f"{name} is {{}}. Give a number; a gain of 0 masks the channel.", columns[name]
+        )
+    gain = columns.get("gain", np.ones(size))
+    order = np.argsort(keys)
+    rows = order[np.searchsorted(keys, wanted, sorter=order).clip(max=size - 1)]
+    factor, pedestal = channels.factor.copy(), channels.pedestal.copy()
+    factor[known] = np.where(
+        keys[rows] == wanted, columns.get("factor", (gain != 0) / np.where(gain, gain, 1))[rows], np.nan
+    )
+    pedestal[known] = columns.get("pedestal", np.zeros(size))[rows]
+    return channels._replace(factor=factor, pedestal=pedestal)

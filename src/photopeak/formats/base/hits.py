@@ -1,0 +1,313 @@
+"""Hit lists, with one row for each channel that triggered, and their way into light patterns."""
+
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from photopeak._core.arrays import MOST_CHANNELS, Array
+from photopeak._core.errors import InputError
+from photopeak.data.events import Events
+from photopeak.data.stream import Stream, count
+from photopeak.data.table import MOST_BYTES_IN_MEMORY, Batch, Table, concatenate, rows_in, take
+from photopeak.detector.schema import MOST_MODULES
+from photopeak.formats.base.channel_map import CHANNEL_NAMES, IGNORED, UNKNOWN, Channels, Wiring
+
+BLOCK_HITS = 2**17
+_BATCH_CELLS = 2**21
+_NS_PER_UNIT = {"time_ns": 1.0, "time_ps": 1e-3, "time_us": 1e3, "time_ms": 1e6, "time_s": 1e9}
+_NAMES = {
+    "channel": CHANNEL_NAMES,
+    "charge": ("charge", "q", "qdc", "adc", "amplitude", "signal", "energy", "light", "value", "tot"),
+    "event": ("event_id", "event", "eventid", "evt"),
+    "time": (*_NS_PER_UNIT, "time", "timestamp", "t"),
+    "module": ("module",),
+    **{axis: (f"{axis}_mm", axis) for axis in "xyz"},
+}
+# A block of hits has `channel`, `charge`, `row` for messages, and `event`, which is equal in neighbouring rows of
+# one event. It ends where an event does. It may have `time_ns`, `module`, `x`, `y` and `z`.
+Blocks = Callable[[], Iterator[Batch]]
+
+
+def hit_columns(names: Sequence[str]) -> dict[str, str] | None:
+    """Which of these plain names holds what; None if they are not a hit list's."""
+    found = {key: name for key, known in _NAMES.items() for name in known[::-1] if name in names}
+    for name in names:  # such as charge_pc or energy_a.u.
+        if name.partition("_")[0] in _NAMES["charge"][:-3]:
+            found.setdefault("charge", name)
+    return found if {"channel", "charge"} <= set(found) else None
+
+
+def joined_labels(batch: Batch) -> Batch:
+    """With whichever of the columns x, y and z it has as one label."""
+    if not set("xyz") & set(batch):
+        return batch
+    label = np.column_stack([batch.get(axis, np.full(rows_in(batch), np.nan)) for axis in "xyz"]).astype(np.float32)
+    return {name: batch[name] for name in batch if name not in ("x", "y", "z")} | {"first_position": label}
+
+
+def read_hits(origin: str, columns: dict[str, str], blocks: Blocks, wiring: Wiring, unit: str = "row") -> Stream:
+    """`blocks` have the keys of `columns`, and `row`, and may end anywhere."""
+    if not {"event", "time"} & set(columns):
+        raise InputError(f"{origin}: nothing says which hits belong together. Add a column event_id or time_ns.")
+    ns = _NS_PER_UNIT.get(columns.get("time", ""))
+    info: dict[str, Any] = {}
+
+    def checked() -> Iterator[Batch]:
+        for block in filter(rows_in, blocks()):
+            for name in {"channel", "event", "module", "time"} & set(block):
+                values = block[name]
+                wrong = (
+                    ~np.isfinite(values) if name == "time" else values.dtype.kind == "f" and values != np.rint(values)
+                )
+                if np.any(wrong):
+                    where = f"{origin}, {unit} {block['row'][np.argmax(wrong)]}"
+                    raise InputError(f"{where}: {columns[name]} is {values[np.argmax(wrong)]}. Mend the row.")
+                block[name] = values.astype(float if name == "time" and values.dtype.kind == "f" else np.int64)
+            yield block if ns is None else block | {"time_ns": block["time"] * ns}
+
+    def grouped() -> Iterator[Batch]:
+        if "event" in columns:
+            return _by_number(checked(), origin, unit)
+        return by_time(checked(), None if ns is None else wiring.group_ns / ns, origin, unit, info)
+
+    return gather(origin, grouped, wiring, unit, info)
+
+
+def whole_events(blocks: Iterable[Batch], last_start: Callable[[Batch], int]) -> Iterator[Batch]:
+    """Blocks again, with each one's last event, which may go on, moved to the next."""
+    tail: Batch | None = None
+    for block in blocks:
+        block = block if tail is None else concatenate([tail, block])
+        start = last_start(block)
+        tail = take(block, slice(start, None))
+        if start:
+            yield take(block, slice(start))
+    if tail is not None:
+        yield tail
+
+
+def _starts(event: Array) -> Array:
+    return np.flatnonzero(np.concatenate([[True], event[1:] != event[:-1]]))
+
+
+def _by_number(blocks: Iterator[Batch], origin: str, unit: str) -> Iterator[Batch]:
+    def scattered(block: Batch) -> Array:
+        starts = _starts(block["event"])
+        return np.delete(starts, np.unique(block["event"][starts], return_index=True)[1])
+
+    first = next(blocks, None)
+    if first is None:
+        return
+    if not len(scattered(first)):
+        for block in whole_events(itertools.chain([first], blocks), lambda b: int(_starts(b["event"])[-1])):
+            if len(again := scattered(block)):
+                raise InputError(
+                    f"{origin}, {unit} {block['row'][again[0]]}: event {block['event'][again[0]]} has hits further "
+                    "up too. Sort the file by event, and give each event its own number."
+                )
+            yield block
+        return
+    held = [first]
+    for block in blocks:
+        held.append(block)
+        if sum(map(rows_in, held)) * 64 > MOST_BYTES_IN_MEMORY:
+            raise InputError(f"{origin}: an event's hits are not together, and there are too many to sort. Sort them.")
+    hits = concatenate(held)
+    hits = take(hits, np.argsort(hits["event"], stable=True))
+    keys = hits["event"] * (hits["channel"].max() + 1) + hits["channel"] + (hits.get("module", 0) << 52)
+    if len(np.unique(keys)) < 0.9 * len(keys):
+        raise InputError(f"{origin}: event numbers come round again, with other hits. Give each event its own.")
+    yield hits
+
+
+def by_time(
+    blocks: Iterator[Batch], gap: float | None, origin: str, unit: str, info: dict[str, Any]
+) -> Iterator[Batch]:
+    """An event ends at a gap in time. Half of each block waits for the next, since readouts sort only roughly."""
+    waiting: Batch | None = None
+    events, reached = 0, -np.inf
+    for block in itertools.chain(blocks, [None]):
+        if block is not None and block["time"].min() <= reached:
+            raise InputError(f"{origin}, {unit} {block['row'][block['time'].argmin()]}: time runs back. Sort by time.")
+        parts = [part for part in (waiting, block) if part is not None]
+        if not parts:
+            return
+        hits = concatenate(parts)
+        if np.any(hits["time"][1:] < hits["time"][:-1]):
+            hits = take(hits, np.argsort(hits["time"], stable=True))
+        steps = np.diff(hits["time"])
+        if gap is None:
+            gap = info["group_gap"] = _natural_gap(steps, origin)
+        event = np.concatenate([[0], np.cumsum(steps > gap)])
+        end = len(event) if block is None else int(np.searchsorted(event, event[-1 - rows_in(block) // 2]))
+        if rows_in(waiting := take(hits, slice(end, None))) > 64 * BLOCK_HITS:
+            raise InputError(f"{origin}: the hits never pause for --group-ns. Check the unit of time, or lower it.")
+        if end:
+            yield take(hits, slice(end)) | {"event": events + event[:end]}
+            events, reached = events + event[end - 1] + 1, hits["time"][end - 1] + gap
+
+
+def _natural_gap(steps: Array, origin: str) -> float:
+    """For times of unknown unit: the valley between the steps within events and those between them."""
+    if np.mean(steps == 0) > 0.5 and not np.any(np.diff(np.flatnonzero(steps)) == 1):
+        return 0.0  # the hits of an event share one time
+    logs = np.log10(steps[steps > 0])
+    edges = np.arange(logs.min(), logs.max() + 0.5, 0.5) if len(logs) else np.zeros(2)
+    counts = np.histogram(logs, edges)[0]
+    depth = np.minimum(np.maximum.accumulate(counts), np.maximum.accumulate(counts[::-1])[::-1]) / (counts + 1)
+    if depth.max() >= 4:
+        return float(10 ** edges[depth.argmax() + 1])
+    if np.mean(steps == 0) > 0.5:
+        return 0.0
+    raise InputError(
+        f"{origin}: the times have no unit, and do not fall into events. Call the column time_ns or time_ps."
+    )
+
+
+def gather(origin: str, blocks: Blocks, wiring: Wiring, unit: str, info: dict[str, Any]) -> Stream:
+    """One pattern for each module that an event's hits lie in."""
+
+    def batches() -> Iterator[Batch]:
+        sensors = wiring.detector.channels if wiring.detector else 0
+        if not sensors and not wiring.mapped:  # the highest channel has to tell
+            sensors = min(max((int(block["channel"].max()) for block in blocks()), default=0) + 1, MOST_CHANNELS)
+            info.clear()
+        channels = wiring.channels(sensors)
+        info.update({"hits": 0} | ({"channel_map": wiring.map.name} if wiring.map else {}))
+        for block in blocks():
+            yield from _patterns(block, channels, wiring, f"{origin}, {unit}", info)
+
+    return Stream(Events, batches(), origin, info, is_wired=True)
+
+
+def _places(hits: Batch, channels: Channels, wiring: Wiring, where: str) -> Array:
+    numbers = hits["channel"]
+    place = channels.place.take(numbers, mode="clip")
+    if place.min() == UNKNOWN or numbers.min() < 0 or numbers.max() >= len(channels.place):
+        k = np.argmax((place == UNKNOWN) | (numbers < 0) | (numbers >= len(channels.place)))
+        mend = (
+            f"is not in {wiring.map}. Add it there; sensor -1 leaves a channel out"
+            if wiring.map
+            else f"is none of the sensors 0 to {channels.sensors - 1}. Give a channel map with --map"
+        )
+        raise InputError(f"{where} {hits['row'][k]}: channel {numbers[k]} {mend}.")
+    return place
+
+
+def _patterns(hits: Batch, channels: Channels, wiring: Wiring, where: str, info: dict[str, Any]) -> Iterator[Batch]:
+    count(info, "hits", rows_in(hits))
+    hits = hits | {"place": _places(hits, channels, wiring, where)}
+    if hits["place"].min() == IGNORED:
+        before, hits = hits, take(hits, hits["place"] >= 0)
+        count(info, "hits_left_out", rows_in(before) - rows_in(hits))
+        count(
+            info, "events_left_out", len(_starts(before["event"])) - len(_starts(hits["event"])) * bool(rows_in(hits))
+        )
+        if not rows_in(hits):
+            return
+    charge = hits["charge"].astype(np.float32)
+    if wiring.gains:
+        charge = (charge - channels.pedestal[hits["channel"]]) * channels.factor[hits["channel"]]
+    if not np.isfinite(charge).all():
+        k = int(np.isfinite(charge).argmin())
+        cause = f"is not in {wiring.gains}. Add it" if np.isfinite(hits["charge"][k]) else "has no charge. Mend the row"
+        raise InputError(f"{where} {hits['row'][k]}: channel {hits['channel'][k]} {cause}.")
+
+    module, sensor = np.divmod(hits["place"], channels.sensors)
+    if not channels.modules and "module" in hits:
+        module = hits["module"]
+        if (wrong := (module < 0) | (module >= MOST_MODULES)).any():
+            raise InputError(
+                f"{where} {hits['row'][wrong.argmax()]}: module is {module[wrong.argmax()]}. Count from 0."
+            )
+    is_new = np.concatenate([[True], hits["event"][1:] != hits["event"][:-1]])
+    if np.any((np.diff(module) < 0) & ~is_new[1:]):
+        order = np.argsort(np.cumsum(is_new) * MOST_MODULES + module, stable=True)
+        hits, charge, module, sensor = take(hits, order), charge[order], module[order], sensor[order]
+    is_new[1:] |= module[1:] != module[:-1]
+    starts = np.flatnonzero(is_new)
+    rows = {"event_id": hits["event"][starts]}
+    if channels.modules or "module" in hits:
+        rows["module"] = module[starts].astype(np.int16)
+    if "time_ns" in hits:
+        rows["time_ns"] = np.minimum.reduceat(hits["time_ns"], starts)
+    for axis in set("xyz") & set(hits):
+        if np.any(np.abs(np.diff(hits[axis]))[~is_new[1:]] > 0):
+            raise InputError(
+                f"{where} {hits['row'][0]} and on: {axis} differs between the hits of an event, so it is no label of "
+                "the beam. Rename the column."
+            )
+    rows = joined_labels(rows | {axis: hits[axis][starts] for axis in "xyz" if axis in hits})
+
+    cells, size = (np.cumsum(is_new) - 1) * channels.sensors + sensor, _BATCH_CELLS // channels.sensors
+    bounds = [*starts[::size], len(cells)]
+    for k, part in enumerate(itertools.starmap(slice, itertools.pairwise(bounds))):
+        batch = take(rows, slice(k * size, (k + 1) * size))
+        light, cell = (
+            np.zeros((rows_in(batch), channels.sensors), np.float32),
+            cells[part] - k * size * channels.sensors,
+        )
+        light.ravel()[cell] = charge[part]
+        if np.count_nonzero(light) < np.count_nonzero(charge[part]):
+            _add_second_hits(light, cell, charge[part], hits.get("time", hits["event"])[part], info)
+        yield batch | {"light": light}
+
+
+def _add_second_hits(light: Array, cell: Array, charge: Array, time: Array, info: dict[str, Any]) -> None:
+    """A channel that fires twice in an event has the sum, but a hit that is merely listed twice counts once."""
+    shared = np.flatnonzero(np.bincount(cell)[cell] > 1)
+    distinct = shared[
+        np.unique(np.column_stack([cell[shared], charge[shared], time[shared]]), axis=0, return_index=True)[1]
+    ]
+    light.ravel()[cell[shared]] = 0
+    np.add.at(light.ravel(), cell[distinct], charge[distinct])
+    count(info, "hits_repeated", len(shared) - len(distinct))
+    count(info, "hits_summed", len(distinct) - len(np.unique(cell[distinct])))
+
+
+def rewired(found: Table | Stream, wiring: Wiring) -> Table | Stream:
+    """Dense patterns through a map and gains. Their columns are the map's channels, in rising order."""
+    if not (wiring.map or wiring.gains) or (stream := Stream.of(found)).is_wired:
+        return found
+    if wiring.map and "channel_map" in stream.info:  # `convert` has seen to it
+        if wiring.gains:
+            raise InputError(f"{stream.origin} went through a map already. Leave --map out, and list gains by sensor.")
+        return found
+    info = stream.info if stream is found else dict(stream.info)
+    info |= {"channel_map": wiring.map.name} if wiring.map else {}
+
+    def batches() -> Iterator[Batch]:
+        channels, start = None, 0
+        for batch in stream.batches():
+            if "light" not in batch:
+                raise InputError(f"{stream.origin} holds no light, so it takes no --map or --gains. Leave them out.")
+            light = batch.pop("light")
+            light = light.reshape(len(light), -1)
+            channels = channels or wiring.channels(light.shape[1])
+            numbers = np.flatnonzero(channels.place != UNKNOWN)
+            if len(numbers) != light.shape[1]:
+                numbers = np.arange(light.shape[1])
+            place = _places(
+                {"channel": numbers, "row": np.arange(len(numbers)) + 1}, channels, wiring, f"{stream.origin}, column"
+            )
+            if (lacking := np.isnan(channels.factor[numbers]) & (place >= 0)).any():
+                raise InputError(
+                    f"{stream.origin}: channel {numbers[lacking.argmax()]} is not in {wiring.gains}. Add it."
+                )
+            values = (light - channels.pedestal[numbers]) * channels.factor[numbers] * (light != 0)
+            wired = np.zeros((len(light), max(channels.modules, 1) * channels.sensors), np.float32)
+            wired[:, place[place >= 0]] = values[:, place >= 0]
+            if channels.modules > 1:  # a row for each module that has any light
+                lit = np.count_nonzero(wired.reshape(len(light), channels.modules, -1), axis=2) > 0
+                count(info, "events_left_out", np.sum(~lit.any(axis=1)))
+                event, module = np.nonzero(lit)
+                batch = take({"event_id": start + np.arange(len(light))} | batch, event) | {
+                    "module": module.astype(np.int16)
+                }
+                wired = wired.reshape(len(light), channels.modules, -1)[lit]
+            start += len(light)
+            yield batch | {"light": wired}
+
+    return Stream(Events, batches(), stream.origin, info)

@@ -1,0 +1,244 @@
+"""Lines as PETSIRD list mode, through the `petsird` package.
+
+PETSIRD knows only pixels, so each block, or each facet of a ring, is cut into virtual ones.
+"""
+
+import itertools
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from scipy.ndimage import distance_transform_edt
+
+from photopeak._core.arrays import Array
+from photopeak._core.errors import InputError
+from photopeak.data.lines import Lines
+from photopeak.data.stream import Stream, count
+from photopeak.data.table import Batch, concatenate, rows_in, take
+from photopeak.detector.locate import locate
+from photopeak.detector.model import Detector, load_detector
+from photopeak.detector.placement import turned
+from photopeak.formats.base.channel_map import Wiring
+from photopeak.formats.base.extras import needs_package
+
+PIXEL_MM = 1.0
+_ENERGY_EDGES_KEV = np.arange(0, 1501, 10, dtype=np.float32)
+_MOST_PIXELS = 10**6  # in a module
+_MOST_OUTSIDE_MM = 5.0  # an estimated end may lie a little outside its crystal
+_MM_PER_NS = 299.79
+_CORNERS = [(0, 0, 0), (0, 0, 1), (0, 1, 1), (0, 1, 0), (1, 0, 0), (1, 0, 1), (1, 1, 1), (1, 1, 0)]
+
+
+class _Pixels:
+    """A grid over one sector, along x, y and z of the first."""
+
+    def __init__(self, detector: Detector, pixel_mm: float) -> None:
+        solid, placement = detector.solid, detector.placement
+        self._detector, corners = detector, solid.centre + solid.local_bounds @ solid.frames[0]
+        self._low, extent = corners.min(axis=0), np.ptp(corners, axis=0)
+        shape = np.maximum(np.rint(extent / pixel_mm), 1)
+        if shape.prod() > _MOST_PIXELS:
+            raise InputError(f"pixel_mm: {pixel_mm:g} mm gives over {_MOST_PIXELS:,} pixels a module. Raise it.")
+        self._shape, self.size = shape.astype(int), extent / shape
+        centres = self._low + self.size * (np.indices(tuple(self._shape)).reshape(3, -1).T + 0.5)
+        exists = (solid.contains(centres) >= 0) & (solid.sector(centres) == 0)
+        self.centres = centres[exists]
+        nearest = distance_transform_edt(~exists.reshape(self._shape), self.size, False, True)
+        self._numbers = (np.cumsum(exists) - 1).reshape(self._shape)[tuple(nearest)]
+        self._turns = solid.frames.transpose(0, 2, 1) @ solid.frames[0]  # from the first sector to each
+        rotations = placement.rotations[:, None] @ self._turns
+        shifts = (
+            placement.shifts[:, None]
+            + (placement.rotations[:, None] @ (solid.centre - self._turns @ solid.centre)[..., None])[..., 0]
+        )
+        self.placements = np.concatenate([rotations, shifts[..., None]], axis=-1).reshape(-1, 3, 4)
+
+    def numbers(self, points: Array) -> tuple[Array, Array]:
+        """Of the nearest pixels, counted through all sectors; and how far away they are."""
+        solid = self._detector.solid
+        module, local = locate(self._detector, points)
+        sector = solid.sector(local)
+        local = solid.centre + np.einsum("nji,nj->ni", self._turns[sector], local - solid.centre)
+        pixel = self._numbers[tuple(np.clip((local - self._low) / self.size, 0, self._shape - 1).astype(int).T)]
+        distance = np.linalg.norm(np.maximum(np.abs(local - self.centres[pixel]) - self.size / 2, 0), axis=1)
+        return (module.astype(np.int64) * len(self._turns) + sector) * len(self.centres) + pixel, distance
+
+
+def _header(petsird: Any, detector: Detector, pixels: _Pixels, edges: Array, has_delayed: bool) -> Any:
+    def moves(matrices: Iterable[Array]) -> list[Any]:
+        return [petsird.RigidTransformation(matrix=np.array(matrix, np.float32)) for matrix in matrices]
+
+    corners = [petsird.Coordinate(c=((np.array(corner) - 0.5) * pixels.size).astype(np.float32)) for corner in _CORNERS]
+    elements = petsird.ReplicatedBoxSolidVolume(
+        object=petsird.BoxSolidVolume(shape=petsird.BoxShape(corners=corners), material_id=0),
+        transforms=moves(np.column_stack([np.eye(3), centre]) for centre in pixels.centres),
+    )
+    modules = petsird.ReplicatedDetectorModule(
+        object=petsird.DetectorModule(detecting_elements=elements), transforms=moves(pixels.placements)
+    )
+    description, policy = detector.description, petsird.CoincidencePolicy
+    reach = description.acquisition.coincidence_ns * _MM_PER_NS / 2
+    material = petsird.BulkMaterial(
+        id=0, name=description.crystal.material, density=description.scintillator.density_g_cm3
+    )
+    scanner = petsird.ScannerInformation(
+        model_name=detector.name,
+        scanner_geometry=petsird.ScannerGeometry(replicated_modules=[modules]),
+        bulk_materials=[material],
+        collimator_type="NONE",
+        tof_bin_edges=[[petsird.BinEdges(edges=np.array([-reach, reach], np.float32))]],
+        tof_resolution=[[2 * reach]],
+        event_energy_bin_edges=[petsird.BinEdges(edges=edges)],
+        energy_resolution_at_511=[description.acquisition.energy_resolution],
+        prompt_event_policy=policy.REJECT_HIGHER_MULTIPLES,
+        delayed_event_policy=policy.REJECT_HIGHER_MULTIPLES if has_delayed else policy.NONE,
+        detection_efficiencies=petsird.DetectionEfficiencies(
+            method_description="none: all are 1", calibration_factor=1.0
+        ),
+    )
+    return petsird.Header(scanner=scanner)
+
+
+def write_petsird(path: Path, name: Path, batches: Iterable[Batch], info: dict[str, Any]) -> None:
+    """`info` has the detector, and may have `pixel_mm` and `seconds`. `name` is for messages."""
+    petsird, parts = needs_package("petsird", "petsird", name), iter(batches)
+    if "detector" not in info:
+        raise InputError(f"{name}: PETSIRD needs the crystals that the lines end in. Use `convert --detector`.")
+    detector, first = load_detector(info["detector"]), next(parts)
+    pixels = _Pixels(detector, info.get("pixel_mm", PIXEL_MM))
+    edges = _ENERGY_EDGES_KEV if "energies_kev" in first else _ENERGY_EDGES_KEV[[0, -1]]
+    if len(pixels.placements) * len(pixels.centres) * (len(edges) - 1) > 2**32:
+        raise InputError(f"{name}: PETSIRD cannot number so many pixels. Raise --pixel-mm.")
+    info["virtual_pixel_mm"] = pixels.size.tolist()
+
+    def numbered() -> Iterator[Batch]:
+        start, latest = 0, 0
+        for batch in itertools.chain([first], parts):
+            rows = np.flatnonzero(np.isfinite(batch["endpoints"]).all(axis=1))
+            count(info, "lines_without_ends", rows_in(batch) - len(rows))
+            rows, start, batch = start + rows, start + rows_in(batch), take(batch, rows)
+            gantry = batch.get("gantry_deg", np.zeros(len(rows)))
+            numbers, distance = pixels.numbers(turned(batch["endpoints"].reshape(-1, 3), -np.repeat(gantry, 2)))
+            if np.any(distance > _MOST_OUTSIDE_MM):
+                raise InputError(
+                    f"{name}: line {rows[distance.argmax() // 2]} ends {distance.max():.1f} mm from any crystal of "
+                    f"{detector.origin}. Give the detector that recorded it."
+                )
+            energy = np.searchsorted(edges[1:-1], batch.get("energies_kev", np.zeros(1)).ravel(), "right")
+            bins = np.sort((numbers * (len(edges) - 1) + energy).reshape(-1, 2))[:, ::-1]  # the format wants this order
+            ms = np.zeros(len(rows), np.int64)
+            if "time_ns" in batch and len(rows):  # blocks cannot run back in time
+                ms = np.maximum.accumulate(np.maximum(np.nan_to_num(batch["time_ns"]) // 1e6, latest).astype(np.int64))
+                latest = ms[-1]
+                if latest >= 2**32 - 1:
+                    raise InputError(f"{name}: PETSIRD's times end after 49 days. Count time_ns from the run's start.")
+            yield {"bins": bins, "ms": ms, "gantry": gantry, "delayed": batch.get("delayed", 0 * ms) > 0}
+
+    def blocks() -> Iterator[Any]:
+        angle, stop, end = 0.0, 0, round(1000 * info.get("seconds", 0))
+        for lines in filter(rows_in, numbered()):
+            changes = np.flatnonzero((np.diff(lines["ms"]) != 0) | (np.diff(lines["gantry"]) != 0)) + 1
+            for a, b in itertools.pairwise([0, *changes.tolist(), rows_in(lines)]):
+                ms = int(lines["ms"][a])
+                stop = ms + 1 if "time_ns" in first else end
+                interval = petsird.TimeInterval(start=ms, stop=stop)
+                if lines["gantry"][a] != angle:
+                    angle = lines["gantry"][a]
+                    turn = np.column_stack([turned(np.eye(3), np.full(3, angle)).T, np.zeros(3)]).astype(np.float32)
+                    moves = [petsird.RigidTransformation(matrix=turn)]
+                    yield petsird.TimeBlock.GantryMovementTimeBlock(
+                        petsird.GantryMovementTimeBlock(time_interval=interval, transforms=moves)
+                    )
+                prompts, delayed = (
+                    [[[petsird.CoincidenceEvent(detection_bins=pair) for pair in lines["bins"][a:b][rows].tolist()]]]
+                    for rows in (~lines["delayed"][a:b], lines["delayed"][a:b])
+                )
+                yield events(interval, prompts, delayed)
+        if end > stop:
+            yield events(petsird.TimeInterval(start=stop, stop=end), [[[]]], [[[]]])
+
+    def events(interval: Any, prompts: Any, delayed: Any) -> Any:
+        block = petsird.EventTimeBlock(
+            time_interval=interval, prompt_events=prompts, delayed_events=delayed * ("delayed" in first)
+        )
+        return petsird.TimeBlock.EventTimeBlock(block)
+
+    with path.open("wb") as file:
+        writer = petsird.BinaryPETSIRDWriter(file)  # leaving it as a context would hide an error behind its own
+        writer.write_header(_header(petsird, detector, pixels, edges, "delayed" in first))
+        writer.write_time_blocks(blocks())
+        writer.close()
+
+
+def _moved(matrices: Array, points: Array) -> Array:
+    return (matrices[..., :3] @ points[..., None])[..., 0] + matrices[..., 3]
+
+
+class _ModuleType:
+    def __init__(self, modules: Any, edges: Any) -> None:
+        elements = modules.object.detecting_elements
+        middle = np.mean([corner.c for corner in elements.object.shape.corners], axis=0)
+        self._centres = _moved(np.array([move.matrix for move in elements.transforms]), middle)
+        self._placements = np.array([move.matrix for move in modules.transforms])
+        self.energies = (edges.edges[1:] + edges.edges[:-1]) / 2
+
+    def ends(self, bins: Array) -> tuple[Array, Array]:
+        module, element, energy = np.unravel_index(
+            bins, (len(self._placements), len(self._centres), len(self.energies))
+        )
+        return _moved(self._placements[module], self._centres[element]), self.energies[energy]
+
+
+def read_petsird(path: Path, _: Wiring) -> Stream:
+    """Ends lie in the middle of their pixels, moved as the gantry and the bed were."""
+    petsird, info = needs_package("petsird", "petsird", path), {}
+
+    def batches() -> Iterator[Batch]:
+        with path.open("rb") as file:
+            reader = petsird.BinaryPETSIRDReader(file)
+            scanner = reader.read_header().scanner
+            types = list(map(_ModuleType, scanner.scanner_geometry.replicated_modules, scanner.event_energy_bin_edges))
+            dropped = {"delayed"} if scanner.delayed_event_policy == petsird.CoincidencePolicy.NONE else set()
+            dropped |= {"energies_kev"} if all(len(kind.energies) == 1 for kind in types) else set()
+            gantries, bed, first_ms = np.tile(np.eye(3, 4), (len(types), 1, 1)), np.zeros(3), None
+            held: list[Batch] = []
+            for case in reader.read_time_blocks():
+                block = case.value
+                if isinstance(block, petsird.GantryMovementTimeBlock):
+                    gantries = np.array([move.matrix for move in block.transforms])
+                elif isinstance(block, petsird.BedMovementTimeBlock):
+                    if not np.allclose(block.transform.matrix[:, :3], np.eye(3)):
+                        raise InputError(f"{path}: the bed turns, and only its shifts can be followed. Split the file.")
+                    bed = block.transform.matrix[:, 3]
+                elif isinstance(block, petsird.EventTimeBlock):
+                    first_ms = block.time_interval.start if first_ms is None else first_ms
+                    if block.time_interval.stop > first_ms:
+                        info["seconds"] = (block.time_interval.stop - first_ms) / 1000
+                    if singles := sum(map(len, block.single_events)):
+                        count(info, "singles_left_out", singles)
+                    held += _lines(block, types, gantries, bed)
+                    if len(held) > 1000 or sum(rows_in(part) for part in held[-8:]) > 2**15:
+                        yield {name: column for name, column in concatenate(held).items() if name not in dropped}
+                        held = []
+            if held:
+                yield {name: column for name, column in concatenate(held).items() if name not in dropped}
+
+    return Stream(Lines, batches(), str(path), info)
+
+
+def _lines(block: Any, types: list[_ModuleType], gantries: Array, bed: Array) -> Iterator[Batch]:
+    for is_delayed, matrix in enumerate((block.prompt_events, block.delayed_events)):
+        for pair, events in (
+            ((a, b), events) for a, row in enumerate(matrix) for b, events in enumerate(row) if events
+        ):
+            bins = np.array([event.detection_bins for event in events])
+            ends, energies = zip(*(types[kind].ends(bins[:, k]) for k, kind in enumerate(pair)), strict=True)
+            yield {
+                "endpoints": np.hstack(
+                    [_moved(gantries[k], end) - bed for k, end in zip(pair, ends, strict=True)]
+                ).astype("f4"),
+                "energies_kev": np.column_stack(energies),
+                "time_ns": np.full(len(bins), 1e6 * block.time_interval.start),
+                "delayed": np.full(len(bins), is_delayed, np.uint8),
+            }

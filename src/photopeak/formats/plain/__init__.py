@@ -1,0 +1,1 @@
+"""Arrays and tables, as anybody saves them."""

@@ -1,0 +1,208 @@
+"""Events, hits and lines as arrays: NumPy's, MATLAB's and other people's HDF5. Nothing is ever unpickled."""
+
+import math
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+from numpy.lib import format as npy
+
+from photopeak._core.arrays import Array
+from photopeak._core.errors import InputError
+from photopeak.data.events import Events
+from photopeak.data.lines import Lines
+from photopeak.data.stream import Stream
+from photopeak.data.table import MOST_BYTES_IN_MEMORY, Batch, Table, concatenate, rows_in
+from photopeak.formats.base.channel_map import Wiring
+from photopeak.formats.base.delimited import plain_name
+from photopeak.formats.base.hits import BLOCK_HITS, hit_columns, joined_labels, read_hits
+from photopeak.formats.base.named_arrays import read_named_arrays, too_large
+from photopeak.formats.daq import petsys
+
+_LIGHT_NAMES = ("patterns", "signals", "charges", "counts", "adc", "data", "events")
+_LABEL_NAMES = ("positions", "label", "labels", "pos")
+
+
+def bare_column(row_shape: tuple[int, ...]) -> tuple[type[Table], str]:
+    """n x 6 is lines, n x 3 is positions, and anything else is light."""
+    return (Lines, "endpoints") if row_shape == (6,) else (Events, "position" if row_shape == (3,) else "light")
+
+
+def from_matrix(values: Any, origin: str) -> Table:
+    kind, name = bare_column(values.shape[1:])
+    return kind({name: values}, origin=origin)
+
+
+def from_arrays(arrays: dict[str, Any], origin: str, wiring: Wiring | None = None) -> Table | Stream:
+    """Named arrays. Beside `light`, a `position` without a `sigma` is the true one."""
+    arrays, wiring = {plain_name(name): values for name, values in arrays.items()}, wiring or Wiring()
+    for values in list(arrays.values()):  # the fields of a table count as arrays
+        arrays |= {
+            plain_name(name): _Field(values, name) for name in getattr(getattr(values, "dtype", 0), "names", ()) or ()
+        }
+    arrays = {name: values if hasattr(values, "dtype") else np.asarray(values) for name, values in arrays.items()}
+    arrays = {name: values for name, values in arrays.items() if not values.dtype.names}
+    for name in set(_LABEL_NAMES) & set(arrays):
+        arrays.setdefault("position", arrays.pop(name))
+    if hits := _hit_list(arrays, origin, wiring):
+        return hits
+    kind = Lines if "endpoints" in arrays else Events
+    tables = [name for name, values in arrays.items() if len(values.shape) > 1 and name not in kind.COLUMNS]
+    tables = [name for name in tables if name in _LIGHT_NAMES] or tables
+    if len(tables) == 1 and kind is Events and "light" not in arrays and "sigma" not in arrays:
+        if len(arrays) == 1:
+            return read_matrix(arrays[tables[0]], origin, wiring)
+        if math.prod(arrays[tables[0]].shape[1:]) > 6:
+            arrays["light"] = arrays[tables[0]]
+    if "light" in arrays and "sigma" not in arrays:
+        arrays |= _labels(arrays, len(arrays["light"]) if arrays["light"].shape else 0)
+        arrays.pop("position", None)
+    columns = {name: values for name, values in arrays.items() if name in kind.COLUMNS}
+    if not columns:
+        raise InputError(
+            f"{origin} holds {', '.join(arrays) or 'no numbers'}. Name the arrays light and position; or event_id, "
+            "channel and charge."
+        )
+    return kind(columns, {"paired": bool(arrays["paired"][()])} if "paired" in arrays else {}, origin)
+
+
+def _labels(arrays: dict[str, Any], rows: int) -> dict[str, Any]:
+    """From `position`, which may lack z; or from x, y and z. Either may be one value for all the rows."""
+    given = arrays.get("position")
+    if given is None:
+        axes = {axis: np.ravel(arrays[name][()]) for axis in "xyz" for name in (axis, f"{axis}_mm") if name in arrays}
+    elif given.shape in ((2,), (3,), (rows, 2)):
+        axes = dict(zip("xyz", np.atleast_2d(given[()]).T, strict=False))
+    else:
+        return {"first_position": given}
+    return joined_labels({axis: np.broadcast_to(values, rows) for axis, values in axes.items()})
+
+
+def read_matrix(values: Any, origin: str, wiring: Wiring) -> Table | Stream:
+    """Where light is wanted, three columns are time, charge and channel."""
+    if values.dtype.names:
+        return from_arrays({"": values}, origin, wiring)
+    if values.shape[1:] == (3,) and (wiring.detector or wiring.map) and not np.any(values[:1000][:, 2] % 1):
+        return from_arrays(
+            {name: _Field(values, k) for k, name in enumerate(("time", "charge", "channel"))}, origin, wiring
+        )
+    return from_matrix(values, origin)
+
+
+def _hit_list(arrays: dict[str, Any], origin: str, wiring: Wiring) -> Stream | None:
+    flat = [name for name, values in arrays.items() if len(values.shape) == 1]
+    fields = petsys.fields_among(flat)
+    if not (columns := fields or hit_columns(flat)):
+        return None
+    hits = len(arrays[columns.get("channel") or columns["channel1"]])
+    own = {key: name for key, name in columns.items() if key not in ("x", "y", "z") or len(arrays[name]) == hits}
+    for name in own.values():
+        if len(arrays[name]) != hits or arrays[name].dtype.kind not in "iuf":
+            raise InputError(f"{origin}: {name} is not one number for each of the {hits:,} hits. Make it so.")
+    if (position := arrays.get("position")) is not None and len(position.shape) == 2 and len(position) == hits:
+        arrays = arrays | {axis: _Field(position, k) for k, axis in enumerate("xyz"[: position.shape[1]])}
+        own |= {axis: axis for axis in "xyz"[: position.shape[1]]}
+
+    def blocks() -> Iterator[Batch]:
+        for start in range(0, hits, BLOCK_HITS):
+            block = {key: arrays[name][start : start + BLOCK_HITS] for key, name in own.items()}
+            yield block | {"row": start + np.arange(rows_in(block))}
+
+    if fields:
+        return petsys.read_records(origin, len(fields), blocks, wiring, "row")
+    stream = read_hits(origin, own, blocks, wiring)
+    if set("xyz") & set(own) or not {"position", *"xyz", "x_mm", "y_mm", "z_mm"} & set(arrays):
+        return stream
+    # Labels that are not the hits' are the events', in the order of their numbers.
+    numbers = np.unique(arrays[own["event"]][:]) if "event" in own else np.zeros(1)
+    labels = _labels(arrays, len(numbers))["first_position"][:]
+    if len(labels) != len(numbers):
+        raise InputError(f"{origin}: position has {len(labels):,} rows. Give one for each hit, or each event_id.")
+    parts = (
+        b | {"first_position": labels[np.searchsorted(numbers, b["event_id"]).clip(max=len(labels) - 1)]}
+        for b in stream.batches()
+    )
+    return replace(stream, parts=parts)
+
+
+class _Field:
+    """One column of a table or a matrix, read only as far as it is sliced."""
+
+    def __init__(self, whole: Any, key: str | int) -> None:
+        self._whole, self._key = whole, key if isinstance(key, str) else (slice(None), key)
+        empty = whole[:0][self._key]
+        self.shape, self.dtype = (len(whole), *empty.shape[1:]), empty.dtype
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __getitem__(self, rows: slice | tuple[()]) -> Array:
+        return self._whole[rows or slice(None)][self._key]
+
+
+class _NpyRows:
+    """Maps the file anew for each slice, so that the pages already read do not pile up in memory."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path.resolve()
+        whole = npy.open_memmap(path, "r")
+        self.shape, self.dtype = whole.shape, whole.dtype
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __getitem__(self, rows: slice) -> Array:
+        return np.array(npy.open_memmap(self._path, "r")[rows], self.dtype.newbyteorder("="), order="C")
+
+
+def read_npy(path: Path, wiring: Wiring) -> Table | Stream:
+    return read_matrix(_NpyRows(path), str(path), wiring)
+
+
+def read_named(path: Path, wiring: Wiring) -> Table | Stream:
+    return from_arrays(read_named_arrays(path), str(path), wiring)
+
+
+def read_datasets(path: Path, file: h5py.File, wiring: Wiring) -> Table | Stream:
+    """Somebody else's HDF5. Datasets go by their own names, whichever group they are in."""
+    found: dict[str, h5py.Dataset] = {}
+
+    def add(where: str, item: Any) -> None:
+        if isinstance(item, h5py.Dataset) and (other := found.setdefault(where.rpartition("/")[2], item)) is not item:
+            raise InputError(f"{path} has both {other.name} and {item.name}. Save each run in a file of its own.")
+
+    file.visititems(add)
+    return from_arrays(found, str(path), wiring)
+
+
+def write_npy(path: Path, batches: Iterable[Batch]) -> None:
+    """The one column that matters: endpoints, estimated positions, light, or true positions."""
+    rows = 0
+    with path.open("wb") as file:
+        for batch in batches:
+            values = next(batch[n] for n in ("endpoints", "position", "light", "first_position") if n in batch)
+            rows += len(values)
+            # NumPy pads its header so that the first axis can grow in place.
+            header = {"descr": values.dtype.str, "fortran_order": False, "shape": (rows, *values.shape[1:])}
+            file.seek(0)
+            npy.write_array_header_1_0(file, header)
+            file.seek(0, 2)
+            values.tofile(file)
+
+
+def write_npz(path: Path, name: Path, batches: Iterable[Batch], info: dict[str, Any]) -> None:
+    held, size = [], 0
+    for batch in batches:
+        held.append(batch)
+        size += sum(column.nbytes for column in batch.values())
+        if size > MOST_BYTES_IN_MEMORY:
+            raise too_large(name)
+    arrays = concatenate(held)
+    if "light" in arrays and "first_position" in arrays and "position" not in arrays:
+        arrays["position"] = arrays.pop("first_position")
+    if "paired" in info:
+        arrays["paired"] = np.array(info["paired"])
+    np.savez(path, allow_pickle=False, **arrays)

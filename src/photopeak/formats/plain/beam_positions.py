@@ -1,0 +1,83 @@
+"""Where the beam stood for each file of a scan: from the files' names, or from a side table."""
+
+import re
+from pathlib import Path, PureWindowsPath
+from typing import NamedTuple
+
+import numpy as np
+
+from photopeak._core.arrays import Array
+from photopeak._core.errors import InputError, existing_file
+from photopeak.formats.base.delimited import DelimitedText, plain_name
+
+_FILE_NAMES = ("file", "filename", "file_name", "name", "path")
+# x12.5, X_-3, y=4,5mm, zm2p5. The size in "8x8" is told apart below.
+_LABEL = re.compile(r"(?:pos)?([xyz])[_= ]?([-+mnp]?)(\d+(?:[.,p]\d+)?)(mm|cm|um)?", re.IGNORECASE)
+_MM_PER_UNIT = {"mm": 1.0, "cm": 10.0, "um": 1e-3}
+
+
+class Beam(NamedTuple):
+    position: Array  # [3], NaN where unknown
+    module: int | None = None
+
+
+def beams_from_names(paths: list[Path]) -> list[Beam] | None:
+    """None if no name holds a position."""
+    found = list(map(_in_name, paths))
+    if all(np.isnan(position).all() for position in found):
+        return None
+    counts = [int(np.isfinite(position).sum()) for position in found]
+    if min(counts) < max(counts):
+        raise InputError(
+            f"{paths[np.argmin(counts)]}: the name gives {min(counts)} coordinates, and "
+            f"{paths[np.argmax(counts)].name} gives {max(counts)}. Write them like x-12.5_z3, or use --positions."
+        )
+    return list(map(Beam, found))
+
+
+def _in_name(path: Path) -> Array:
+    position, stem, end = np.full(3, np.nan), path.stem, 0
+    for match in _LABEL.finditer(stem):
+        if match.start() > end and stem[match.start() - 1].isalnum():
+            continue
+        axis, rest = "xyz".index(match[1].lower()), stem[match.end() :]
+        if np.isfinite(position[axis]) or (re.match(r"[a-zA-Z]|[.,]\d", rest) and not _LABEL.match(rest)):
+            raise InputError(
+                f"{path}: cannot read {match[1]} in the name. Write it once, like x-12.5, or use --positions."
+            )
+        size = float(re.sub("[,pP]", ".", match[3])) * _MM_PER_UNIT[(match[4] or "mm").lower()]
+        position[axis], end = -size if match[2].lower() in ("-", "m", "n") else size, match.end()
+    return position
+
+
+def beams_from_table(table: Path, paths: list[Path]) -> list[Beam]:
+    headings = {*_FILE_NAMES, *"xyz", "x_mm", "y_mm", "z_mm"}
+    text = DelimitedText(existing_file(table), headings=headings)
+    names = list(map(plain_name, text.names or []))
+    files = [names.index(name) for name in _FILE_NAMES if name in names]
+    places = {k: names.index(name) for k, axis in enumerate("xyz") for name in (axis, f"{axis}_mm") if name in names}
+    if not files or not places:
+        raise InputError(f"{table} needs a column `file`, and one or more of x_mm, y_mm and z_mm. Add them.")
+    columns = [*places.values()] + ([names.index("module")] if "module" in names else [])
+    lines, values = map(np.concatenate, zip(*text.blocks(columns), strict=True))
+    listed: dict[str, list[tuple[tuple[str, ...], int, Beam]]] = {}
+    for name, line, row in zip(text.text(files[0]), lines, values, strict=True):
+        position, module = np.full(3, np.nan), row[-1] if "module" in names else None
+        position[list(places)] = row[: len(places)]
+        if not np.isfinite(position).any() or np.isinf(position).any():
+            raise InputError(f"{table}, line {line}: {name} has no position. Give one, or remove the row.")
+        if module is not None and not (module >= 0 and module % 1 == 0):
+            raise InputError(f"{table}, line {line}: module is {module}. Count from 0.")
+        parts = PureWindowsPath(name.lower()).parts or ("",)  # which takes either slash
+        listed.setdefault(parts[-1], []).append((parts, line, Beam(position, None if module is None else int(module))))
+    beams = []
+    for path in paths:
+        rows = listed.get(path.name.lower()) or listed.get(path.stem.lower(), [])
+        if len(rows) > 1:
+            folders = [part.lower() for part in path.resolve().parts[:-1]]
+            rows = [row for row in rows if list(row[0][:-1]) == folders[len(folders) - len(row[0]) + 1 :]] or rows
+        if len(rows) != 1:
+            cause = f"is on lines {rows[0][1]} and {rows[1][1]} of" if rows else "is not in"
+            raise InputError(f"{path} {cause} {table}. List it once.")
+        beams.append(rows[0][2])
+    return beams

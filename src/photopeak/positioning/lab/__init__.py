@@ -1,0 +1,1 @@
+"""Calibrating a real module from floods and beam scans."""

@@ -1,0 +1,1 @@
+"""Estimators that are neural networks, and their training."""

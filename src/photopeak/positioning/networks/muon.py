@@ -1,0 +1,40 @@
+"""The Muon optimiser (Jordan et al., 2024): momentum, made orthogonal before each step.
+
+PyTorch's own always iterates in bfloat16, which many CPUs only emulate. This one does so where it pays, and
+treats all matrices of one shape in a single call.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from photopeak._core.devices import has_half_precision
+
+_MOMENTUM = 0.95
+_NEWTON_SCHULZ = 3.4445, -4.7750, 2.0315
+
+
+class Muon(torch.optim.Optimizer):
+    def __init__(self, matrices: Iterable[Tensor], lr: float, weight_decay: float) -> None:
+        groups = defaultdict(list)
+        for matrix in matrices:
+            groups[matrix.shape].append(matrix)
+        super().__init__([{"params": group} for group in groups.values()], {"lr": lr, "weight_decay": weight_decay})
+
+    @torch.no_grad()
+    def step(self, closure: Any = None) -> Any:
+        a, b, c = _NEWTON_SCHULZ
+        for group in self.param_groups:
+            gradient = torch.stack([matrix.grad for matrix in group["params"]])
+            momentum = self.state[group["params"][0]].setdefault("momentum", torch.zeros_like(gradient))
+            x = gradient.lerp_(momentum.lerp_(gradient, 1 - _MOMENTUM), _MOMENTUM)
+            x /= x.norm(dim=(1, 2), keepdim=True) + 1e-12
+            x = x.bfloat16() if x.is_cpu and has_half_precision(x.device) else x
+            for _ in range(5):
+                gram = x @ x.mT
+                x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=b, alpha=c), x, beta=a)
+            for matrix, update in zip(group["params"], x, strict=True):
+                matrix.mul_(1 - group["lr"] * group["weight_decay"]).sub_(update, alpha=group["lr"])

@@ -1,0 +1,1 @@
+"""Projection along lines, and the point spread function."""

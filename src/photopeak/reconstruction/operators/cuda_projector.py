@@ -1,0 +1,105 @@
+"""The list-mode projector on a GPU: a thread for each line, which takes the CPU's steps."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numba import cuda
+from numpy import float32 as f32
+from numpy import uint64 as u64
+
+from photopeak._core.arrays import Array
+from photopeak._core.gpu.choice import Disagreement
+from photopeak._core.gpu.launch import Resident, atomic_add, cuda_kernel, launch, taking_turns, to_gpu, to_host
+from photopeak._core.jit import subroutine
+from photopeak.data.image import Grid
+from photopeak.reconstruction.operators.joseph import corner_weights, crossing, interpolated, span
+from photopeak.reconstruction.operators.projector import (
+    BACK,
+    FORWARD,
+    LEAST_INTEGRAL,
+    LINES_PER_SUM,
+    Block,
+    LineProjector,
+    Piece,
+)
+
+
+class _Job(NamedTuple):
+    ends: Array
+    rows: Array
+    values: Array  # one for each thread
+    layouts: Array
+    blurs: Array
+    voxels: Array
+
+
+class CudaProjector(LineProjector):
+    piece_lines = LINES_PER_SUM
+
+    def __init__(self, grid: Grid, threads: int | None, *blurs: Array) -> None:
+        super().__init__(grid, 1, *blurs)
+        self._resident = Resident()
+
+    def _sum(self, job: int, pieces: Sequence[Piece], voxels: Array) -> None:
+        resident = self._resident
+        with taking_turns():
+            image = to_gpu(voxels)
+            for ends, rows, values, start, stop, stride in pieces:
+                own = to_gpu(np.ascontiguousarray(values[start:stop:stride]))
+                arrays = _Job(
+                    resident(ends), resident(rows), own, resident(self._layouts), resident(self._blurs), image
+                )
+                launch(_project, len(own), job, start, stride, arrays)
+                if job == FORWARD:
+                    values[start:stop:stride] = to_host(own)
+            if job != FORWARD:
+                voxels[:] = to_host(image)
+
+
+def check_against_cpu() -> None:
+    random, grid = np.random.default_rng(0), Grid((12, 10, 14), np.array([1.0, 1.5, 0.8]), np.full(3, -5.0))
+    block = Block(random.uniform(-9, 9, (200, 6)).astype(f32), np.arange(200, dtype=np.uint8) % 2, np.ones(200, f32))
+    image, blurs = random.random(grid.shape, f32), np.array([[1, 0], [0.4, 0.6]])
+    cpu, gpu = (
+        (p.forward(image, [block])[0], p.back([block.ends[:, 0]], [block]), p.back_ratio(image, [block], 1, 2))
+        for p in (LineProjector(grid, 1, blurs), CudaProjector(grid, 1, blurs))
+    )
+    if not all(np.abs(a - b).max() < 1e-4 * np.abs(a).max() for a, b in zip(cpu, gpu, strict=True)):
+        raise Disagreement("projections differ")
+
+
+@cuda_kernel
+def _project(job: int, start: int, stride: int, arrays: _Job) -> None:
+    thread = cuda.grid(1)
+    if thread < len(arrays.values):
+        _project_line(job, start + thread * stride, thread, arrays)
+
+
+@subroutine
+def _project_line(job: int, line: int, thread: int, arrays: _Job) -> None:
+    """It walks the line twice, since a thread has no room to keep its steps."""
+    voxels, weight = arrays.voxels, arrays.values[thread]
+    for is_back in range(1 if job == BACK else 0, 1 if job == FORWARD else 2):
+        total = f32(0)
+        for level in range(len(arrays.layouts)):
+            share = arrays.blurs[arrays.rows[line], level]
+            if share > 0:
+                way = span(arrays.ends[line], arrays.layouts[level])
+                a, b, share = u64(way.stride_a), u64(way.stride_b), share * way.step_mm
+                for k in range(way.planes):
+                    voxel, u, v = crossing(way, k)
+                    if is_back:
+                        at, parts = u64(voxel) + u64(1), corner_weights(weight * share, u, v)
+                        atomic_add(voxels, at, parts[0])
+                        atomic_add(voxels, at + b, parts[1])
+                        atomic_add(voxels, at + a, parts[2])
+                        atomic_add(voxels, at + a + b, parts[3])
+                    else:
+                        total += share * interpolated(voxels, u64(voxel), u, v, a, b)
+        if job == FORWARD:
+            arrays.values[thread] = total
+        elif not is_back:
+            if not total > f32(LEAST_INTEGRAL):
+                return
+            weight = f32(1) / (total + weight)

@@ -1,0 +1,210 @@
+"""Forward and back projection along lines with continuous endpoints, each with a blur of its own."""
+
+import math
+from collections.abc import Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy import float32 as f32
+from numpy import uint64 as u64
+
+from photopeak._core.arrays import Array
+from photopeak._core.jit import kernel
+from photopeak._core.parallel import ordered_map, thread_count
+from photopeak.data.image import Grid
+from photopeak.reconstruction.operators.joseph import BORDER, LAYOUT, Steps, gather, scatter, walk
+from photopeak.reconstruction.operators.pyramid import expand_onto, level_grids, reduce
+
+FORWARD, BACK, RATIO = range(3)
+LEAST_INTEGRAL = 1e-25  # a line with less is not explained at all, and has no ratio
+LINES_PER_SUM = 1_000_000  # many more terms would be lost in a float32 sum
+_MOST_SCRATCH_BYTES = 2**31
+_NO_BLUR = np.ones((1, 1), f32)
+# A line's steps on one level.
+_STRETCH = np.dtype([("first", "u8"), ("last", "u8"), ("a", "u8"), ("b", "u8"), ("weight", "f4")], align=True)
+Piece = tuple[Array, Array, Array, int, int, int]  # ends, blurs and values, and a range of them
+
+
+class Block(NamedTuple):
+    """Some lines, in the order in which they are projected."""
+
+    ends: Array  # [line, 6], float32
+    blurs: Array  # uint8: each line's row in a table of blurs
+    additive: Array  # what the image does not explain, in the units of its line integrals
+
+    @classmethod
+    def of(cls, ends: Array) -> "Block":
+        return cls(np.ascontiguousarray(ends, f32), np.zeros(len(ends), np.uint8), np.zeros(len(ends), f32))
+
+    def take(self, rows: slice | Array) -> "Block":
+        return Block(*(np.ascontiguousarray(column[rows]) for column in self))
+
+
+def neighbour_order(ends: Array) -> Array:
+    """An order in which lines meet the voxels that those before them left in the cache."""
+    keys = np.empty(len(ends), np.uint32)
+    _morton_keys(ends, f32(max(np.abs(ends).max(initial=0), 1e-3)), keys)
+    return np.argsort(keys)
+
+
+class LineProjector:
+    """`blurs[row, level]` is how much of a line's integral comes from each level of the image's pyramid."""
+
+    piece_lines = 8192  # threads take such pieces in turn
+
+    def __init__(self, grid: Grid, threads: int | None, blurs: Array = _NO_BLUR) -> None:
+        self.grid, self._blurs = grid, np.ascontiguousarray(blurs, f32)
+        self.has_blur = blurs.shape[1] > 1
+        self._grids = level_grids(grid, blurs.shape[1])
+        self._layouts, self._size = np.zeros(len(self._grids), LAYOUT), 0
+        for k, level in enumerate(self._grids):
+            shape = np.add(level.shape, 2 * BORDER)
+            origin, strides = level.origin_mm - BORDER * level.voxel_mm, 2 * np.array([shape[1:].prod(), shape[2], 1])
+            self._layouts[k] = origin, 1 / level.voxel_mm, shape, strides, self._size
+            self._size += 2 * int(shape.prod())
+        self._threads = min(thread_count(threads), 1 + _MOST_SCRATCH_BYTES // (4 * self._size))
+        self._voxels: dict[int, Array] = {}  # each thread's own
+
+    def forward(self, image: Array, blocks: Sequence[Block]) -> list[Array]:
+        """The integral of the image along each line, in its units times mm."""
+        integrals = [np.empty(len(block.ends), f32) for block in blocks]
+        self._run(FORWARD, image, blocks, integrals, 0, 1)
+        return integrals
+
+    def back(self, weights: Sequence[Array], blocks: Sequence[Block]) -> Array:
+        """The adjoint of `forward`."""
+        return self._run(BACK, np.zeros(self.grid.shape, f32), blocks, [w.astype(f32) for w in weights], 0, 1)
+
+    def back_ratio(self, image: Array, blocks: Sequence[Block], subset: int = 0, subsets: int = 1) -> Array:
+        """A^T (1 / (A x + additive)) over a subset of the lines, from one walk along each."""
+        return self._run(RATIO, image, blocks, [block.additive for block in blocks], subset, subsets)
+
+    def _run(
+        self, job: int, image: Array, blocks: Sequence[Block], values: Sequence[Array], subset: int, subsets: int
+    ) -> Array:
+        levels = [np.ascontiguousarray(image, f32)]
+        while len(levels) < len(self._grids):
+            levels.append(reduce(levels[-1]))
+        span = self.piece_lines * subsets
+        pieces = [
+            (block.ends, block.blurs, numbers, start + subset, min(start + span, len(numbers)), subsets)
+            for block, numbers in zip(blocks, values, strict=True)
+            for start in range(0, len(numbers), span)
+        ]
+        # Each thread must copy the image, which pays only if it has enough lines.
+        steps = sum(map(len, values)) // subsets * min(self.grid.shape)
+        workers = max(min(self._threads, len(pieces), 1 + 8 * steps // self._size), 1)
+
+        totals = [] if job == FORWARD else [np.empty(level.shape, f32) for level in levels]
+        at_once = workers * max(LINES_PER_SUM // self.piece_lines, 1)
+
+        def project(start: int, worker: int) -> None:
+            if worker not in self._voxels:
+                self._voxels[worker] = np.zeros(self._size, f32)
+            for level, layout in zip(levels if start == 0 else (), self._layouts, strict=False):
+                _load(level, layout, self._voxels[worker])
+            self._sum(job, pieces[start : start + at_once][worker::workers], self._voxels[worker])
+
+        def collect(start: int, worker: int) -> None:
+            """One slab of the image, from all threads."""
+            for total, layout in zip(totals, self._layouts, strict=False):
+                first, last = (len(total) * k // workers for k in (worker, worker + 1))
+                if start == 0:
+                    total[first:last] = 0
+                for other in range(workers):
+                    _unload(self._voxels[other], layout, first, last, total)
+
+        for start in range(0, max(len(pieces), 1), at_once):
+            for phase in (project, collect):
+                list(ordered_map(partial(phase, start), range(workers), workers))
+        for k in reversed(range(1, len(totals))):
+            expand_onto(totals[k], totals[k - 1])
+        return totals[0] if totals else image
+
+    def _sum(self, job: int, pieces: Sequence[Piece], voxels: Array) -> None:
+        most = int(self._layouts["shape"].max(axis=1).sum())
+        scratch = Steps(np.empty(most, np.uint32), *np.empty((2, most), f32)), np.empty(len(self._layouts), _STRETCH)
+        for piece in pieces:
+            _project(job, *piece, self._layouts, self._blurs, voxels, *scratch)
+
+
+def line_integrals(image: Array, grid: Grid, ends: Array, threads: int | None) -> Array:
+    return LineProjector(grid, threads).forward(image, [Block.of(ends)])[0]
+
+
+@kernel
+def _load(level: Array, layout: Any, voxels: Array) -> None:
+    for i in range(level.shape[0]):
+        for j in range(level.shape[1]):
+            at = u64(layout.start + (i + BORDER) * layout.stride[0] + (j + BORDER) * layout.stride[1])
+            row = level[i, j]
+            for k in range(u64(len(row))):
+                voxels[at + u64(2) * (k + u64(BORDER))] = row[k]
+                voxels[at + u64(2) * (k + u64(BORDER)) + u64(1)] = 0
+
+
+@kernel
+def _unload(voxels: Array, layout: Any, first: int, last: int, back: Array) -> None:
+    for i in range(first, last):
+        for j in range(back.shape[1]):
+            at = u64(layout.start + (i + BORDER) * layout.stride[0] + (j + BORDER) * layout.stride[1] + 1)
+            row = back[i, j]
+            for k in range(u64(len(row))):
+                row[k] += voxels[at + u64(2) * (k + u64(BORDER))]
+                voxels[at + u64(2) * (k + u64(BORDER))] = 0
+
+
+@kernel
+def _project(
+    job: int,
+    ends: Array,
+    rows: Array,
+    values: Array,
+    start: int,
+    stop: int,
+    stride: int,
+    layouts: Array,
+    blurs: Array,
+    voxels: Array,
+    steps: Steps,
+    stretches: Array,
+) -> None:
+    """`values` takes the integrals, or gives the weights, or gives the additive terms."""
+    for line in range(start, stop, stride):
+        total, last, count = f32(0), u64(0), 0
+        for level in range(len(layouts)):
+            if blurs[rows[line], level] > 0:
+                first, stretch = last, stretches[count]
+                last, a, b, length = walk(ends[line], layouts[level], steps, first)
+                stretch.first, stretch.last, stretch.a, stretch.b = first, last, a, b
+                stretch.weight = length * blurs[rows[line], level]
+                count += 1
+                if job != BACK:
+                    total += stretch.weight * gather(voxels, steps, first, last, a, b)
+        if job == FORWARD:
+            values[line] = total
+        elif job == BACK or total > f32(LEAST_INTEGRAL):
+            weight = values[line] if job == BACK else f32(1) / (total + values[line])
+            for k in range(count):
+                stretch = stretches[k]
+                scatter(voxels, steps, stretch.first, stretch.last, stretch.a, stretch.b, weight * stretch.weight)
+
+
+@kernel
+def _morton_keys(ends: Array, reach: f32, keys: Array) -> None:
+    """Interleave eight bits of each of a line's angle, offset, height and slope."""
+    for line in range(len(ends)):
+        x, y, z = ends[line, 0], ends[line, 1], ends[line, 2]
+        dx, dy, dz = ends[line, 3] - x, ends[line, 4] - y, ends[line, 5] - z
+        per_run = f32(1 if dy >= 0 else -1) / max(f32(math.sqrt(dx * dx + dy * dy)), f32(1e-9))
+        dx, dy, slope = dx * per_run, dy * per_run, dz * per_run
+        angle, offset = dx / (abs(dx) + dy + f32(1e-9)), (x * dy - y * dx) / reach
+        height = (z - slope * (x * dx + y * dy)) / reach
+        key = 0
+        for bit, coordinate in enumerate((offset, angle, height / f32(2), slope / (f32(2) + abs(slope)))):
+            cell = min(max(int(128 * coordinate + 128), 0), 255)
+            cell = (cell | cell << 12) & 0x000F000F
+            cell = (cell | cell << 6) & 0x03030303
+            key |= ((cell | cell << 3) & 0x11111111) << bit
+        keys[line] = key

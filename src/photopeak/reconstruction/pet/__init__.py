@@ -1,0 +1,1 @@
+"""Images from lines of response and from sinograms."""

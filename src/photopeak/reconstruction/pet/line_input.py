@@ -1,0 +1,94 @@
+"""A user's lines, read in batches into time frames."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from photopeak._core.arrays import Array
+from photopeak._core.errors import InputError, check_count
+from photopeak.data.lines import Lines
+from photopeak.data.table import Batch, take
+from photopeak.reconstruction.pet.list_mode_data import Coincidences
+from photopeak.reconstruction.pet.scanner import Scanner, turn_lines
+
+MOST_LINES = 200_000_000
+_MOST_FRAMES = 1000
+_CHECKED_LINES = 5000
+
+
+class Frames(NamedTuple):
+    edges_s: Array
+    start_ns: float  # the time of second 0
+
+
+def time_span(lines: Lines) -> tuple[float, float | None]:
+    """When the acquisition began, in ns, and how long it took in seconds, if the lines tell."""
+    seconds = lines.info.get("seconds")
+    if "time_ns" not in lines:
+        return 0.0, seconds
+    times = [batch["time_ns"][np.isfinite(batch["time_ns"])] for batch in lines.batches(["time_ns"])]
+    ranges = np.array([(part.min(), part.max()) for part in times if len(part)], float).reshape(-1, 2)
+    first, last = ranges[:, 0].min(initial=np.inf), ranges[:, 1].max(initial=-np.inf)
+    if seconds:
+        return 0.0 if first >= 0 and last <= 1.000001e9 * seconds else first, seconds
+    return (first, (last - first) / 1e9) if last > first else (0.0, None)
+
+
+def time_frames(frames: int | Sequence[float], lines: Lines, start_ns: float, seconds: float | None) -> Frames:
+    if "time_ns" not in lines or seconds is None:
+        raise InputError(f"{lines.origin} has no times, so it cannot be cut into frames. Add a column time_ns.")
+    if isinstance(frames, int | np.integer):
+        check_count("frames", int(frames), most=_MOST_FRAMES)
+        return Frames(np.linspace(0, seconds, int(frames) + 1), start_ns)
+    edges = np.asarray(frames, float)
+    if not (edges.ndim == 1 and 2 <= len(edges) <= _MOST_FRAMES + 1 and np.all(np.diff(edges) > 0) and edges[0] >= 0):
+        raise InputError("frames: give their number, or their edges in seconds, rising from 0 or more, like 0,5,20.")
+    if edges[-2] >= seconds:
+        raise InputError(
+            f"frames: the last begins at {edges[-2]:g} s, but {lines.origin} ends after {seconds:.4g} s. Leave it out."
+        )
+    return Frames(np.minimum(edges, seconds), start_ns)
+
+
+def read_coincidences(
+    lines: Lines, scanner: Scanner, frames: Frames | None, uncertainty: bool = False
+) -> tuple[list[Coincidences], list[Coincidences]]:
+    """Each frame's prompt lines, and its delayed ones."""
+    if len(lines) > MOST_LINES:
+        raise InputError(f"{lines.origin} holds over {MOST_LINES:,} lines, which is the limit. Split it.")
+    count = len(frames.edges_s) - 1 if frames else 1
+    sets = [Coincidences(scanner.view) for _ in range(2 * count)]
+    names = ["endpoints", "delayed", "gantry_deg", *["sigmas"] * uncertainty, *["time_ns"] * bool(frames)]
+    for batch in lines.batches(names):
+        if scanner.turns_endpoints:
+            batch = _in_scanner_frame(batch)
+        which = np.zeros(len(batch["endpoints"]), int)
+        if frames:
+            seconds = (batch["time_ns"] - frames.start_ns) / 1e9
+            which = np.searchsorted(frames.edges_s[1:-1], seconds, "right")
+            which[~((seconds >= frames.edges_s[0]) & (seconds <= frames.edges_s[-1] * (1 + 1e-12)))] = -2 * count
+        which += count * (batch.get("delayed", 0) != 0)
+        present = np.flatnonzero(np.bincount(which[which >= 0]))
+        for k in present:
+            part = batch if np.all(which == k) else take(batch, which == k)
+            sets[k].add(part["endpoints"], part.get("sigmas"))
+    fullest = max(sets[:count], key=len)
+    if not len(fullest) and any(map(len, sets)):
+        raise InputError(f"{lines.origin}: every line is marked as delayed. Give prompt lines a 0 there.")
+    if not len(fullest):
+        raise InputError(
+            f"{lines.origin}: no line crosses the field of view{' in these frames' * bool(frames)}. "
+            "Give endpoints in mm in the scanner's frame, whose axis is z."
+        )
+    scanner.check_lines(fullest.sample(_CHECKED_LINES).ends, lines.origin)
+    return sets[:count], sets[count:]
+
+
+def _in_scanner_frame(batch: Batch) -> Batch:
+    angles = batch["gantry_deg"]
+    changed = {"endpoints": turn_lines(batch["endpoints"], angles)}
+    if "sigmas" in batch:
+        parts = [turn_lines(batch["sigmas"] * np.tile(axis, 2), angles) for axis in np.eye(3)]
+        changed["sigmas"] = np.linalg.norm(parts, axis=0)
+    return batch | changed

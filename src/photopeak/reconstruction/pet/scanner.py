@@ -1,0 +1,180 @@
+"""What a reconstruction knows of the scanner: from a description, or from the cylinder that the lines fit."""
+
+import json
+from abc import ABC, abstractmethod
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from photopeak._core.arrays import Array
+from photopeak._core.cached_tables import cached_table, table_name
+from photopeak._core.errors import InputError
+from photopeak.data.image import Image
+from photopeak.data.lines import Lines
+from photopeak.data.table import Batch, concatenate, take
+from photopeak.detector.model import Detector, DetectorLike, Settings, load_detector
+from photopeak.detector.placement import FieldOfView, turned
+from photopeak.reconstruction.pet.cylinder import Cylinder, fit_cylinder
+from photopeak.reconstruction.pet.field import view_box
+from photopeak.reconstruction.pet.sensitivity import (
+    RADIAL_NODES,
+    averaged_over_stops,
+    hemisphere,
+    node_grid,
+    points_in_bore,
+)
+from photopeak.simulation.gamma.pair_efficiency import PairChance
+
+_SAMPLE_PLACES, _SAMPLE_ROWS = 20, 2500
+_DIRECTIONS, _MOST_DIRECTIONS = 1024, 8192
+_MOST_STOPS = 36  # more are averaged by as many of them
+_MOST_MISSES = 0.35  # the share of lines that may meet no crystal
+
+
+class Scanner(ABC):
+    view: FieldOfView
+    radius_mm: float  # at which lines typically end
+    detector: Detector | None = None
+    is_continuous = False  # its endpoints are not crystals' centres
+    turns_endpoints = False  # they were given in the gantry's frame
+
+    @abstractmethod
+    def efficiency(self, ends: Array) -> Array:
+        """The chance that a pair on each line [n, 6] is detected."""
+
+    @property
+    @abstractmethod
+    def sensitivity(self) -> Image:
+        """The same for a pair from each node of a coarse grid."""
+
+    @property
+    @abstractmethod
+    def info(self) -> dict[str, Any]: ...
+
+    def check_lines(self, ends: Array, origin: str) -> None:
+        """Lines in another frame, or from another scanner, would give a plausible but wrong image."""
+        if self.detector and (misses := np.mean(self.efficiency(ends) == 0)) > _MOST_MISSES:
+            raise InputError(
+                f"{origin}: {misses:.0%} of the lines meet no pair of crystals of {self.detector.name}. Give them in "
+                "the scanner's frame, with z = 0 in its middle; if it turned, set acquisition.gantry_deg."
+            )
+
+
+class _Assumed(Scanner):
+    def __init__(self, cylinder: Cylinder) -> None:
+        self._cylinder, self.view, self.radius_mm = cylinder, cylinder.view, cylinder.radius_mm
+
+    def efficiency(self, ends: Array) -> Array:
+        return self._cylinder.efficiency(ends)
+
+    @cached_property
+    def sensitivity(self) -> Image:
+        nodes = node_grid(view_box(self.view), (RADIAL_NODES, RADIAL_NODES, 41))
+        return Image(self._cylinder.sensitivity(points_in_bore(self.view, nodes)).reshape(nodes.shape), nodes)
+
+    @property
+    def info(self) -> dict[str, Any]:
+        return {"assumed_cylinder": {"radius_mm": self.radius_mm, "z_mm": [self.view.z_low_mm, self.view.z_high_mm]}}
+
+
+class _Described(Scanner):
+    detector: Detector
+
+    def __init__(
+        self, detector: Detector, sample: Batch, origin: str, threshold_kev: float, threads: int | None
+    ) -> None:
+        view = detector.field_of_view
+        if view is None or not detector.sees_pairs:
+            raise InputError(f"{detector.origin} cannot see pairs. Place at least two modules that face the z axis.")
+        ends, corners = sample["endpoints"], detector.placement.copies(detector.solid.hull)
+        self.radius_mm = float(np.median(np.hypot(ends[:, 0::3], ends[:, 1::3])))
+        outer = np.hypot(corners[..., 0], corners[..., 1]).max()
+        if not 0.8 * view.radius_mm < self.radius_mm < 1.5 * outer:
+            raise InputError(
+                f"{origin}: the endpoints lie about {self.radius_mm:.3g} mm from the axis, but the crystals of "
+                f"{detector.name} lie {view.radius_mm:.3g} to {outer:.3g} mm from it. Give them in mm, with z as "
+                "the axis."
+            )
+        self.detector, self.view, self.is_continuous = detector, view, detector.solid.lattice is None
+        self._threshold_kev = max(threshold_kev, (detector.description.acquisition.energy_window_kev or [0.0])[0])
+        self._chance = PairChance(detector, self._threshold_kev, threads)
+        self._stops = np.array(detector.description.acquisition.gantry_deg or [0.0])
+        if "gantry_deg" in sample:
+            turned_back = turn_lines(ends, -sample["gantry_deg"])
+            as_given, at_rest = (np.mean(self._chance.along_lines(lines) > 0) for lines in (ends, turned_back))
+            self.turns_endpoints = bool(as_given > at_rest + 0.05)
+
+    def efficiency(self, ends: Array) -> Array:
+        stops = np.sort(self._stops)
+        stops = stops[((np.arange(most := min(len(stops), _MOST_STOPS)) + 0.5) * len(stops) / most).astype(int)]
+        return np.mean([self._chance.along_lines(turn_lines(ends, -stop) if stop else ends) for stop in stops], axis=0)
+
+    @cached_property
+    def sensitivity(self) -> Image:
+        description, view = self.detector.description, self.view
+        rows = len(np.unique(self.detector.placement.shifts[:, 2].round(3)))
+        nodes = node_grid(view_box(view), (RADIAL_NODES, RADIAL_NODES, 1 + 2 * min(max(12, 5 * rows), 40)))
+
+        def make() -> Array:
+            # Two small heads catch few of the directions, so they need more of them.
+            directions = hemisphere(_DIRECTIONS)[0]
+            middle = view_box(view).mean(axis=0)
+            caught = np.mean(self._chance.along_lines(np.hstack([middle - directions, middle + directions])) > 0)
+            count = int(np.clip(0.6 * _DIRECTIONS / max(float(caught), 1e-3), _DIRECTIONS, _MOST_DIRECTIONS))
+            return self._chance.at_points(points_in_bore(view, nodes), *hemisphere(count)).reshape(nodes.shape)
+
+        geometry = description.model_dump(mode="json", include={"crystal", "guide", "modules", "repeat"})
+        settings = [geometry, description.scintillator.model_dump(mode="json"), self._threshold_kev, nodes.shape]
+        still = Image(cached_table(table_name("pairs", __name__, json.dumps(settings)), make), nodes)
+        return averaged_over_stops(still, view, self._stops) if self._stops.any() else still
+
+    @property
+    def info(self) -> dict[str, Any]:
+        turn = {"endpoints_turned_by_gantry": True} if self.turns_endpoints else {}
+        return {"detector": self.detector.tables(), **turn}
+
+
+def turn_lines(ends: Array, degrees: Array | float) -> Array:
+    with np.errstate(invalid="ignore"):
+        return turned(ends.reshape(-1, 2, 3), np.reshape(degrees, (-1, 1))).reshape(-1, 6)
+
+
+def find_scanner(
+    lines: Lines, detector: DetectorLike | None, set: Settings, threshold_kev: float, threads: int | None
+) -> Scanner:
+    sample = _sample(lines)
+    if (detector := detector or lines.info.get("detector")) is None:
+        if set:
+            raise InputError(f"{lines.origin} does not say which detector saw it, so --set has none. Give --detector.")
+        return _Assumed(fit_cylinder(sample["endpoints"], lines.origin))
+    described = load_detector(detector, set)
+    if "gantry_deg" in lines and described.description.acquisition.gantry_deg is None:
+        described = load_detector(described, {"acquisition.gantry_deg": _gantry_stops(lines)})
+    return _Described(described, sample, lines.origin, threshold_kev, threads)
+
+
+def _sample(lines: Lines) -> Batch:
+    """Usable lines from all over the file."""
+    step = max(len(lines) // _SAMPLE_PLACES, _SAMPLE_ROWS)
+    names = ["endpoints", "gantry_deg"]
+    for parts in (
+        (lines.read(slice(k, k + _SAMPLE_ROWS), names) for k in range(0, len(lines), step)),
+        lines.batches(names),
+    ):
+        usable = concatenate([take(part, _is_usable(part["endpoints"])) for part in parts])
+        if len(usable["endpoints"]):
+            return usable | {"endpoints": usable["endpoints"].astype(np.float32)}
+    raise InputError(f"{lines.origin}: every line has NaN or zero length. Check the endpoints' columns.")
+
+
+def _is_usable(ends: Array) -> Array:
+    return (np.abs(ends) < 1e15).all(axis=1) & (ends[:, :3] != ends[:, 3:]).any(axis=1)
+
+
+def _gantry_stops(lines: Lines) -> list[float]:
+    """To the nearest half degree."""
+    halves = np.unique(np.concatenate([np.unique(np.rint(2 * b["gantry_deg"])) for b in lines.batches(["gantry_deg"])]))
+    if not np.isfinite(halves).all():
+        raise InputError(f"{lines.origin}: gantry_deg holds NaN. Give each line its angle, or remove the column.")
+    return [float(half / 2) for half in np.unique(halves % 720)]

@@ -1,0 +1,1 @@
+"""Sky maps from an imager's counts, and the sources in them."""

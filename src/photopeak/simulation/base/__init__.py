@@ -1,0 +1,1 @@
+"""What every kernel of the simulator reads: geometry as arrays, and random streams."""

@@ -1,0 +1,72 @@
+"""All that gamma rays can hit, flattened into arrays: the modules, and any phantom."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from photopeak._core.arrays import Array
+from photopeak.data.image import Image
+from photopeak.detector.model import Detector
+from photopeak.detector.placement import turned
+from photopeak.detector.sources import Volume
+from photopeak.simulation.base.cells import compile_cells, grid_coordinate
+from photopeak.simulation.base.volumes import BOX, VOLUME, compile_volumes
+
+MODULE = np.dtype([("rotation", "f8", (3, 3)), ("shift", "f8", 3), ("centre", "f8", 3), ("radius", "f8")])
+# u and v come from `grid_coordinate`.
+LATTICE = np.dtype([("u", "f8", 4), ("v", "f8", 4), ("half_pixel", "f8"), ("filler", "i8"), ("pixels", "i8", 2)])
+
+
+class Matter(NamedTuple):
+    cells: Array
+    slabs: Array
+    modules: Array
+    lattice: Array  # empty, or one record if the module's only cell is a pixel array
+    phantom: Array  # empty, or the box round the phantom and then its volumes; the last to hold a point counts
+    density: Array  # of the first volume, voxel by voxel, relative to its material's
+
+
+def compile_matter(detector: Detector, volumes: list[Volume], density: tuple[Image, str] | None = None) -> Matter:
+    """`density` is an image in g/cm3 and its material. It lies beneath the volumes."""
+    solid, materials = detector.solid, detector.description.materials
+    names = list(materials)
+    cells, slabs = compile_cells([solid.lattice.envelope] if solid.lattice else solid.cells, names)
+
+    modules = np.zeros(detector.modules, MODULE)
+    modules["rotation"], modules["shift"] = detector.placement.rotations, detector.placement.shifts
+    modules["centre"] = detector.placement.copies(solid.centre[None])[:, 0]
+    modules["radius"] = np.linalg.norm(solid.hull - solid.centre, axis=-1).max()
+
+    lattice = np.zeros(1 if solid.lattice else 0, LATTICE)
+    if array := solid.lattice:
+        u, v = (
+            grid_coordinate(axis, solid.centre, array.pitch, n)
+            for axis, n in zip(solid.frames[0, :2], array.pixels, strict=True)
+        )
+        lattice[0] = u, v, array.pixel / array.pitch / 2, names.index(array.filler), array.pixels
+
+    phantom, relative = compile_volumes([v for v in volumes if v.material], names), np.ones((1, 1, 1), np.float32)
+    if density:
+        (image, material), grid = density, density[0].grid
+        half = grid.voxel_mm * grid.shape / 2
+        voxels = np.array([(BOX, names.index(material), grid.origin_mm - grid.voxel_mm / 2 + half, half)], VOLUME)
+        phantom = np.concatenate([voxels, phantom])
+        relative = np.ascontiguousarray(image.values / materials[material].density_g_cm3, np.float32)
+    if len(phantom):
+        low, high = (phantom["centre"] - phantom["half"]).min(axis=0), (phantom["centre"] + phantom["half"]).max(axis=0)
+        phantom = np.concatenate([np.array([(BOX, 0, (low + high) / 2, (high - low) / 2)], VOLUME), phantom])
+    return Matter(cells, slabs, modules, lattice, phantom, relative)
+
+
+def turn_gantry(matter: Matter, degrees: float) -> Matter:
+    modules = matter.modules.copy()
+    modules["rotation"] = turned(modules["rotation"].transpose(0, 2, 1), degrees).transpose(0, 2, 1)
+    modules["shift"], modules["centre"] = turned(modules["shift"], degrees), turned(modules["centre"], degrees)
+    return matter._replace(modules=modules)
+
+
+def with_phantom_limit(attenuation: Array, matter: Matter) -> Array:
+    """Attenuation [energy, material], with a last column for the greatest anywhere in the phantom."""
+    in_volumes = attenuation[:, matter.phantom["material"][1:]]
+    in_volumes[:, :1] *= matter.density.max()
+    return np.column_stack([attenuation, in_volumes.max(axis=1, initial=1e-30)])

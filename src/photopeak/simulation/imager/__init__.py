@@ -1,0 +1,1 @@
+"""A direction-finding imager's response to far sources."""

@@ -1,0 +1,1 @@
+"""Scintillation light, from a deposit to the sensors."""

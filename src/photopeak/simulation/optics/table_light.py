@@ -1,0 +1,134 @@
+"""From deposited energy to light, by way of the light table.
+
+Given its number of photons, an event's counts are multinomial. Poisson counts about a mean that itself
+varies from event to event have the same means, variances and covariances, and are far quicker to draw.
+"""
+
+import math
+
+import numpy as np
+from numpy import float32 as f32
+from numpy import uint64 as u64
+
+from photopeak._core.arrays import Array
+from photopeak._core.jit import inline, kernel, subroutine
+from photopeak.detector.schema import Material
+from photopeak.simulation.base.random import draw_normal, fill_bits, start_event_stream
+from photopeak.simulation.base.vectors import along, dot
+from photopeak.simulation.optics.faces import DETECTED
+from photopeak.simulation.optics.light_table import LightTable
+from photopeak.simulation.optics.poisson import draw_counts
+
+
+def table_light(
+    table: LightTable,
+    crystal: Material,
+    deposits: Array,
+    rows: Array,
+    triggers: Array,
+    seed: int,
+    purpose: int,
+    tally: Array,
+) -> Array:
+    """Fill the events' tally. Returns how many photons the PDE took from each."""
+    order, width = np.argsort(rows, stable=True), table.counts.shape[1]
+    scratch, bits = np.zeros((2, width), f32), np.zeros((2, width), np.uint32)
+    per_kev, excess = crystal.photons_per_mev / 1000, crystal.resolution_scale**2 - 1
+    state = np.zeros(2, np.uint32)
+    _sample(table, deposits, rows, order, triggers, per_kev, excess, seed, purpose, state, scratch, bits, tally)
+    return tally[:, DETECTED].copy()  # which the kernel borrows
+
+
+@inline
+def _bracket(table: LightTable, axis: int, x: float) -> tuple[int, float]:
+    nodes, low, high = table.nodes[axis], 0, table.shape[axis] - 1
+    while high - low > 1:
+        middle = (low + high) // 2
+        low, high = (middle, high) if nodes[middle] < x else (low, middle)
+    return low, min(max((x - nodes[low]) / (nodes[high] - nodes[low]), 0.0), 1.0)
+
+
+@inline
+def fold(table: LightTable, at: Array) -> tuple[tuple[int, int, int], tuple[float, float, float]]:
+    """The sector and the two flips that take a point into the table's part of the module, and where it lands."""
+    offset, sector = along(at, table.centre, -1.0), 0
+    for s in range(1, len(table.frames)):
+        sector = s if dot(offset, table.frames[s, 2]) > dot(offset, table.frames[sector, 2]) else sector
+    frame = table.frames[sector]
+    t, a, depth = dot(offset, frame[0]), dot(offset, frame[1]), dot(offset, frame[2])
+    folding = sector, int(table.is_folded[0] and t < 0), int(table.is_folded[1] and a < 0)
+    return folding, (-t if folding[1] else t, -a if folding[2] else a, depth)
+
+
+@inline
+def draw_photons(state: Array, mean: float, excess_variance: float) -> float:
+    if excess_variance > 0 and mean > 10:
+        return max(mean + math.sqrt(excess_variance * mean) * draw_normal(state), 0.0)
+    return mean
+
+
+@inline
+def find_corners(
+    table: LightTable, local: tuple[float, float, float], photons: float
+) -> tuple[tuple[int, int, int, int], tuple[f32, f32, f32, f32]]:
+    """The nodes and weights of the tetrahedron round a point. A cube would have twice as many to read."""
+    (i, fi), (j, fj), (k, fk) = _bracket(table, 0, local[0]), _bracket(table, 1, local[1]), _bracket(table, 2, local[2])
+    a, b, c = (fi, table.shape[1] * table.shape[2]), (fj, table.shape[2]), (fk, np.int64(1))
+    a, b = (a, b) if a[0] >= b[0] else (b, a)
+    b, c = (b, c) if b[0] >= c[0] else (c, b)
+    a, b = (a, b) if a[0] >= b[0] else (b, a)
+    node, scale = (i * table.shape[1] + j) * table.shape[2] + k, photons * table.per_photon
+    weights = f32(scale * (1 - a[0])), f32(scale * (a[0] - b[0])), f32(scale * (b[0] - c[0])), f32(scale * c[0])
+    return (node, node + a[1], node + a[1] + b[1], node + a[1] + b[1] + c[1]), weights
+
+
+@inline
+def _add_pattern(table: LightTable, local: tuple[float, float, float], photons: float, pattern: Array) -> None:
+    (a, b, c, d), (w0, w1, w2, w3) = find_corners(table, local, photons)
+    n0, n1, n2, n3 = table.counts[a], table.counts[b], table.counts[c], table.counts[d]
+    for column in range(u64(len(pattern))):
+        pattern[column] += w0 * f32(n0[column]) + w1 * f32(n1[column]) + w2 * f32(n2[column]) + w3 * f32(n3[column])
+
+
+@subroutine
+def _unfold(pattern: Array, image: Array, means: Array) -> None:
+    for column in range(u64(len(pattern))):
+        means[image[column]] += pattern[column]
+    pattern[:] = 0
+
+
+@kernel
+def _sample(
+    table: LightTable,
+    deposits: Array,
+    rows: Array,
+    order: Array,
+    triggers: Array,
+    per_kev: float,
+    excess_variance: float,
+    seed: int,
+    purpose: int,
+    state: Array,
+    scratch: Array,
+    bits: Array,
+    tally: Array,
+) -> None:
+    pattern, means, d = scratch[0], scratch[1], 0
+    for row in range(len(tally)):
+        start_event_stream(state, seed, purpose, deposits[order[d]].primary, triggers[row])
+        means[:] = 0
+        folding, born = (-1, 0, 0), 0.0
+        while d < len(order) and rows[order[d]] == row:
+            deposit = deposits[order[d]]
+            d += 1
+            here, local = fold(table, deposit.at)
+            if here != folding and folding[0] >= 0:
+                _unfold(pattern, table.images[folding], means)
+            folding, photons = here, draw_photons(state, deposit.kev * per_kev, excess_variance)
+            born += photons
+            _add_pattern(table, local, photons, pattern)
+        _unfold(pattern, table.images[folding], means)
+        means[DETECTED] = born * (1 - table.survival)
+        fill_bits(state, bits[0])
+        draw_counts(means, bits[0], pattern, bits[1], tally[row])
+        pattern[:] = 0

@@ -1,0 +1,1 @@
+"""Sensors and their electronics, from detected photons to recorded events."""

@@ -1,0 +1,1 @@
+"""Where decays happen, and what they emit."""

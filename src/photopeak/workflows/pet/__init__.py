@@ -1,0 +1,1 @@
+"""PET reconstruction with the corrections that need the simulator."""

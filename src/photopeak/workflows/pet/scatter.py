@@ -1,0 +1,71 @@
+"""What geometry cannot tell, from simulating a rough image: scatter, randoms, and the pairs that are lost."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from photopeak._core.arrays import Array
+from photopeak.data.image import Image
+from photopeak.data.table import concatenate
+from photopeak.data.true_lines import RANDOM, SCATTERED, TRUE, ideal_lines
+from photopeak.detector.model import Detector
+from photopeak.detector.sources import Voxels
+from photopeak.simulation.chunks import stream_events
+from photopeak.simulation.gamma.positron_range import POSITRONS
+from photopeak.simulation.simulator import Simulator
+from photopeak.simulation.sources.decays import ISOTOPES
+from photopeak.workflows.pet.maps import WATER_PER_MM
+
+_SEED = 511_511_511  # not one that a user would give `simulate`
+
+
+class Replica(NamedTuple):
+    """The lines [n, 6] of so many decays."""
+
+    decays: float
+    trues: Array
+    scattered: Array
+    randoms: Array
+
+
+def replicate(
+    detector: Detector,
+    activity: Image,
+    mu: Image | None,
+    isotope: str | None,
+    activity_bq: float | None,
+    threshold_kev: float,
+    events: int,
+    threads: int | None,
+) -> Replica:
+    """Lines between true interactions. With an `activity_bq`, dead time and randoms come in."""
+    # A rough image would spill positrons out of a small phantom, so plain pairs stand in where they can.
+    is_pure = isotope is not None and len(ISOTOPES[isotope]) == 1
+    pairs_per_decay = POSITRONS[isotope].chance if isotope and is_pure else 1.0
+    images = {"activity": activity} | ({"density": _clear_of_crystals(mu, detector)} if mu else {})
+    source = Voxels.model_validate(
+        {
+            "kind": "voxels",
+            "activity_file": "activity",
+            "density_file": "density" if mu else None,
+            "isotope": None if is_pure else isotope,
+            "activity_bq": activity_bq and float(np.clip(activity_bq * pairs_per_decay, 1e-3, 1e12)),
+        }
+    )
+    simulator = Simulator(detector, source, images, "none", _SEED)
+    found = concatenate(list(stream_events(simulator, events, threads, chunk_primaries=1 << 16)))
+    decay_ids = found.get("decay_id", found["event_id"])
+    decays = (decay_ids[-1] + 1) / pairs_per_decay
+    if activity_bq and simulator.decays_per_s:  # which counts the crystals' own decays too
+        decays *= activity_bq * pairs_per_decay / simulator.decays_per_s
+
+    lines, kinds = ideal_lines(found, detector, threshold_kev)
+    return Replica(float(decays), *(lines["endpoints"][kinds == kind] for kind in (TRUE, SCATTERED, RANDOM)))
+
+
+def _clear_of_crystals(mu: Image, detector: Detector) -> Image:
+    """As the density of water that attenuates alike."""
+    view, (x, y, _) = detector.field_of_view, mu.grid.axes
+    assert view is not None
+    is_clear = np.hypot(x[:, None], y) < view.radius_mm - mu.grid.voxel_mm.max()
+    return Image(mu.values * is_clear[..., None] / np.float32(WATER_PER_MM), mu.grid)

@@ -1,0 +1,129 @@
+"""The `show` command."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from photopeak._core.cache import cache_folder
+from photopeak._core.errors import InputError
+from photopeak._core.files import replacing
+from photopeak.data.events import Events
+from photopeak.data.image import Image
+from photopeak.data.scan import Measurement, Record, Scan, SkyMap, SystemMatrix, shape_text
+from photopeak.data.sinogram import Sinogram
+from photopeak.detector.description import PRESETS
+from photopeak.detector.model import Detector, DetectorLike, Settings, load_detector
+from photopeak.positioning.estimator import Estimator
+from photopeak.report.calibration_figures import draw_counts, draw_scan
+from photopeak.report.conditioning_figures import draw_conditioning
+from photopeak.report.error_figures import draw_training
+from photopeak.report.event_figures import draw_events, draw_lines
+from photopeak.report.geometry_figure import draw_detector
+from photopeak.report.image_figures import draw_projections
+from photopeak.report.sinogram_figure import draw_sinogram
+from photopeak.report.sky_figures import draw_sky
+from photopeak.report.style import png
+from photopeak.report.summary import describe_detector, describe_info
+from photopeak.workflows.files import PathLike, Stored, load, output_path
+
+_DRAWN_ROWS = 5000
+
+
+@dataclass(frozen=True)
+class Shown:
+    """A notebook displays the figure."""
+
+    summary: dict[str, Any]
+    figure: Figure
+    picture: Path
+
+    def _repr_png_(self) -> bytes:
+        return png(self.figure)
+
+
+def show(
+    subject: DetectorLike | Stored,
+    *,
+    output: PathLike | None = None,
+    set: Settings = None,
+    force: bool = False,
+) -> Shown:
+    """A summary and a picture of a detector, of one of our files, or of what such a file holds."""
+    path = output_path(output, force, (".png", ".pdf", ".svg"))
+    if (
+        isinstance(subject, str | Path)
+        and str(subject) not in PRESETS
+        and (Path(subject).suffix.lower() not in ("", ".toml") or Path(subject).is_dir())
+    ):
+        name, thing = Path(subject).name, load(subject)
+    elif isinstance(subject, Stored):
+        name, thing = type(subject).__name__, subject
+    else:
+        detector = load_detector(subject, set)
+        return _saved(describe_detector(detector), draw_detector(detector), path, detector.name)
+    if set:
+        raise InputError(f"--set changes a detector, and {name} is none. Leave it out.")
+    return _saved(*_describe(thing), path, name)
+
+
+def _describe(thing: Stored) -> tuple[dict[str, Any], Figure]:
+    info = describe_info(thing.info)
+    if isinstance(thing, Estimator):
+        is_measured = "modules" in thing.info
+        figure = (
+            draw_conditioning(thing.detector, thing.parameters, thing.info)
+            if is_measured
+            else draw_detector(thing.detector)
+        )
+        if "losses" in thing.info and not is_measured:
+            figure = draw_training(thing.info["curve"], thing.info["losses"])
+        return {"kind": "model"} | info | {"detector": thing.detector.name}, figure
+    if isinstance(thing, Sinogram):
+        return {"kind": "sinogram", "shape": repr(thing)} | info, draw_sinogram(thing)
+    if isinstance(thing, Record):
+        shapes = {
+            name: shape_text(values.shape) for name, values in vars(thing).items() if isinstance(values, np.ndarray)
+        }
+        return {"kind": thing.KIND} | info | {"arrays": shapes}, _draw_record(thing)
+    if isinstance(thing, Image):
+        grid = {
+            "voxels": thing.grid.shape,
+            "voxel_mm": thing.grid.voxel_mm,
+            "origin_mm": thing.grid.origin_mm,
+        }
+        return {"kind": "image"} | grid | info, draw_projections({"": thing})
+    if not len(thing):
+        raise InputError(f"{thing.origin} holds no {thing.KIND}. Check that it is the right file.")
+    summary = {"kind": thing.KIND} | info | {thing.KIND: len(thing), "columns": thing.names}
+    rows = thing.read(slice(_DRAWN_ROWS))
+    if isinstance(thing, Events):
+        detector: Detector | None = load_detector(thing.info["detector"]) if "detector" in thing.info else None
+        return summary, draw_events(rows, detector)
+    return summary, draw_lines(rows["endpoints"])
+
+
+def _draw_record(record: Record) -> Figure:
+    if isinstance(record, SkyMap):  # the first, if there are several
+        sources = record.info.get("sources", [])
+        sources = sources[0] if sources and record.image.ndim > 2 else sources
+        image = record.image.reshape(-1, *record.image.shape[-2:])[0]
+        return draw_sky((record.theta_deg, record.phi_deg), image, [(s["theta_deg"], s["phi_deg"]) for s in sources])
+    if isinstance(record, Scan):
+        return draw_scan(record.theta_deg, record.phi_deg, (record.counts.T / record.seconds).T)
+    if isinstance(record, SystemMatrix):
+        return draw_scan(record.theta_deg, record.phi_deg, record.response)
+    assert isinstance(record, Measurement)
+    return draw_counts(record.counts)
+
+
+def _saved(summary: dict[str, Any], figure: Figure, path: Path | None, name: str) -> Shown:
+    if path is None:
+        path = cache_folder() / "pictures" / (re.sub(r"[^\w-]+", "-", name)[:60] + ".png")
+        path.parent.mkdir(parents=True, exist_ok=True)
+    with replacing(path) as scratch:
+        figure.savefig(scratch)
+    return Shown(summary, figure, path)

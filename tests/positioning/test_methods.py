@@ -1,0 +1,132 @@
+"""The other positioning methods, and the training loop."""
+
+import numpy as np
+import pytest
+import torch
+from conftest import EXAMPLES
+from torch import nn
+
+import photopeak
+from photopeak import InputError
+from photopeak.positioning.methods import DR_CNNS, TIMM_NETWORKS
+from photopeak.positioning.networks import loop, pool
+from photopeak.positioning.networks.drcnn import DrCnn
+from photopeak.positioning.networks.picture_networks import _body
+
+BLOCK = EXAMPLES / "two-blocks.toml"
+
+
+@pytest.fixture(scope="module")
+def training():
+    return photopeak.simulate(BLOCK, "beam", 20_000, seed=1)
+
+
+@pytest.fixture(scope="module")
+def held():
+    return photopeak.simulate(BLOCK, "beam", 1000, seed=2)
+
+
+def error(model, events):
+    return photopeak.measure("position", photopeak.position(model, events))["mae_mm"]["mean"]
+
+
+def guessing(events):
+    """The error of always answering with the middle."""
+    true = events["first_position"][events["deposit_kev"] >= 200]
+    return np.nanmean(np.abs(true - np.nanmedian(true, axis=0)))
+
+
+@pytest.mark.parametrize("method", ["knn", "ml"])
+def test_library_methods_halve_the_centre_of_masss_error(tmp_path, training, held, method):
+    model = photopeak.train(BLOCK, training, method=method, output=tmp_path / "model.safetensors")
+    assert error(model, held) == error(tmp_path / "model.safetensors", held)
+    assert error(model, held) < error(photopeak.train(BLOCK, training, method="com"), held) / 2
+
+
+def test_the_centroid_by_hand(heads):
+    detector = photopeak.load_detector(heads)
+    back, left = (panel.channels for panel in detector.readout.panels[:2])
+    light, lit = np.zeros((1, detector.channels)), [back[0, 1], back[2, 1], left[0, 5]]
+    light[0, lit] = 30, 10, 7
+    a, b, side = detector.readout.positions[lit]
+    found = photopeak.position(photopeak.train(heads, method="centroid", examples=1000), light)["position"][0]
+    assert found == pytest.approx([0.75 * a[0] + 0.25 * b[0], side[1], (a[2] + side[2]) / 2], abs=1e-3)
+
+
+@pytest.mark.parametrize("method", DR_CNNS)
+def test_the_dr_cnns_have_the_papers_layers_and_six_outputs(method):
+    layers, residual = DR_CNNS[method]
+    network = DrCnn(1, layers, residual)
+    sizes = [module.kernel_size[0] for module in network.modules() if isinstance(module, nn.Conv2d)]
+    assert sizes.count(3) + 1 == layers and (1 in sizes) == residual
+    assert network(torch.zeros(2, 1, 12, 16)).shape == (2, 6)
+
+
+@pytest.mark.parametrize("method", TIMM_NETWORKS)
+def test_each_timm_network_takes_five_faces(method):
+    with torch.device("meta"):
+        assert _body(method, 5).eval()(torch.zeros(2, 5, 32, 32)).shape == (2, 3)
+
+
+def test_a_dr_cnn_learns(tmp_path, training, held):
+    few, path = training.select(np.arange(len(training)) < 2200), tmp_path / "model.safetensors"
+    photopeak.train(BLOCK, few, method="drcnn5", steps=60, minutes=100, output=path)
+    assert error(path, held) < 0.8 * guessing(held)
+
+
+@pytest.mark.parametrize("method", ["resnet18", "convnext_tiny", "efficientnet_b0"])
+def test_each_timm_family_trains_and_positions(training, held, method):
+    model = photopeak.train(BLOCK, training.select(np.arange(len(training)) < 400), method=method, steps=1, minutes=100)
+    assert np.isfinite(photopeak.position(model, held["light"][held["deposit_kev"] > 200][:20])["position"]).all()
+
+
+def test_a_users_own_network(tmp_path, training, held):
+    own, path = (
+        nn.Sequential(nn.Flatten(), nn.Linear(36, 64), nn.ReLU(), nn.Linear(64, 3)),
+        tmp_path / "own.safetensors",
+    )
+    before = own[1].weight.clone()
+    photopeak.train(BLOCK, training, method=own, steps=500, minutes=100, output=path)
+    assert error(photopeak.load(path, module=own), held) < guessing(held) / 3 and torch.equal(before, own[1].weight)
+    with pytest.raises(InputError, match="your own network"):
+        photopeak.position(path, held)
+    with pytest.raises(InputError, match=r"must turn \[events, 1, 6, 6\] into \[events, 3\]"):
+        photopeak.train(BLOCK, training, method=own[:2])
+
+
+@pytest.mark.parametrize(("seed", "resumes"), [(0, True), (1, False)])
+def test_an_interrupted_training_resumes_only_with_the_same_settings(
+    tmp_path, training, held, monkeypatch, seed, resumes
+):
+    photopeak.save(training, events := tmp_path / "events.h5")
+    options, save = (
+        {"steps": 200, "minutes": 1.5, "threads": 1, "output": tmp_path / "m.safetensors"},
+        loop._Training._save,
+    )
+
+    def save_and_stop(self, path):
+        if self._state.step == 120:
+            save(self, path)
+            raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(loop, "_SAVING_SECONDS", 0)
+        patch.setattr(loop, "_SAVING_SHARE", np.inf)
+        patch.setattr(loop._Training, "_save", save_and_stop)
+        photopeak.train(BLOCK, events, **options)
+    assert not options["output"].exists()
+    model = photopeak.train(BLOCK, events, seed=seed, **options)
+    assert model.info.get("resumed_at") == (pytest.approx(0.6) if resumes else None) and model.info["steps"] == 200
+    assert error(model, held) < guessing(held) / 4
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["events.h5", "m.safetensors"]
+
+
+def test_a_pool_that_is_full_replaces_its_oldest_and_never_trains_on_its_validation(monkeypatch):
+    monkeypatch.setattr(pool, "_MOST_BYTES", 8 * 6000)
+    examples = pool.Pool(
+        ({"n": np.arange(k, k + 1000)} for k in range(0, 20_000, 1000)), np.inf, torch.device("cpu"), None
+    )
+    assert not torch.isin(examples.draw(20_000)["n"], examples.validation["n"]).any()
+    while not examples.is_final:
+        examples.renew()
+    assert examples.size == 6000 and examples.draw(20_000)["n"].min() >= 14_000
