@@ -18,7 +18,7 @@ import numpy as np
 from timing import call
 
 import photopeak
-from photopeak.data.true_lines import ideal_lines
+from photopeak.data.true_lines import true_lines
 from photopeak.positioning.methods import DR_CNNS, TIMM_NETWORKS
 
 TESTS = Path(__file__).resolve().parents[1] / "tests"
@@ -51,7 +51,7 @@ def projector(_):
         photopeak.simulate("annpet", "rods", 10_000_000, optics="none"),
         photopeak.load_detector("annpet"),
     )
-    lines = ideal_lines(events.read(slice(None)), detector, 200)[0]["endpoints"]
+    lines = true_lines(events.read(slice(None)), detector, 200)[0]["endpoints"]
     for device in ("cpu", "cuda"):
         seconds = call(photopeak.reconstruct, lines, detector, voxel_mm=0.15, iterations=20, device=device)[0]
         print(f"{device}: 20 iterations of {len(lines):,} lines in {seconds:.1f} s")

@@ -77,15 +77,15 @@ def test_a_response_without_any_structure_is_not_made_worse(shape):
 
 
 def test_faults_are_found_and_slips_mended():
-    rates, slips = TRUTH.copy(), np.ones(360)
+    rates, exposure_ratio = TRUTH.copy(), np.ones(360)
     rates[:, 2, 3, 1] = rates[:, 0, 0, 0] = 0
     rates[:, 4, 1, 2] += 6 * rates[:, 4, 1, 2].mean()
-    slips[[5, 100, 101, 222, 340]] = 0.5, 1.4, 0.6, 0, 0.75
-    counts = np.random.default_rng(2).poisson((rates.T * slips).T)
+    exposure_ratio[[5, 100, 101, 222, 340]] = 0.5, 1.4, 0.6, 0, 0.75
+    counts = np.random.default_rng(2).poisson((rates.T * exposure_ratio).T)
     matrix = photopeak.calibrate(photopeak.Scan(*toy.GRID, 1.0, counts))
     assert matrix.info["dead_bins"] == [[0, 0, 0], [2, 3, 1]] and matrix.info["hot_bins"] == [[4, 1, 2]]
     found = {slip["row"]: slip["exposure_ratio"] for slip in matrix.info["misexposed"]}
-    assert found == pytest.approx({row: slips[row] for row in np.flatnonzero(slips != 1)}, abs=0.03)
+    assert found == pytest.approx({row: exposure_ratio[row] for row in np.flatnonzero(exposure_ratio != 1)}, abs=0.03)
     assert matrix.bad_bins.sum() == 3 and toy.error(matrix.response, rates, 1) < 0.5
 
 

@@ -12,7 +12,7 @@ from conftest import EXAMPLES
 import photopeak
 from photopeak import InputError
 from photopeak._core.gpu import choice
-from photopeak.data.true_lines import ideal_lines
+from photopeak.data.true_lines import true_lines
 from photopeak.reconstruction.operators import cuda_projector
 from photopeak.simulation import simulator
 from photopeak.simulation.gamma import cuda_transport as cuda_gammas
@@ -144,7 +144,7 @@ def test_a_gpu_run_does_not_resume_from_the_cpus_chunks():
 def test_the_projector_gives_the_cpus_image(monkeypatch):
     cuda_projector.check_against_cpu()
     events = photopeak.simulate("annpet", "point:5,0,3", 1500, optics="none", device="cpu")
-    lines = ideal_lines(events.read(slice(None)), photopeak.load_detector("annpet"), 200)[0]["endpoints"]
+    lines = true_lines(events.read(slice(None)), photopeak.load_detector("annpet"), 200)[0]["endpoints"]
     options = {"voxel_mm": 1, "iterations": 2, "isotope": "F-18"}
     cpu, gpu = (photopeak.reconstruct(lines, "annpet", device=d, **options).values for d in ("cpu", "cuda"))
     assert np.abs(cpu - gpu).max() < 1e-3 * cpu.max()

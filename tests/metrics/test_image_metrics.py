@@ -5,7 +5,7 @@ from scipy import ndimage
 import photopeak
 from photopeak import Image, InputError, Lines
 from photopeak.data.image import Grid
-from photopeak.data.true_lines import ideal_lines
+from photopeak.data.true_lines import true_lines
 from photopeak.detector.phantoms import nu4_image_quality, paint, rod_centres
 from photopeak.detector.sources import Rods, Volume
 
@@ -116,5 +116,5 @@ def test_nu4_sensitivity_counts_the_net_lines_that_pass_the_source():
 
 def test_na_22_is_found_at_the_scanners_end_where_most_lines_are_stray():
     events = photopeak.simulate("annpet", "nu4-point:0,0,30", 40_000, optics="none")
-    lines = Lines(ideal_lines(events.read(slice(None)), photopeak.load_detector("annpet"), 200)[0], events.info)
+    lines = Lines(true_lines(events.read(slice(None)), photopeak.load_detector("annpet"), 200)[0], events.info)
     assert photopeak.measure("nu4-sensitivity", lines)["points"][0]["position_mm"] == pytest.approx([0, 0, 30], abs=0.2)

@@ -4,7 +4,7 @@ import pytest
 from photopeak.data.image import Grid
 from photopeak.reconstruction.mlem import mlem
 from photopeak.reconstruction.operators.projector import Block, LineProjector, line_integrals
-from photopeak.reconstruction.operators.psf import ERROR_SHARES, ERROR_WIDTHS, ROW_SCALES_MM, ROWS, blur_weights
+from photopeak.reconstruction.operators.psf import ERROR_SHARES, ERROR_WIDTHS, ROW_SCALES_MM, ROWS, psf_weights
 
 GRID = Grid((40, 51, 30), np.array([1.0, 0.7, 1.3]), np.array([-20.0, -17, -19]))
 BLURS = np.array([[1, 0, 0], [0.2, 0.5, 0.3], [0, 0, 1]])
@@ -55,14 +55,14 @@ def test_a_uniform_box_gives_its_chords_also_to_rays_that_clip_an_edge():
 
 
 @pytest.mark.parametrize("blurs", [BLURS[:1, :1], BLURS], ids=["plain", "blurred"])
-def test_back_projection_is_the_adjoint_also_for_rays_that_clip_or_miss(blurs):
+def test_back_projection_is_the_adjoint_also_for_rays_that_clip_or_miss(psfs):
     random, lines = np.random.default_rng(1), random_lines(30_000, 32)[0]
     lines[-1, 3:] = lines[-1, :3]
     block = Block(
-        lines.astype("f4"), random.integers(len(blurs), size=len(lines), dtype="u1"), random.random(len(lines), "f4")
+        lines.astype("f4"), random.integers(len(psfs), size=len(lines), dtype="u1"), random.random(len(lines), "f4")
     )
     projector, (x, y), weights = (
-        LineProjector(GRID, 3, blurs),
+        LineProjector(GRID, 3, psfs),
         random.random((2, *GRID.shape)),
         random.random(len(lines)),
     )
@@ -76,11 +76,11 @@ def test_back_projection_is_the_adjoint_also_for_rays_that_clip_or_miss(blurs):
 def test_each_line_is_blurred_by_its_own_errors_and_the_positrons():
     grid, rows, own = Grid((91,) * 3, np.full(3, 0.2), np.full(3, -9.0)), [22, 32], 0.4
     positrons = np.linalg.norm(np.random.default_rng(0).normal(0, 0.3, (2000, 3)), axis=1)
-    weights = blur_weights(0.2, np.isin(np.arange(ROWS), rows), positrons, 0.0)
+    weights = psf_weights(0.2, np.isin(np.arange(ROWS), rows), positrons, 0.0)
     lines, through, direction = random_lines(4000, 1.2)
     miss = np.linalg.norm(np.cross(through, direction), axis=1)
     for row in rows:
-        block = Block.of(lines)._replace(blurs=np.full(len(lines), row, "u1"))
+        block = Block.of(lines)._replace(psfs=np.full(len(lines), row, "u1"))
         (found,) = LineProjector(grid, 1, weights).forward(gaussian(grid, [0, 0, 0], own), [block])
         variances = own**2 + 0.3**2 + (ROW_SCALES_MM[row] * ERROR_WIDTHS) ** 2
         expected = (

@@ -6,14 +6,14 @@ from conftest import SHARED
 import photopeak
 from photopeak import Image, InputError, Lines
 from photopeak.data.image import Grid
-from photopeak.data.true_lines import ideal_lines
+from photopeak.data.true_lines import true_lines
 from photopeak.reconstruction.pet.sensitivity import hemisphere
-from photopeak.simulation.gamma.pair_efficiency import PairChance
+from photopeak.simulation.gamma.pair_efficiency import PairEfficiency
 
 POINTS = np.array([[0, 0, 0], [17, -8, 3], [-6, 11, -26]])  # no mirror or turn maps them onto themselves
 
 
-def true_lines(detector, source, events=None, **options):
+def lines_of(detector, source, events=None, **options):
     return photopeak.convert(photopeak.simulate(detector, source, events, optics="none", **options), pairs=True)
 
 
@@ -36,14 +36,16 @@ def parts_of_cylinder(image, radius, length):
 
 @pytest.fixture(scope="module")
 def point_lines():
-    return true_lines("annpet", {"kind": "points", "points_mm": POINTS.tolist()}, 200_000)
+    return lines_of("annpet", {"kind": "points", "points_mm": POINTS.tolist()}, 200_000)
 
 
 @pytest.mark.parametrize("point", [(0, 0, 0), (20, 5, 10), (-5, 0, 30)])
 def test_sensitivity_matches_transport(point):
     events = photopeak.simulate("annpet", {"kind": "points", "points_mm": [point]}, 200_000, optics="none")
     pairs = np.sum((events["partner_event_class"] > 0) & (events["event_class"] > 0))
-    expected = PairChance(photopeak.load_detector("annpet"), 0, 1).at_points(np.array([point]), *hemisphere(1024))[0]
+    expected = PairEfficiency(photopeak.load_detector("annpet"), 0, 1).at_points(np.array([point]), *hemisphere(1024))[
+        0
+    ]
     # The quadrature does not follow the 6% of photons that Rayleigh scattering turns by a few degrees.
     assert pairs / events.info["primaries"] == pytest.approx(expected, rel=4 / np.sqrt(pairs) + 0.02)
 
@@ -75,7 +77,7 @@ def test_sart_in_a_plane_shows_the_points_along_the_third_axis(point_lines):
 
 @pytest.mark.parametrize(("detector", "radius", "length"), [("annpet", 18, 44), ("onchip", 16, 60)])
 def test_a_water_cylinder_is_flat_and_has_its_activity(detector, radius, length):
-    lines = true_lines(detector, water(radius, length), 1_200_000)
+    lines = lines_of(detector, water(radius, length), 1_200_000)
     true = 1000 * lines.info["primaries"] / 100 / (np.pi * radius**2 * length)
     for options in ({"voxel_mm": 1.5}, {"method": "fbp", "bin_mm": 1.5}):
         image = photopeak.reconstruct(lines, seconds=100, **options)
@@ -87,7 +89,7 @@ def test_a_water_cylinder_is_flat_and_has_its_activity(detector, radius, length)
 
 
 def test_an_attenuation_map_may_be_per_mm_or_per_cm(tmp_path):
-    lines = true_lines("annpet", water(12, 30, centre_mm=[6, 0, 4]), 100_000)
+    lines = lines_of("annpet", water(12, 30, centre_mm=[6, 0, 4]), 100_000)
     grid = Grid((60, 60, 60), np.ones(3), np.full(3, -29.5))
     x, y, z = np.ix_(*grid.axes)
     inside, totals = (np.hypot(x - 6, y) < 12) & (abs(z - 4) < 15), []
@@ -107,7 +109,7 @@ def test_randoms_and_dead_time_are_corrected_by_simulation():
     source = {"kind": "sphere", "radius_mm": 6, "activity_bq": activity}
     events = photopeak.simulate("onchip", source, optics="none", seconds=0.15, set=changes)
     # Unlike `convert`, and like `position`, this counts the energy that piled up.
-    lines = Lines(ideal_lines(events.read(slice(None)), photopeak.load_detector("onchip"), 200)[0], events.info)
+    lines = Lines(true_lines(events.read(slice(None)), photopeak.load_detector("onchip"), 200)[0], events.info)
     assert len(lines) < 0.8 * 0.25 * activity * 0.15  # a quarter of the decays would give a line
     image = photopeak.reconstruct(lines, voxel_mm=1.5, iterations=20)
     (region,) = photopeak.measure("activity", image, source={"kind": "sphere", "radius_mm": 10})["regions"]
@@ -133,8 +135,8 @@ def test_a_measured_normalisation_evens_out_a_weak_stretch_of_the_ring():
         is_weak = ((ends[:, 0::3] > 0) & (ends[:, 2::3] > 0)).any(axis=1)
         return lines.select(~is_weak | (np.random.default_rng(0).random(len(ends)) < 0.5))
 
-    scan = weakened(true_lines("annpet", "fov", 1_200_000, seed=1))
-    lines = weakened(true_lines("annpet", {"kind": "cylinder", "radius_mm": 15, "length_mm": 40}, 500_000))
+    scan = weakened(lines_of("annpet", "fov", 1_200_000, seed=1))
+    lines = weakened(lines_of("annpet", {"kind": "cylinder", "radius_mm": 15, "length_mm": 40}, 500_000))
     plain, evened = (
         parts_of_cylinder(photopeak.reconstruct(lines, voxel_mm=2, iterations=10, normalisation=given), 15, 40)
         for given in (None, scan)
@@ -143,7 +145,7 @@ def test_a_measured_normalisation_evens_out_a_weak_stretch_of_the_ring():
 
 
 def test_frames_follow_the_activity_in_time(cli):
-    lines = true_lines("annpet", {"kind": "sphere", "radius_mm": 3, "activity_bq": 5e4}, seconds=4)
+    lines = lines_of("annpet", {"kind": "sphere", "radius_mm": 3, "activity_bq": 5e4}, seconds=4)
     seconds = lines["time_ns"] / 1e9
     photopeak.save(lines.select((seconds < 1) | ((seconds > 2) & (np.arange(len(lines)) % 2 == 0))), "lines.h5")
     made = cli("reconstruct", "lines.h5", "--frames", "0,1,2,4", "--voxel-mm", 2, "-o", "image.nii", "--json").json
@@ -155,7 +157,7 @@ def test_frames_follow_the_activity_in_time(cli):
 
 
 def test_sigmas_sharpen_the_image_and_an_isotope_takes_out_its_range():
-    lines = true_lines("annpet", {"kind": "points", "points_mm": [[3, 0, 0]], "isotope": "Ga-68"}, 60_000)
+    lines = lines_of("annpet", {"kind": "points", "points_mm": [[3, 0, 0]], "isotope": "Ga-68"}, 60_000)
     sigmas = np.where(np.arange(len(lines)) % 3, 2.0, 0.2)[:, None] * np.ones(6)
     errors = sigmas * np.random.default_rng(0).normal(size=sigmas.shape)
     blurred = Lines({"endpoints": lines["endpoints"] + errors, "sigmas": sigmas})
@@ -171,12 +173,12 @@ def test_sigmas_sharpen_the_image_and_an_isotope_takes_out_its_range():
 def test_two_heads_work_fixed_or_turning_and_fbp_refuses_missing_angles(heads):
     points = np.array([[4, -3, 2], [-5, 6, -3]])
     source = {"kind": "points", "points_mm": points.tolist()}
-    fixed = true_lines(heads, source, 100_000)
+    fixed = lines_of(heads, source, 100_000)
     assert misplaced(photopeak.reconstruct(fixed, voxel_mm=1), points) < 0.3
     with pytest.raises(InputError, match="needs lines at all angles"):
         photopeak.reconstruct(fixed, method="fbp")
 
-    turning = true_lines(heads, source, 200_000, set={"acquisition.gantry_deg": list(range(0, 180, 20))})
+    turning = lines_of(heads, source, 200_000, set={"acquisition.gantry_deg": list(range(0, 180, 20))})
     assert misplaced(photopeak.reconstruct(turning, method="fbp", bin_mm=1), points) < 0.3
     # A lab's file: the description has no angles, and the endpoints are where the heads would be at rest.
     turn = np.exp(-1j * np.radians(turning["gantry_deg"]))[:, None] * (

@@ -7,8 +7,8 @@ from scipy.spatial import KDTree
 
 from photopeak._core.arrays import Array
 from photopeak.calibration.exposure import Exposure
-from photopeak.calibration.faults import exposure_slips, faulty_bins
-from photopeak.calibration.reference_fit import Transfer
+from photopeak.calibration.faults import exposure_ratios, faulty_bins
+from photopeak.calibration.reference_fit import ReferenceFit
 from photopeak.calibration.restore import first_estimate, restore
 from photopeak.data.sky_grid import distinct_directions, local_weights, spacing_deg, summing
 
@@ -20,7 +20,7 @@ class Calibration(NamedTuple):
     rates: Array
     dead: Array
     hot: Array
-    slips: Array  # for each row of the scan
+    exposure_ratio: Array  # for each row of the scan
     error: float  # as a share of the raw scan's noise
     reference_share: float
 
@@ -47,15 +47,15 @@ def calibrate_scan(
     distinct, which = distinct_directions(directions)
     pooled = _pool(exposure, which, len(distinct))
     rates = first_estimate(distinct, pooled)
-    slips = exposure_slips(distinct, which, exposure, rates)
-    if np.any(slips != 1):
-        kept = slips > 0
+    exposure_ratio = exposure_ratios(distinct, which, exposure, rates)
+    if np.any(exposure_ratio != 1):
+        kept = exposure_ratio > 0
         counts, seconds, background = (x[kept] for x in exposure)
         distinct, which = distinct_directions(directions[kept])
-        pooled = _pool(Exposure(counts, seconds * slips[kept, None], background), which, len(distinct))
+        pooled = _pool(Exposure(counts, seconds * exposure_ratio[kept, None], background), which, len(distinct))
         rates = first_estimate(distinct, pooled)
 
-    theirs = transfer = None
+    theirs = reference_fit = None
     if reference is not None:
         # Beyond the reference's reach, this scan's own first estimate stands in for it.
         theirs, reached = reference.at(distinct), reference.reaches(distinct)
@@ -64,10 +64,10 @@ def calibrate_scan(
     dead, hot = faulty_bins(pooled, rates, bins, None if theirs is None else np.where(sound, theirs, np.nan))
     usable = sound & ~dead & ~hot
     if theirs is not None and len(distinct) >= _FEWEST_TO_TRANSFER and theirs[:, usable].any():
-        transfer = Transfer(distinct, bins, theirs, usable & theirs.any(axis=0))
-    restored = restore(distinct, pooled, transfer, seed, threads)
+        reference_fit = ReferenceFit(distinct, bins, theirs, usable & theirs.any(axis=0))
+    restored = restore(distinct, pooled, reference_fit, seed, threads)
     restored.rates[:, dead & ~pooled.counts.any(axis=0)] = 0
-    return Calibration(distinct, restored.rates, dead, hot, slips, restored.error, restored.reference_share)
+    return Calibration(distinct, restored.rates, dead, hot, exposure_ratio, restored.error, restored.reference_share)
 
 
 def _pool(exposure: Exposure, which: Array, groups: int) -> Exposure:

@@ -40,31 +40,31 @@ def faulty_bins(
         theirs = (reference * exposure.seconds).sum(axis=0, dtype=float)
         gains = np.log((levels + 1) / (theirs + 1e-30))
         if np.isfinite(gains).any() and np.nanmedian(np.abs(gains - np.nanmedian(gains))) < _ALIKE:
-            due = theirs * np.exp(np.nanmedian(gains))
-            dead |= (totals <= _DEAD * due) & (due > _SURE_COUNTS)
-            hot |= (levels > _HOT * due + _SURE_COUNTS) & steady
+            expected = theirs * np.exp(np.nanmedian(gains))
+            dead |= (totals <= _DEAD * expected) & (expected > _SURE_COUNTS)
+            hot |= (levels > _HOT * expected + _SURE_COUNTS) & steady
     return dead, hot & ~dead
 
 
-def exposure_slips(directions: Array, which: Array, exposure: Exposure, rates: Array) -> Array:
+def exposure_ratios(directions: Array, which: Array, exposure: Exposure, rates: Array) -> Array:
     """For each row of a scan, its true exposure over the stated one: mostly 1, and 0 if it is blank.
 
     A slip scales every bin alike. A sharp shadow does not, so each bin counts as far as the neighbouring
     directions agree about it. `rates` are first estimates for the distinct `directions`, and `which` is each row's.
     """
-    slips, bins = np.ones(len(which)), slice(None, None, rates.shape[1] // _BINS_ENOUGH + 1)
+    exposure_ratio, bins = np.ones(len(which)), slice(None, None, rates.shape[1] // _BINS_ENOUGH + 1)
     if len(directions) < 3 * _NEAR:
-        return slips
+        return exposure_ratio
     rates, seconds, background = rates[:, bins], exposure.seconds, exposure.background[:, bins]
     net = exposure.counts[:, bins] - background
     around = rates[KDTree(directions).query(directions, _NEAR + 1)[1].T[1:]]
     usual = np.median(around, axis=0)  # which a slip next door does not move
     scatter = (np.quantile(np.abs(around - usual), 0.7, axis=0)[which] * seconds) ** 2 + background + 0.3
 
-    def scales(rows: Array | slice, due: Array) -> tuple[Array, Array]:
-        weights = due / (due + scatter[rows])
-        power = np.sum(weights * due, axis=1, dtype=float) + 1e-30
-        noise = np.sqrt(np.sum(weights**2 * (due + background[rows]), axis=1, dtype=float))
+    def scales(rows: Array | slice, expected: Array) -> tuple[Array, Array]:
+        weights = expected / (expected + scatter[rows])
+        power = np.sum(weights * expected, axis=1, dtype=float) + 1e-30
+        noise = np.sqrt(np.sum(weights**2 * (expected + background[rows]), axis=1, dtype=float))
         return np.sum(weights * net[rows], axis=1, dtype=float) / power, noise / power
 
     found, noise = scales(slice(None), usual[which] * seconds)
@@ -74,10 +74,10 @@ def exposure_slips(directions: Array, which: Array, exposure: Exposure, rates: A
     sound = np.setdiff1d(np.arange(len(directions)), which[suspects])
     if len(suspects) and len(sound) > len(directions) / 2:
         # A median is biased on a slope, so the suspects are tried again against an interpolation of the others.
-        due = np.maximum(local_weights(directions[sound], directions[which[suspects]]) @ rates[sound], 0)
-        again = scales(suspects, due * seconds[suspects])[0]
+        expected = np.maximum(local_weights(directions[sound], directions[which[suspects]]) @ rates[sound], 0)
+        again = scales(suspects, expected * seconds[suspects])[0]
         for k in np.flatnonzero(np.bincount(which)[which[suspects]] > 2):  # repeats are better witnesses still
             level = np.median(found[which == which[suspects[k]]])
             again[k] = found[suspects[k]] / level if level > _BLANK else again[k]
-        slips[suspects] = np.where(np.abs(again - 1) > least[suspects], again * (again > _BLANK), 1)
-    return slips
+        exposure_ratio[suspects] = np.where(np.abs(again - 1) > least[suspects], again * (again > _BLANK), 1)
+    return exposure_ratio

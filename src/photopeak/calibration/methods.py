@@ -87,7 +87,7 @@ def _default(scan: Scan, other: Scan | None, seed: int, threads: int, info: dict
     if other is not None:
         reference = calibrate_scan(other.directions, exposure_of(other), other.bins, None, seed, threads)
     found = calibrate_scan(scan.directions, exposure, scan.bins, reference, seed, threads)
-    slipped = np.flatnonzero(found.slips != 1)
+    misexposed = np.flatnonzero(found.exposure_ratio != 1)
     seconds, error = float(np.median(scan.seconds)), max(found.error, 0.01)
     info |= {
         "directions": len(scan.counts),
@@ -98,9 +98,9 @@ def _default(scan: Scan, other: Scan | None, seed: int, threads: int, info: dict
                 "row": int(k),
                 "theta_deg": float(scan.theta_deg[k]),
                 "phi_deg": float(scan.phi_deg[k]),
-                "exposure_ratio": float(found.slips[k]),
+                "exposure_ratio": float(found.exposure_ratio[k]),
             }
-            for k in slipped
+            for k in misexposed
         ],
         "seconds": seconds,
         "noise_left": error,

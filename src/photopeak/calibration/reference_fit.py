@@ -23,7 +23,7 @@ _RIDGE = 1e-5  # above the rounding of float32 sums, which would make terms that
 _VALUES_AT_ONCE = 1 << 20
 
 
-class Transfer:
+class ReferenceFit:
     def __init__(self, directions: Array, bins: tuple[int, ...], reference: Array, usable: Array) -> None:
         """`reference` holds rates [direction, bin], to be believed in the `usable` bins."""
         self._bins, self._usable = bins, usable
@@ -55,15 +55,15 @@ class Transfer:
 
     def _moved(self, excess: Array, weights: Array, to_counts: Array) -> Array:
         reference = self._reference
-        information, pull = _normal(
+        information, score = _normal(
             (self._turns * to_counts).reshape(1, 3, -1), weights.reshape(1, -1), excess.reshape(1, -1)
         )
-        turned = np.tensordot(np.linalg.lstsq(information[0], pull[0])[0].astype(np.float32), self._turns, 1)
+        turned = np.tensordot(np.linalg.lstsq(information[0], score[0])[0].astype(np.float32), self._turns, 1)
         if self._near.size:
             excess, parts = excess - turned * to_counts, _parts(len(reference), reference.shape[1])
             normals = [_normal(self._leanings(p) * to_counts[p, None], weights[p], excess[p]) for p in parts]
-            information, pull = map(np.concatenate, zip(*normals, strict=True))
-            amounts = _posterior(information, pull, alike=True)
+            information, score = map(np.concatenate, zip(*normals, strict=True))
+            amounts = _posterior(information, score, alike=True)
             for part in parts:
                 turned[part] += (amounts[part, None] @ self._leanings(part))[:, 0]
         return np.maximum(reference + turned, 0.1 * reference)
@@ -93,28 +93,28 @@ def _normal(terms: Array, weights: Array, excess: Array) -> tuple[Array, Array]:
     return information, (weighted @ excess[..., None])[..., 0].astype(float)
 
 
-def _by_stacks(information: Array, pull: Array, bins: tuple[int, ...]) -> Array:
+def _by_stacks(information: Array, score: Array, bins: tuple[int, ...]) -> Array:
     """Each bin's coefficients. Bins along a short axis, such as a bar's depths, share their gain and their leaks.
 
     If there are enough such stacks, the prior is that of a whole stack, and learns how its bins go together.
     """
-    axis, terms = int(np.argmin(bins)), pull.shape[1]
-    stacks = np.moveaxis(np.arange(len(pull)).reshape(bins), axis, -1).reshape(-1, bins[axis])
+    axis, terms = int(np.argmin(bins)), score.shape[1]
+    stacks = np.moveaxis(np.arange(len(score)).reshape(bins), axis, -1).reshape(-1, bins[axis])
     size = bins[axis] * terms
     if size > _MOST_TERMS or len(stacks) < _STACKS_PER_TERM * size:
-        return _posterior(information, pull, alike=False)
+        return _posterior(information, score, alike=False)
     joint = np.einsum("sbij,bc->sbicj", information[stacks], np.eye(bins[axis])).reshape(-1, size, size)
-    amounts = np.empty(pull.shape, np.float32)
-    amounts[stacks] = _posterior(joint, pull[stacks].reshape(-1, size), alike=False).reshape(*stacks.shape, terms)
+    amounts = np.empty(score.shape, np.float32)
+    amounts[stacks] = _posterior(joint, score[stacks].reshape(-1, size), alike=False).reshape(*stacks.shape, terms)
     return amounts
 
 
-def _posterior(information: Array, pull: Array, alike: bool) -> Array:
+def _posterior(information: Array, score: Array, alike: bool) -> Array:
     """Each regression's coefficients, under a prior that all share and that EM fits to them.
 
     If the terms are `alike`, the prior has mean zero and one variance; otherwise a full covariance.
     """
-    count, terms = pull.shape
+    count, terms = score.shape
     strength = np.quantile(np.einsum("gii->gi", information), 0.75, axis=0)
     covariance, mean = np.diag(10 / np.maximum(strength, 1e-3 * strength.max() + 1e-12)), np.zeros(terms)
     shares, root = np.full((len(_SCALES), 1), 1 / len(_SCALES)), None
@@ -124,7 +124,7 @@ def _posterior(information: Array, pull: Array, alike: bool) -> Array:
             root = axes * np.sqrt(variances.clip(0))
             sharpness, turns = np.linalg.eigh(root.T @ information @ root)
             sharpness, basis = sharpness.clip(0), root @ turns
-        seen = ((pull - information @ mean)[:, None] @ basis)[:, 0]
+        seen = ((score - information @ mean)[:, None] @ basis)[:, 0]
         spread = _SCALES / (1 + _SCALES * sharpness)
         evidence = 0.5 * np.sum(spread * seen**2 + np.log(spread / _SCALES), axis=2) + np.log(shares + 1e-4)
         belief = np.exp(evidence - evidence.max(axis=0))

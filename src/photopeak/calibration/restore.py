@@ -17,7 +17,7 @@ from photopeak._core.arrays import Array
 from photopeak._core.parallel import ordered_map
 from photopeak.calibration.exposure import Exposure
 from photopeak.calibration.low_rank import Blocks
-from photopeak.calibration.reference_fit import Transfer
+from photopeak.calibration.reference_fit import ReferenceFit
 
 _KEPT = 0.9
 _ANSCOMBE, _DARK = 0.375, 0.03  # counts added under the root: of raw counts, and of an estimate
@@ -33,7 +33,7 @@ class Restored(NamedTuple):
 
 
 def restore(
-    directions: Array, exposure: Exposure, transfer: Transfer | None, seed: int, threads: int | None
+    directions: Array, exposure: Exposure, reference_fit: ReferenceFit | None, seed: int, threads: int | None
 ) -> Restored:
     """No direction may be there twice."""
     pair = exposure, exposure.split(_KEPT, np.random.default_rng(seed))[0]
@@ -41,7 +41,7 @@ def restore(
     rates, patches = exposure.rates, _patch_sizes(len(directions))
     for stage, divisions in enumerate(_DIVISIONS, 1):
         blocks = Blocks(directions, exposure.seconds, rates, seed + stage)
-        estimate = partial(_estimates, blocks, divisions, patches, transfer if stage == len(_DIVISIONS) else None)
+        estimate = partial(_estimates, blocks, divisions, patches, reference_fit if stage == len(_DIVISIONS) else None)
         made = list(ordered_map(estimate, zip(pair, pilots, strict=True), threads))
         pilot, own = made[0][0] if pilots[0] is None else pilots[0], 3 + len(patches)
         shares, error = _mixture(pair, made, pilot)
@@ -69,14 +69,18 @@ def _patch_sizes(directions: int) -> list[int]:
 
 
 def _estimates(
-    blocks: Blocks, divisions: int, patches: list[int], transfer: Transfer | None, job: tuple[Exposure, Array | None]
+    blocks: Blocks,
+    divisions: int,
+    patches: list[int],
+    reference_fit: ReferenceFit | None,
+    job: tuple[Exposure, Array | None],
 ) -> list[Array]:
     """The raw counts; low rank as a whole and in blocks; the same smoothed over `patches`; and the reference's."""
     exposure, pilot = job
     smooth = [partial(blocks.smooth, patch=size, divisions=min(divisions, 5)) for size in patches]
     found = _on_root_scale(exposure, pilot, [blocks.whole, partial(blocks.local, divisions=divisions), *smooth])
-    if transfer is not None and pilot is not None:
-        found += _from_reference(exposure, pilot, transfer, blocks)
+    if reference_fit is not None and pilot is not None:
+        found += _from_reference(exposure, pilot, reference_fit, blocks)
     return [np.maximum(exposure.counts - exposure.background, 0), *found]
 
 
@@ -98,9 +102,9 @@ def _on_root_scale(exposure: Exposure, pilot: Array | None, methods: list[Callab
     return [np.maximum(np.maximum(method(roots), 0) ** 2 / 4 - offset, 0) for method in methods]
 
 
-def _from_reference(exposure: Exposure, pilot: Array, transfer: Transfer, blocks: Blocks) -> list[Array]:
+def _from_reference(exposure: Exposure, pilot: Array, reference_fit: ReferenceFit, blocks: Blocks) -> list[Array]:
     """The fitted reference, alone and with what low rank finds in its residuals."""
-    fitted = transfer.fit(exposure, pilot)
+    fitted = reference_fit.fit(exposure, pilot)
     noise = np.sqrt((fitted + pilot) / 2 + _offset(exposure, _DARK))
     residuals = (exposure.counts - exposure.background - fitted) / noise
     return [fitted, *(np.maximum(fitted + noise * x, 0) for x in (blocks.whole(residuals), blocks.local(residuals, 4)))]

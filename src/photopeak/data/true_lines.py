@@ -10,7 +10,7 @@ from photopeak.detector.model import Detector
 TRUE, SCATTERED, RANDOM = range(3)
 
 
-def ideal_lines(events: Batch, detector: Detector, threshold_kev: float) -> tuple[Batch, Array]:
+def true_lines(events: Batch, detector: Detector, threshold_kev: float) -> tuple[Batch, Array]:
     """The lines, and which of the three kinds each is."""
     singles = _singles(events, np.minimum(events["origin"], RANDOM))
     singles = take(singles, (singles["energy_kev"] >= threshold_kev) & np.isfinite(singles["position"][:, 0]))

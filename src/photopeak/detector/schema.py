@@ -116,7 +116,7 @@ class Repeat(Section):
     row_pitch_mm: Extent = 0.0
 
 
-class Acquisition(Section):
+class DaqSettings(Section):
     dead_time_ns: NotNegative = 0.0
     paralysable: bool = False
     coincidence_ns: NotNegative = 5.0
@@ -147,7 +147,7 @@ class Description(Section):
     surfaces: dict[str, Surface] = {}
     modules: Annotated[list[Module], Field(min_length=1)] = Field(default_factory=lambda: [Module()])
     repeat: Repeat = Field(default_factory=Repeat)
-    acquisition: Acquisition = Field(default_factory=Acquisition)
+    acquisition: DaqSettings = Field(default_factory=DaqSettings)
     sources: dict[str, Source] = {}
 
     @property

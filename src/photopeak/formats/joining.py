@@ -11,7 +11,7 @@ from photopeak._core.errors import InputError, existing_file
 from photopeak.data.events import Events
 from photopeak.data.stream import Stream, count
 from photopeak.data.table import Batch, rows_in
-from photopeak.formats.base.channel_map import Wiring
+from photopeak.formats.base.channel_map import ReadSettings
 from photopeak.formats.plain.beam_positions import Beam, beams_from_names, beams_from_table
 from photopeak.formats.registry import READABLE, open_table
 from photopeak.workflows.files import PathLike, TableLike, obtain
@@ -32,32 +32,34 @@ def files_in(inputs: Sequence[PathLike], *but: PathLike | None) -> list[Path]:
     return found
 
 
-def obtain_events(given: TableLike, wiring: Wiring) -> Events:
+def obtain_events(given: TableLike, settings: ReadSettings) -> Events:
     """Like `obtain`, for light that may be a hit list or need a map."""
     if isinstance(given, str | Path) and Path(given).is_dir():
-        return obtain(join(files_in([given], wiring.map), wiring).table(), Events)
-    return obtain(given, Events, wiring)
+        return obtain(join(files_in([given], settings.map), settings).table(), Events)
+    return obtain(given, Events, settings)
 
 
-def obtain_labelled(given: Sequence[TableLike], wiring: Wiring, positions: PathLike | None) -> list[Events]:
+def obtain_labelled(given: Sequence[TableLike], settings: ReadSettings, positions: PathLike | None) -> list[Events]:
     """Files without labels of their own are a scan, and become one table."""
-    tables: list[Events] = [obtain(x, Events, wiring) for x in given if not isinstance(x, str | Path)]
-    paths = files_in([x for x in given if isinstance(x, str | Path)], wiring.map, positions)
+    tables: list[Events] = [obtain(x, Events, settings) for x in given if not isinstance(x, str | Path)]
+    paths = files_in([x for x in given if isinstance(x, str | Path)], settings.map, positions)
     while (
         paths
         and positions is None
         and paths[0].stat().st_size
-        and "first_position" in (own := obtain(paths[0], Events, wiring))
+        and "first_position" in (own := obtain(paths[0], Events, settings))
     ):
         tables.append(own)
         paths.pop(0)
-    return tables + ([obtain(join(paths, wiring, positions, from_names=True).table(), Events)] if paths else [])
+    return tables + ([obtain(join(paths, settings, positions, from_names=True).table(), Events)] if paths else [])
 
 
-def join(paths: list[Path], wiring: Wiring, positions: PathLike | None = None, from_names: bool = False) -> Stream:
+def join(
+    paths: list[Path], settings: ReadSettings, positions: PathLike | None = None, from_names: bool = False
+) -> Stream:
     """One file is open at a time."""
     filled = [path for path in paths if path.stat().st_size] or paths[:1]
-    first = Stream.of(open_table(filled[0], wiring))
+    first = Stream.of(open_table(filled[0], settings))
     batches = first.batches()
     head = list(itertools.islice(batches, 1))
     beams: list[Beam] | None = None
@@ -70,7 +72,7 @@ def join(paths: list[Path], wiring: Wiring, positions: PathLike | None = None, f
     def parts() -> Iterator[Batch]:
         shapes, next_id, empty = None, 0, len(paths) - len(filled)
         for k, path in enumerate(filled):
-            stream, start, rows = Stream.of(open_table(path, wiring)) if k else first, next_id, 0
+            stream, start, rows = Stream.of(open_table(path, settings)) if k else first, next_id, 0
             for batch in stream.batches() if k else itertools.chain(head, batches):
                 if beams:
                     batch["first_position"] = np.tile(beams[k].position.astype(np.float32), (rows_in(batch), 1))

@@ -12,7 +12,7 @@ from photopeak._core.files import replacing
 from photopeak.data.lines import Lines
 from photopeak.data.stream import Stream
 from photopeak.data.table import Batch, Table
-from photopeak.formats.base.channel_map import Wiring
+from photopeak.formats.base.channel_map import ReadSettings
 from photopeak.formats.base.hits import rewired
 from photopeak.formats.daq.petsys import read_binary
 from photopeak.formats.external.geant4 import is_geant4_events, read_geant4_events
@@ -23,24 +23,24 @@ from photopeak.formats.plain.flat import read_csv, read_parquet, write_csv, writ
 WRITABLE = (".h5", ".hdf5", ".npy", ".npz", ".csv", ".parquet", ".petsird")
 
 
-def _read_any_hdf5(path: Path, wiring: Wiring) -> Table | Stream:
+def _read_any_hdf5(path: Path, settings: ReadSettings) -> Table | Stream:
     file = h5py.File(path, locking=False)  # it stays open as long as its columns are in use
     if "photopeak_kind" in file.attrs:
         return read_hdf5(path, file)
-    return read_geant4_events(path, file) if is_geant4_events(file) else read_datasets(path, file, wiring)
+    return read_geant4_events(path, file) if is_geant4_events(file) else read_datasets(path, file, settings)
 
 
-def _read_text_or_petsys(path: Path, wiring: Wiring) -> Stream:
+def _read_text_or_petsys(path: Path, settings: ReadSettings) -> Stream:
     with path.open("rb") as file:
-        return (read_binary if b"\0" in file.read(4096) else read_csv)(path, wiring)
+        return (read_binary if b"\0" in file.read(4096) else read_csv)(path, settings)
 
 
 def _late(module: str, function: str) -> "_Reader":
     """For readers whose libraries are slow to import."""
-    return lambda path, wiring: getattr(import_module(f"photopeak.formats.{module}"), function)(path, wiring)
+    return lambda path, settings: getattr(import_module(f"photopeak.formats.{module}"), function)(path, settings)
 
 
-_Reader = Callable[[Path, Wiring], Table | Stream]
+_Reader = Callable[[Path, ReadSettings], Table | Stream]
 _READERS: dict[str, _Reader] = {
     **dict.fromkeys((".h5", ".hdf5", ".hdf"), _read_any_hdf5),
     **dict.fromkeys((".csv", ".tsv", ".txt"), read_csv),
@@ -55,17 +55,17 @@ _READERS: dict[str, _Reader] = {
 READABLE = tuple(filter(None, _READERS))
 
 
-def open_table(path: Path, wiring: Wiring) -> Table | Stream:
+def open_table(path: Path, settings: ReadSettings) -> Table | Stream:
     """A table, if the format can be read anywhere without being converted."""
     suffix = path.suffix.lower()
     if suffix not in _READERS:
         raise InputError(f"{path}: events and lines are read from {', '.join(READABLE)}. Give one of those.")
     with reading(path, f"a {suffix} file"):
-        return rewired(_READERS[suffix](path, wiring), wiring)
+        return rewired(_READERS[suffix](path, settings), settings)
 
 
-def read_table(path: Path, wiring: Wiring | None = None) -> Table:
-    return as_table(open_table(path, wiring or Wiring()))
+def read_table(path: Path, settings: ReadSettings | None = None) -> Table:
+    return as_table(open_table(path, settings or ReadSettings()))
 
 
 def as_table(found: Table | Stream) -> Table:

@@ -76,7 +76,7 @@ class Estimator(ABC):
         return f"Model({self.METHOD!r} for {self.detector.name!r})"
 
 
-def constant_doubt(errors: Array) -> dict[str, Array]:
+def constant_uncertainty(errors: Array) -> dict[str, Array]:
     """Each interval's half-width on each axis, from errors that are NaN where a coordinate is not known."""
     sizes = [size[size >= 0] if np.any(size >= 0) else np.zeros(1) for size in np.abs(errors).T]
     return {name: np.array([np.quantile(size, share) for size in sizes]) for name, share in INTERVALS.items()}

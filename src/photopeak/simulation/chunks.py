@@ -113,9 +113,9 @@ def _chunks(
 def _acquired(
     simulator: Simulator, chunks: Iterator[Batch], events: int | None, seconds: float | None
 ) -> Iterator[Batch]:
-    acquisition = simulator.acquisition()
+    digitizer = simulator.digitizer()
     end_ns = np.inf if seconds is None else seconds * 1e9
-    for batch in map(acquisition, chunks):
+    for batch in map(digitizer, chunks):
         if seconds is not None:
             batch = take(batch, slice(np.searchsorted(batch["time_ns"], end_ns)))
         if events is not None:
@@ -123,5 +123,5 @@ def _acquired(
             events -= rows_in(batch)
         if rows_in(batch):
             yield batch
-        if events == 0 or acquisition.time_ns > end_ns + simulator.detector.description.sensor.gate_ns:
+        if events == 0 or digitizer.time_ns > end_ns + simulator.detector.description.sensor.gate_ns:
             return

@@ -24,7 +24,7 @@ from photopeak.simulation.optics.bands import Bands, split_tally
 from photopeak.simulation.optics.faces import FATES, FIRST_CHANNEL
 from photopeak.simulation.optics.light_table import LightTable, TablePlan
 from photopeak.simulation.optics.scintillation import traced_light
-from photopeak.simulation.readout.digitizer import Acquisition
+from photopeak.simulation.readout.digitizer import Digitizer
 from photopeak.simulation.readout.sipm import Sipms
 from photopeak.simulation.sources.compiling import compile_source
 
@@ -163,8 +163,8 @@ class Simulator:
             "fates": np.column_stack([fates, missed.astype(fates.dtype)]),
         }
 
-    def acquisition(self) -> Acquisition:
-        return Acquisition(self.detector, self.decays_per_s, self.seed, self.purpose + TIMING)
+    def digitizer(self) -> Digitizer:
+        return Digitizer(self.detector, self.decays_per_s, self.seed, self.purpose + TIMING)
 
     def add_noise(self, batch: Batch) -> Batch:
         if self._sipms is None:
@@ -234,7 +234,7 @@ class Simulator:
             primaries *= 4
             columns = self._truth(range(primaries))[1]
             self._refuse_overload(columns, primaries)
-            events, kept = rows_in(columns), rows_in(self.acquisition()(columns))
+            events, kept = rows_in(columns), rows_in(self.digitizer()(columns))
         if not events:
             raise InputError(
                 f"source: none of {primaries:,} primaries left energy in {self.detector.origin}. "

@@ -14,7 +14,7 @@ from photopeak._core.plain import plain
 from photopeak.data.events import THRESHOLD_KEV
 from photopeak.data.lines import Lines
 from photopeak.data.table import Batch, concatenate
-from photopeak.data.true_lines import ideal_lines
+from photopeak.data.true_lines import true_lines
 from photopeak.detector.model import Detector
 from photopeak.positioning.estimator import Estimator
 from photopeak.positioning.model_file import read_model
@@ -90,7 +90,7 @@ class Chain:
             events = self.simulate(source, size, optics=optics, seed=self.seed ^ (k << 20), **options)
             found = [self.position(model, events, threshold_kev=threshold_kev) for model in loaded.values()]
             truth = events.read(slice(None), [name for name in events.names if name != "light"])
-            true = ideal_lines(truth, self.detector, threshold_kev)[0]
+            true = true_lines(truth, self.detector, threshold_kev)[0]
             for name, batch in zip(parts, [*(lines.read(slice(None)) for lines in found), true], strict=True):
                 parts[name].append({column: batch[column] for column in ("endpoints", "sigmas") if column in batch})
             made, simulated, primaries = made + len(found[0]), simulated + size, primaries + events.info["primaries"]

@@ -19,7 +19,7 @@ from photopeak.data.table import Batch, Table, concatenate, rows_in, take
 from photopeak.detector.model import Detector, DetectorLike, Settings, load_detector
 from photopeak.detector.placement import Placement
 from photopeak.detector.schema import MOST_MODULES
-from photopeak.formats.base.channel_map import Wiring
+from photopeak.formats.base.channel_map import ReadSettings
 from photopeak.formats.base.hits import by_time
 from photopeak.formats.joining import files_in, join, of_module
 from photopeak.formats.native.records import read_record
@@ -69,13 +69,13 @@ def convert(
         raise InputError("--set changes a detector. Give one with --detector.")
     turn, offset = _turn(axes), None if stage_offset_mm is None else check_offset(stage_offset_mm)
     described = None if detector is None else load_detector(detector, set)
-    wiring = Wiring(described, Path(map) if map else None, Path(gains) if gains else None, tree, group_ns)
+    settings = ReadSettings(described, Path(map) if map else None, Path(gains) if gains else None, tree, group_ns)
     if len(names) == len(inputs):
         paths = files_in(names, map, gains, positions)
         path = output_path(output, force, WRITABLE, *paths, map, gains, positions)
-        stream = join(paths, wiring, positions, from_names=True)
+        stream = join(paths, settings, positions, from_names=True)
     elif len(inputs) == 1 and positions is None:
-        path, stream = output_path(output, force, WRITABLE), Stream.of(obtain(inputs[0], Table, wiring))
+        path, stream = output_path(output, force, WRITABLE), Stream.of(obtain(inputs[0], Table, settings))
         stream.info = dict(stream.info)
     else:
         raise InputError("convert joins files and labels them, but takes objects one at a time. Save them first.")

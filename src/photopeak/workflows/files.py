@@ -15,7 +15,7 @@ from photopeak.data.lines import Lines
 from photopeak.data.scan import Record
 from photopeak.data.sinogram import Sinogram
 from photopeak.data.table import Batch, Table
-from photopeak.formats.base.channel_map import Wiring
+from photopeak.formats.base.channel_map import ReadSettings
 from photopeak.formats.base.hits import rewired
 from photopeak.formats.external import interfile
 from photopeak.formats.native.records import RECORD_SUFFIXES, read_record, write_record
@@ -44,16 +44,16 @@ def load(path: PathLike, module: Any = None) -> Stored:
 
     The model of your own network needs that `module` again, since a file holds no code.
     """
-    return _load(Path(path), Wiring()) if module is None else read_model(existing_file(path), module)
+    return _load(Path(path), ReadSettings()) if module is None else read_model(existing_file(path), module)
 
 
-def _load(path: Path, wiring: Wiring) -> Stored:
-    is_for_light = wiring.detector or wiring.map  # which others may call `counts` too
+def _load(path: Path, settings: ReadSettings) -> Stored:
+    is_for_light = settings.detector or settings.map  # which others may call `counts` too
     if not is_for_light and (record := read_record(path)):
         return record
     path = existing_file(path)
     if is_table_file(path):
-        return read_table(path, wiring)
+        return read_table(path, settings)
     if path.suffix.lower() == SUFFIX:
         return read_model(path)
     if path.name.lower().endswith(NIFTI):
@@ -88,18 +88,18 @@ def save(thing: Stored, output: PathLike, force: bool = False) -> None:
         write_model(path, thing)
 
 
-def obtain(given: Any, kind: type[Kind], wiring: Wiring | None = None) -> Kind:
+def obtain(given: Any, kind: type[Kind], settings: ReadSettings | None = None) -> Kind:
     """An argument as an object of this kind, whether it came as one, as a file's name or as arrays."""
     found: Any
-    wiring = wiring or Wiring()
+    settings = settings or ReadSettings()
     if isinstance(given, str | Path):
-        found, origin = _load(Path(given), wiring), str(given)
+        found, origin = _load(Path(given), settings), str(given)
     elif isinstance(given, np.ndarray):
-        found = as_table(rewired(read_matrix(given, origin := "the array", wiring), wiring))
+        found = as_table(rewired(read_matrix(given, origin := "the array", settings), settings))
     elif isinstance(given, dict):
-        found = as_table(rewired(from_arrays(given, origin := "the arrays", wiring), wiring))
+        found = as_table(rewired(from_arrays(given, origin := "the arrays", settings), settings))
     else:
-        found, origin = as_table(rewired(given, wiring)) if isinstance(given, Table) else given, "the argument"
+        found, origin = as_table(rewired(given, settings)) if isinstance(given, Table) else given, "the argument"
     if not isinstance(found, kind):
         mend = " Make lines from events with `photopeak position`." if (type(found), kind) == (Events, Lines) else ""
         raise InputError(f"{origin} holds {_noun(type(found))}, where {_noun(kind)} should be.{mend}")

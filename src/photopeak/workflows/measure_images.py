@@ -197,11 +197,11 @@ def _point_sensitivity(request: Request, lines: Lines) -> dict[str, Any]:
     isotope = request.isotope or source.get("isotope") or (None if source else "Na-22")
     if isotope is not None and isotope not in POSITRONS:
         raise InputError(f"isotope: '{isotope}' emits no positrons that are known here. Use {', '.join(POSITRONS)}.")
-    ends = lines.read(slice(_LOCATING_LINES))["endpoints"]
-    ends = ends[np.isfinite(ends).all(axis=1) & (ends[:, :3] != ends[:, 3:]).any(axis=1)]
-    if len(ends) < 10:
+    endpoints = lines.read(slice(_LOCATING_LINES))["endpoints"]
+    endpoints = endpoints[np.isfinite(endpoints).all(axis=1) & (endpoints[:, :3] != endpoints[:, 3:]).any(axis=1)]
+    if len(endpoints) < 10:
         raise InputError(f"{lines.origin}: too few lines have a length and no NaN. Check the endpoints' columns.")
-    point, net = nearest_point(ends), 0
+    point, net = nearest_point(endpoints), 0
     for batch in lines.batches(["endpoints", "delayed"]):
         net += int(np.sum(pass_near(batch["endpoints"], point) * np.where(batch.get("delayed", 0), -1, 1)))
     branching = POSITRONS[isotope].chance if isotope else 1.0

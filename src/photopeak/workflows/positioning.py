@@ -18,7 +18,7 @@ from photopeak.data.light import check_light, check_window, light_batches
 from photopeak.data.lines import Lines
 from photopeak.data.table import Batch, concatenate, rows_in, take
 from photopeak.detector.model import Detector, load_detector
-from photopeak.formats.base.channel_map import Wiring
+from photopeak.formats.base.channel_map import ReadSettings
 from photopeak.formats.joining import obtain_events
 from photopeak.formats.registry import WRITABLE
 from photopeak.positioning.estimator import INTERVALS, Estimator
@@ -54,7 +54,7 @@ def position(
     check_window(window_kev)
     path = output_path(output, force, WRITABLE, model, events, map)
     estimator: Estimator = obtain(model, Estimator)  # type: ignore[type-abstract]
-    table = obtain_events(events, Wiring(estimator.detector, None if map is None else Path(map)))
+    table = obtain_events(events, ReadSettings(estimator.detector, None if map is None else Path(map)))
     if "channel_map" in estimator.info and "hits" in table.info and "channel_map" not in table.info:
         raise InputError(
             f"{table.origin} is a hit list, and the model's had a map. Give --map {estimator.info['channel_map']}."

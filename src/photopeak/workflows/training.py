@@ -28,7 +28,7 @@ from photopeak.data.events import THRESHOLD_KEV, Events
 from photopeak.data.light import check_light, check_offset, check_window
 from photopeak.data.table import Batch
 from photopeak.detector.model import Detector, DetectorLike, Settings, load_detector
-from photopeak.formats.base.channel_map import Wiring
+from photopeak.formats.base.channel_map import ReadSettings
 from photopeak.formats.joining import obtain_events, obtain_labelled
 from photopeak.positioning.estimator import MIRRORED_SHARE, Estimator
 from photopeak.positioning.examples import FEWEST_EXAMPLES
@@ -104,9 +104,9 @@ def train(
     path = output_path(output, force, [SUFFIX], *events, *given_floods)
     described = load_detector(detector, set)
     info: dict[str, Any] = {"method": method, "seed": int(seed)}
-    wiring = Wiring(described, None if map is None else Path(map))
-    labelled = obtain_labelled(events, wiring, positions)
-    floods = [obtain_events(given, wiring) for given in given_floods]
+    settings = ReadSettings(described, None if map is None else Path(map))
+    labelled = obtain_labelled(events, settings, positions)
+    floods = [obtain_events(given, settings) for given in given_floods]
     for table in labelled + floods:
         info |= {key: value for key, value in table.info.items() if key == "channel_map"}
     is_whole = [_labels_are_whole(table, described) for table in labelled]
@@ -151,8 +151,8 @@ def train(
             run = replace(run, streaming=_COUNTED_SHARE if examples else _SIMULATION_SHARE[simulator.optics])
             made_by = [described]
         if path is not None and origin and module is None:
-            settings = origin, described.tables(), method, windows.read, minutes, core_minutes, examples, steps, seed
-            run = replace(run, checkpoint=_checkpoint(path, settings))
+            shaping = origin, described.tables(), method, windows.read, minutes, core_minutes, examples, steps, seed
+            run = replace(run, checkpoint=_checkpoint(path, shaping))
         with closing(batches):
             model = fit(batches, deadline, MIRRORED_SHARE if any(_may_have_faults(d) for d in made_by) else 1.0, None)
     model.info["seconds"] = time.monotonic() - start

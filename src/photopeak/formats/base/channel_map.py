@@ -31,7 +31,7 @@ _NAMES = {
 _PETSYS_MAP = ["port", "slave", "chip", "channel", "module", "row", "column", "x", "y", "z"]
 
 
-class Channels(NamedTuple):
+class ChannelMap(NamedTuple):
     """By the readout's number for a channel."""
 
     place: Array  # module * sensors + sensor; or IGNORED, or UNKNOWN
@@ -42,7 +42,7 @@ class Channels(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Wiring:
+class ReadSettings:
     """What a reader may need beyond the file."""
 
     detector: Detector | None = None
@@ -52,15 +52,15 @@ class Wiring:
     group_ns: float = 20.0
 
     @cached_property
-    def mapped(self) -> Channels | None:
+    def mapped(self) -> ChannelMap | None:
         return None if self.map is None else self._with_gains(_read_map(existing_file(self.map), self.detector))
 
-    def channels(self, sensors: int) -> Channels:
+    def channels(self, sensors: int) -> ChannelMap:
         """Without a map, the readout's numbers are those of so many sensors."""
-        plain = Channels(np.arange(sensors), np.zeros(sensors, "f4"), np.ones(sensors, "f4"), sensors, 0)
+        plain = ChannelMap(np.arange(sensors), np.zeros(sensors, "f4"), np.ones(sensors, "f4"), sensors, 0)
         return self.mapped or self._with_gains(plain)
 
-    def _with_gains(self, channels: Channels) -> Channels:
+    def _with_gains(self, channels: ChannelMap) -> ChannelMap:
         return channels if self.gains is None else _read_gains(existing_file(self.gains), channels)
 
 
@@ -106,7 +106,7 @@ def _repeats(values: Array) -> Array:
     return ~np.isin(np.arange(len(values)), np.unique(values, return_index=True)[1])
 
 
-def _read_map(path: Path, detector: Detector | None) -> Channels:
+def _read_map(path: Path, detector: Detector | None) -> ChannelMap:
     sheet = _Sheet(path, {1: ["sensor"], 2: ["channel", "sensor"], 10: _PETSYS_MAP})
     if list(sheet.columns) == ["sensor"]:
         sheet.columns["channel"] = np.arange(len(sheet.columns["sensor"]))
@@ -125,7 +125,7 @@ def _read_map(path: Path, detector: Detector | None) -> Channels:
     place = np.full(numbers.max() + 1, UNKNOWN, np.int32)
     place[numbers] = places
     modules = int(module.max()) + 1 if "module" in sheet.columns else 0
-    return Channels(place, np.zeros(len(place), "f4"), np.ones(len(place), "f4"), sensors, modules)
+    return ChannelMap(place, np.zeros(len(place), "f4"), np.ones(len(place), "f4"), sensors, modules)
 
 
 def _sensors(sheet: _Sheet, module: Array, detector: Detector | None) -> tuple[Array, int]:
@@ -163,7 +163,7 @@ def _sensors(sheet: _Sheet, module: Array, detector: Detector | None) -> tuple[A
     return sensor, detector.channels
 
 
-def _read_gains(path: Path, channels: Channels) -> Channels:
+def _read_gains(path: Path, channels: ChannelMap) -> ChannelMap:
     sheet = _Sheet(path, {1: ["gain"], 2: ["channel", "gain"], 3: ["channel", "gain", "pedestal"]})
     columns, known = sheet.columns, np.flatnonzero(channels.place != UNKNOWN)
     if len({"gain", "factor"} & set(columns)) != 1 and set(columns) & {"gain", "factor", "pedestal"} != {"pedestal"}:

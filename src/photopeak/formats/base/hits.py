@@ -12,7 +12,7 @@ from photopeak.data.events import Events
 from photopeak.data.stream import Stream, count
 from photopeak.data.table import MOST_BYTES_IN_MEMORY, Batch, Table, concatenate, rows_in, take
 from photopeak.detector.schema import MOST_MODULES
-from photopeak.formats.base.channel_map import CHANNEL_NAMES, IGNORED, UNKNOWN, Channels, Wiring
+from photopeak.formats.base.channel_map import CHANNEL_NAMES, IGNORED, UNKNOWN, ChannelMap, ReadSettings
 
 BLOCK_HITS = 2**17
 _BATCH_CELLS = 2**21
@@ -47,7 +47,9 @@ def joined_labels(batch: Batch) -> Batch:
     return {name: batch[name] for name in batch if name not in ("x", "y", "z")} | {"first_position": label}
 
 
-def read_hits(origin: str, columns: dict[str, str], blocks: Blocks, wiring: Wiring, unit: str = "row") -> Stream:
+def read_hits(
+    origin: str, columns: dict[str, str], blocks: Blocks, settings: ReadSettings, unit: str = "row"
+) -> Stream:
     """`blocks` have the keys of `columns`, and `row`, and may end anywhere."""
     if not {"event", "time"} & set(columns):
         raise InputError(f"{origin}: nothing says which hits belong together. Add a column event_id or time_ns.")
@@ -70,9 +72,9 @@ def read_hits(origin: str, columns: dict[str, str], blocks: Blocks, wiring: Wiri
     def grouped() -> Iterator[Batch]:
         if "event" in columns:
             return _by_number(checked(), origin, unit)
-        return by_time(checked(), None if ns is None else wiring.group_ns / ns, origin, unit, info)
+        return by_time(checked(), None if ns is None else settings.group_ns / ns, origin, unit, info)
 
-    return gather(origin, grouped, wiring, unit, info)
+    return gather(origin, grouped, settings, unit, info)
 
 
 def whole_events(blocks: Iterable[Batch], last_start: Callable[[Batch], int]) -> Iterator[Batch]:
@@ -166,39 +168,41 @@ def _natural_gap(steps: Array, origin: str) -> float:
     )
 
 
-def gather(origin: str, blocks: Blocks, wiring: Wiring, unit: str, info: dict[str, Any]) -> Stream:
+def gather(origin: str, blocks: Blocks, settings: ReadSettings, unit: str, info: dict[str, Any]) -> Stream:
     """One pattern for each module that an event's hits lie in."""
 
     def batches() -> Iterator[Batch]:
-        sensors = wiring.detector.channels if wiring.detector else 0
-        if not sensors and not wiring.mapped:  # the highest channel has to tell
+        sensors = settings.detector.channels if settings.detector else 0
+        if not sensors and not settings.mapped:  # the highest channel has to tell
             sensors = min(max((int(block["channel"].max()) for block in blocks()), default=0) + 1, MOST_CHANNELS)
             info.clear()
-        channels = wiring.channels(sensors)
-        info.update({"hits": 0} | ({"channel_map": wiring.map.name} if wiring.map else {}))
+        channels = settings.channels(sensors)
+        info.update({"hits": 0} | ({"channel_map": settings.map.name} if settings.map else {}))
         for block in blocks():
-            yield from _patterns(block, channels, wiring, f"{origin}, {unit}", info)
+            yield from _patterns(block, channels, settings, f"{origin}, {unit}", info)
 
     return Stream(Events, batches(), origin, info, is_wired=True)
 
 
-def _places(hits: Batch, channels: Channels, wiring: Wiring, where: str) -> Array:
+def _places(hits: Batch, channels: ChannelMap, settings: ReadSettings, where: str) -> Array:
     numbers = hits["channel"]
     place = channels.place.take(numbers, mode="clip")
     if place.min() == UNKNOWN or numbers.min() < 0 or numbers.max() >= len(channels.place):
         k = np.argmax((place == UNKNOWN) | (numbers < 0) | (numbers >= len(channels.place)))
         mend = (
-            f"is not in {wiring.map}. Add it there; sensor -1 leaves a channel out"
-            if wiring.map
+            f"is not in {settings.map}. Add it there; sensor -1 leaves a channel out"
+            if settings.map
             else f"is none of the sensors 0 to {channels.sensors - 1}. Give a channel map with --map"
         )
         raise InputError(f"{where} {hits['row'][k]}: channel {numbers[k]} {mend}.")
     return place
 
 
-def _patterns(hits: Batch, channels: Channels, wiring: Wiring, where: str, info: dict[str, Any]) -> Iterator[Batch]:
+def _patterns(
+    hits: Batch, channels: ChannelMap, settings: ReadSettings, where: str, info: dict[str, Any]
+) -> Iterator[Batch]:
     count(info, "hits", rows_in(hits))
-    hits = hits | {"place": _places(hits, channels, wiring, where)}
+    hits = hits | {"place": _places(hits, channels, settings, where)}
     if hits["place"].min() == IGNORED:
         before, hits = hits, take(hits, hits["place"] >= 0)
         count(info, "hits_left_out", rows_in(before) - rows_in(hits))
@@ -208,11 +212,13 @@ def _patterns(hits: Batch, channels: Channels, wiring: Wiring, where: str, info:
         if not rows_in(hits):
             return
     charge = hits["charge"].astype(np.float32)
-    if wiring.gains:
+    if settings.gains:
         charge = (charge - channels.pedestal[hits["channel"]]) * channels.factor[hits["channel"]]
     if not np.isfinite(charge).all():
         k = int(np.isfinite(charge).argmin())
-        cause = f"is not in {wiring.gains}. Add it" if np.isfinite(hits["charge"][k]) else "has no charge. Mend the row"
+        cause = (
+            f"is not in {settings.gains}. Add it" if np.isfinite(hits["charge"][k]) else "has no charge. Mend the row"
+        )
         raise InputError(f"{where} {hits['row'][k]}: channel {hits['channel'][k]} {cause}.")
 
     module, sensor = np.divmod(hits["place"], channels.sensors)
@@ -267,16 +273,16 @@ def _add_second_hits(light: Array, cell: Array, charge: Array, time: Array, info
     count(info, "hits_summed", len(distinct) - len(np.unique(cell[distinct])))
 
 
-def rewired(found: Table | Stream, wiring: Wiring) -> Table | Stream:
+def rewired(found: Table | Stream, settings: ReadSettings) -> Table | Stream:
     """Dense patterns through a map and gains. Their columns are the map's channels, in rising order."""
-    if not (wiring.map or wiring.gains) or (stream := Stream.of(found)).is_wired:
+    if not (settings.map or settings.gains) or (stream := Stream.of(found)).is_wired:
         return found
-    if wiring.map and "channel_map" in stream.info:  # `convert` has seen to it
-        if wiring.gains:
+    if settings.map and "channel_map" in stream.info:  # `convert` has seen to it
+        if settings.gains:
             raise InputError(f"{stream.origin} went through a map already. Leave --map out, and list gains by sensor.")
         return found
     info = stream.info if stream is found else dict(stream.info)
-    info |= {"channel_map": wiring.map.name} if wiring.map else {}
+    info |= {"channel_map": settings.map.name} if settings.map else {}
 
     def batches() -> Iterator[Batch]:
         channels, start = None, 0
@@ -285,16 +291,16 @@ def rewired(found: Table | Stream, wiring: Wiring) -> Table | Stream:
                 raise InputError(f"{stream.origin} holds no light, so it takes no --map or --gains. Leave them out.")
             light = batch.pop("light")
             light = light.reshape(len(light), -1)
-            channels = channels or wiring.channels(light.shape[1])
+            channels = channels or settings.channels(light.shape[1])
             numbers = np.flatnonzero(channels.place != UNKNOWN)
             if len(numbers) != light.shape[1]:
                 numbers = np.arange(light.shape[1])
             place = _places(
-                {"channel": numbers, "row": np.arange(len(numbers)) + 1}, channels, wiring, f"{stream.origin}, column"
+                {"channel": numbers, "row": np.arange(len(numbers)) + 1}, channels, settings, f"{stream.origin}, column"
             )
             if (lacking := np.isnan(channels.factor[numbers]) & (place >= 0)).any():
                 raise InputError(
-                    f"{stream.origin}: channel {numbers[lacking.argmax()]} is not in {wiring.gains}. Add it."
+                    f"{stream.origin}: channel {numbers[lacking.argmax()]} is not in {settings.gains}. Add it."
                 )
             values = (light - channels.pedestal[numbers]) * channels.factor[numbers] * (light != 0)
             wired = np.zeros((len(light), max(channels.modules, 1) * channels.sensors), np.float32)

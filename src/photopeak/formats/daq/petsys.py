@@ -15,7 +15,7 @@ from photopeak._core.arrays import Array
 from photopeak._core.errors import InputError
 from photopeak.data.stream import Stream, count
 from photopeak.data.table import Batch, concatenate, rows_in, take
-from photopeak.formats.base.channel_map import Wiring
+from photopeak.formats.base.channel_map import ReadSettings
 from photopeak.formats.base.delimited import DelimitedText
 from photopeak.formats.base.hits import BLOCK_HITS, Blocks, gather, read_hits, whole_events
 
@@ -40,17 +40,17 @@ def fields_among(names: Collection[str]) -> dict[str, str] | None:
     return None
 
 
-def read_binary(path: Path, wiring: Wiring) -> Stream:
+def read_binary(path: Path, settings: ReadSettings) -> Stream:
     with path.open("rb") as file:
         sample = file.read(_SAMPLE_BYTES)
     for layout in (_COINCIDENCE, _GROUP, _SINGLE):
         records = np.frombuffer(sample, layout, len(sample) // layout.itemsize)
         if len(records) and is_petsys({name: records[name] for name in layout.names or ()}):
-            return read_records(str(path), len(layout.descr), lambda: _records(path, layout), wiring, "record")  # noqa: B023
+            return read_records(str(path), len(layout.descr), lambda: _records(path, layout), settings, "record")  # noqa: B023
     for sides in (2, 1):
         hits = _split_compact(sample, sides)[0]
         if rows_in(hits) and _is_plausible(hits).all():
-            return gather(str(path), lambda: _compact_binary(path, sides), wiring, "hit", {})  # noqa: B023
+            return gather(str(path), lambda: _compact_binary(path, sides), settings, "hit", {})  # noqa: B023
     raise InputError(
         f"{path} is binary, and no PETsys singles, group or coincidence file. It may be cut off, or raw data: "
         "run PETsys's convert_raw_to_group on that."
@@ -99,15 +99,15 @@ def _records(path: Path, layout: np.dtype[Any]) -> Iterator[Batch]:
             yield {name: records[name] for name in layout.names or ()} | {"row": start + 1 + np.arange(len(records))}
 
 
-def read_records(origin: str, fields: int, blocks: Blocks, wiring: Wiring, unit: str) -> Stream:
+def read_records(origin: str, fields: int, blocks: Blocks, settings: ReadSettings, unit: str) -> Stream:
     """`blocks` have FIELDS[fields], and `row`."""
     if fields == len(_HIT):
-        return read_hits(origin, {"channel": "channel", "charge": "energy", "time": "time_ps"}, blocks, wiring, unit)
+        return read_hits(origin, {"channel": "channel", "charge": "energy", "time": "time_ps"}, blocks, settings, unit)
     info: dict[str, Any] = {}
     return gather(
         origin,
         lambda: _events(blocks(), ["1", "2"] if fields > len(_NUMBERED) else [""], origin, unit, info),
-        wiring,
+        settings,
         unit,
         info,
     )
@@ -186,13 +186,13 @@ def _compact_binary(path: Path, sides: int) -> Iterator[Batch]:
             rest, events, seen = data[used:], int(hits["event"][-1]) + 1, seen + len(fits)
 
 
-def read_compact_text(path: Path, wiring: Wiring) -> Stream | None:
+def read_compact_text(path: Path, settings: ReadSettings) -> Stream | None:
     """A line with the number of hits on each side, then a line for each hit. None if the file is not like that."""
     with path.open(encoding="utf-8-sig", errors="replace") as file:
         head = [cells for line in file.read(4096).splitlines() if (cells := line.split())][:2]
     if len(head) < 2 or len(head[0]) > 2 or not all(map(str.isdigit, head[0])) or len(head[1]) != 3:
         return None
-    return gather(str(path), lambda: _compact_text(path, len(head[0])), wiring, "line", {})
+    return gather(str(path), lambda: _compact_text(path, len(head[0])), settings, "line", {})
 
 
 def _compact_text(path: Path, sides: int) -> Iterator[Batch]:
@@ -228,7 +228,7 @@ def _compact_text(path: Path, sides: int) -> Iterator[Batch]:
         yield block(hits)
 
 
-def read_text(path: Path, text: DelimitedText, wiring: Wiring) -> Stream | None:
+def read_text(path: Path, text: DelimitedText, settings: ReadSettings) -> Stream | None:
     """None if this table, which has no names, is no hit list."""
     if len(text.filled) not in FIELDS:
         return None
@@ -241,8 +241,8 @@ def read_text(path: Path, text: DelimitedText, wiring: Wiring) -> Stream | None:
     if not all(np.isfinite(column[0]) for column in sample.values()) or not is_petsys(sample):
         return None
     if len(fields) == len(_HIT):  # or else x, y and z
-        if not (wiring.detector or wiring.map or np.abs(sample["time"]).max() > 1e5):
+        if not (settings.detector or settings.map or np.abs(sample["time"]).max() > 1e5):
             return None
         if np.any(sample["time"] % 1) or path.suffix.lower() == ".csv":  # somebody else's, in any unit
-            return read_hits(str(path), {name: name for name in fields}, blocks, wiring, "line")
-    return read_records(str(path), len(fields), blocks, wiring, "line")
+            return read_hits(str(path), {name: name for name in fields}, blocks, settings, "line")
+    return read_records(str(path), len(fields), blocks, settings, "line")

@@ -19,7 +19,7 @@ from photopeak.data.stream import Stream, count
 from photopeak.data.table import MOST_BYTES_IN_MEMORY, Batch, concatenate, rows_in, take
 from photopeak.detector.locate import locate
 from photopeak.detector.model import Detector
-from photopeak.formats.base.channel_map import Wiring
+from photopeak.formats.base.channel_map import ReadSettings
 from photopeak.formats.base.extras import needs_package
 from photopeak.formats.base.named_arrays import too_large
 from photopeak.formats.daq import petsys
@@ -83,21 +83,21 @@ def _quantities(side: dict[str, list[str]], arrays: dict[str, Array]) -> Batch:
     return found
 
 
-def read_root(path: Path, wiring: Wiring) -> Stream:
+def read_root(path: Path, settings: ReadSettings) -> Stream:
     uproot = needs_package("uproot", "gate", path)
     file = uproot.open(path.open("rb"), array_cache=None)  # an open file, so that no name is taken for an address
     names = [
         name for name, kind in file.classnames(cycle=False).items() if kind in ("TTree", "TNtuple", "ROOT::RNTuple")
     ]
-    if wiring.tree is not None and wiring.tree not in names:
-        raise InputError(f"{path} has no tree '{wiring.tree}'. {suggest(wiring.tree, names)}")
+    if settings.tree is not None and settings.tree not in names:
+        raise InputError(f"{path} has no tree '{settings.tree}'. {suggest(settings.tree, names)}")
     singles, pairs = [], []
     for name in names:
         branches = set(file[name].keys())
         if not file[name].num_entries:
             continue
         if {"channelID", "energy"} <= branches or "channelID1" in branches:
-            return _read_petsys(path, file[name], branches, wiring)
+            return _read_petsys(path, file[name], branches, settings)
         if "position" in (sides := [_find_branches(branches, side) for side in "12"])[1]:
             pairs.append(_Tree(name, file[name], sides))
         elif "position" in (side := _find_branches(branches, "")):
@@ -105,13 +105,13 @@ def read_root(path: Path, wiring: Wiring) -> Stream:
     with_codes = [tree for tree in singles if {"code", "event"} <= set(tree.sides[0])]
     deposits = [tree for tree in with_codes if "energy" in tree.sides[0]]
     singles, pairs, with_codes = (
-        [t for t in trees if wiring.tree in (None, t.name)] for trees in (singles, pairs, with_codes)
+        [t for t in trees if settings.tree in (None, t.name)] for trees in (singles, pairs, with_codes)
     )
     # With a description to place them on, photons tell more than what GATE made of them.
-    if wiring.detector or not (pairs or len(singles) > len(with_codes)):
+    if settings.detector or not (pairs or len(singles) > len(with_codes)):
         optical = [t for t in with_codes if any(rows["is_optical"].any() for (rows,) in t.blocks())]
         if optical:
-            return _read_optical(path, optical, deposits, _needed(path, wiring))
+            return _read_optical(path, optical, deposits, _needed(path, settings))
     if pairs:
         delayed = [tree for tree in pairs if "delay" in tree.name.lower()]
         prompts = [_one(path, [tree for tree in pairs if tree not in delayed] or delayed)]
@@ -126,11 +126,11 @@ def read_root(path: Path, wiring: Wiring) -> Stream:
         t for t in singles if "single" in t.name.lower()
     ]
     tree = _one(path, named or singles)
-    is_digitised = tree in named or not (wiring.detector or "code" in tree.sides[0] or "hit" in tree.name.lower())
+    is_digitised = tree in named or not (settings.detector or "code" in tree.sides[0] or "hit" in tree.name.lower())
     return (
-        _read_singles(path, tree, wiring.detector)
+        _read_singles(path, tree, settings.detector)
         if is_digitised
-        else _read_deposits(path, tree, _needed(path, wiring))
+        else _read_deposits(path, tree, _needed(path, settings))
     )
 
 
@@ -142,13 +142,13 @@ def _one(path: Path, trees: list[_Tree]) -> _Tree:
     return trees[0]
 
 
-def _needed(path: Path, wiring: Wiring) -> Detector:
-    if wiring.detector is None:
+def _needed(path: Path, settings: ReadSettings) -> Detector:
+    if settings.detector is None:
         raise InputError(f"{path} holds GATE's hits, which need the modules' places. Use `convert --detector`.")
-    return wiring.detector
+    return settings.detector
 
 
-def _read_petsys(path: Path, tree: Any, branches: set[str], wiring: Wiring) -> Stream:
+def _read_petsys(path: Path, tree: Any, branches: set[str], settings: ReadSettings) -> Stream:
     spelt = {branch.lower(): branch for branch in branches}
     fields = petsys.fields_among(spelt) or {"time": "time", "charge": "energy", "channel": "channelid"}
     names = {field: spelt[name] for field, name in fields.items()}
@@ -159,7 +159,7 @@ def _read_petsys(path: Path, tree: Any, branches: set[str], wiring: Wiring) -> S
                 "row": k * _STEP + np.arange(rows_in(arrays))
             }
 
-    return petsys.read_records(str(path), len(fields), blocks, wiring, "entry")
+    return petsys.read_records(str(path), len(fields), blocks, settings, "entry")
 
 
 def _read_coincidences(path: Path, trees: list[_Tree]) -> Stream:

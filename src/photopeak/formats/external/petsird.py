@@ -19,7 +19,7 @@ from photopeak.data.table import Batch, concatenate, rows_in, take
 from photopeak.detector.locate import locate
 from photopeak.detector.model import Detector, load_detector
 from photopeak.detector.placement import turned
-from photopeak.formats.base.channel_map import Wiring
+from photopeak.formats.base.channel_map import ReadSettings
 from photopeak.formats.base.extras import needs_package
 
 PIXEL_MM = 1.0
@@ -190,7 +190,7 @@ class _ModuleType:
         return _moved(self._placements[module], self._centres[element]), self.energies[energy]
 
 
-def read_petsird(path: Path, _: Wiring) -> Stream:
+def read_petsird(path: Path, _: ReadSettings) -> Stream:
     """Ends lie in the middle of their pixels, moved as the gantry and the bed were."""
     petsird, info = needs_package("petsird", "petsird", path), {}
 

@@ -16,7 +16,7 @@ from photopeak.data.events import Events
 from photopeak.data.lines import Lines
 from photopeak.data.stream import Stream
 from photopeak.data.table import MOST_BYTES_IN_MEMORY, Batch, Table, concatenate, rows_in
-from photopeak.formats.base.channel_map import Wiring
+from photopeak.formats.base.channel_map import ReadSettings
 from photopeak.formats.base.delimited import plain_name
 from photopeak.formats.base.hits import BLOCK_HITS, hit_columns, joined_labels, read_hits
 from photopeak.formats.base.named_arrays import read_named_arrays, too_large
@@ -36,9 +36,9 @@ def from_matrix(values: Any, origin: str) -> Table:
     return kind({name: values}, origin=origin)
 
 
-def from_arrays(arrays: dict[str, Any], origin: str, wiring: Wiring | None = None) -> Table | Stream:
+def from_arrays(arrays: dict[str, Any], origin: str, settings: ReadSettings | None = None) -> Table | Stream:
     """Named arrays. Beside `light`, a `position` without a `sigma` is the true one."""
-    arrays, wiring = {plain_name(name): values for name, values in arrays.items()}, wiring or Wiring()
+    arrays, settings = {plain_name(name): values for name, values in arrays.items()}, settings or ReadSettings()
     for values in list(arrays.values()):  # the fields of a table count as arrays
         arrays |= {
             plain_name(name): _Field(values, name) for name in getattr(getattr(values, "dtype", 0), "names", ()) or ()
@@ -47,14 +47,14 @@ def from_arrays(arrays: dict[str, Any], origin: str, wiring: Wiring | None = Non
     arrays = {name: values for name, values in arrays.items() if not values.dtype.names}
     for name in set(_LABEL_NAMES) & set(arrays):
         arrays.setdefault("position", arrays.pop(name))
-    if hits := _hit_list(arrays, origin, wiring):
+    if hits := _hit_list(arrays, origin, settings):
         return hits
     kind = Lines if "endpoints" in arrays else Events
     tables = [name for name, values in arrays.items() if len(values.shape) > 1 and name not in kind.COLUMNS]
     tables = [name for name in tables if name in _LIGHT_NAMES] or tables
     if len(tables) == 1 and kind is Events and "light" not in arrays and "sigma" not in arrays:
         if len(arrays) == 1:
-            return read_matrix(arrays[tables[0]], origin, wiring)
+            return read_matrix(arrays[tables[0]], origin, settings)
         if math.prod(arrays[tables[0]].shape[1:]) > 6:
             arrays["light"] = arrays[tables[0]]
     if "light" in arrays and "sigma" not in arrays:
@@ -81,18 +81,18 @@ def _labels(arrays: dict[str, Any], rows: int) -> dict[str, Any]:
     return joined_labels({axis: np.broadcast_to(values, rows) for axis, values in axes.items()})
 
 
-def read_matrix(values: Any, origin: str, wiring: Wiring) -> Table | Stream:
+def read_matrix(values: Any, origin: str, settings: ReadSettings) -> Table | Stream:
     """Where light is wanted, three columns are time, charge and channel."""
     if values.dtype.names:
-        return from_arrays({"": values}, origin, wiring)
-    if values.shape[1:] == (3,) and (wiring.detector or wiring.map) and not np.any(values[:1000][:, 2] % 1):
+        return from_arrays({"": values}, origin, settings)
+    if values.shape[1:] == (3,) and (settings.detector or settings.map) and not np.any(values[:1000][:, 2] % 1):
         return from_arrays(
-            {name: _Field(values, k) for k, name in enumerate(("time", "charge", "channel"))}, origin, wiring
+            {name: _Field(values, k) for k, name in enumerate(("time", "charge", "channel"))}, origin, settings
         )
     return from_matrix(values, origin)
 
 
-def _hit_list(arrays: dict[str, Any], origin: str, wiring: Wiring) -> Stream | None:
+def _hit_list(arrays: dict[str, Any], origin: str, settings: ReadSettings) -> Stream | None:
     flat = [name for name, values in arrays.items() if len(values.shape) == 1]
     fields = petsys.fields_among(flat)
     if not (columns := fields or hit_columns(flat)):
@@ -112,8 +112,8 @@ def _hit_list(arrays: dict[str, Any], origin: str, wiring: Wiring) -> Stream | N
             yield block | {"row": start + np.arange(rows_in(block))}
 
     if fields:
-        return petsys.read_records(origin, len(fields), blocks, wiring, "row")
-    stream = read_hits(origin, own, blocks, wiring)
+        return petsys.read_records(origin, len(fields), blocks, settings, "row")
+    stream = read_hits(origin, own, blocks, settings)
     if set("xyz") & set(own) or not {"position", *"xyz", "x_mm", "y_mm", "z_mm"} & set(arrays):
         return stream
     # Labels that are not the hits' are the events', in the order of their numbers.
@@ -158,15 +158,15 @@ class _NpyRows:
         return np.array(npy.open_memmap(self._path, "r")[rows], self.dtype.newbyteorder("="), order="C")
 
 
-def read_npy(path: Path, wiring: Wiring) -> Table | Stream:
-    return read_matrix(_NpyRows(path), str(path), wiring)
+def read_npy(path: Path, settings: ReadSettings) -> Table | Stream:
+    return read_matrix(_NpyRows(path), str(path), settings)
 
 
-def read_named(path: Path, wiring: Wiring) -> Table | Stream:
-    return from_arrays(read_named_arrays(path), str(path), wiring)
+def read_named(path: Path, settings: ReadSettings) -> Table | Stream:
+    return from_arrays(read_named_arrays(path), str(path), settings)
 
 
-def read_datasets(path: Path, file: h5py.File, wiring: Wiring) -> Table | Stream:
+def read_datasets(path: Path, file: h5py.File, settings: ReadSettings) -> Table | Stream:
     """Somebody else's HDF5. Datasets go by their own names, whichever group they are in."""
     found: dict[str, h5py.Dataset] = {}
 
@@ -175,7 +175,7 @@ def read_datasets(path: Path, file: h5py.File, wiring: Wiring) -> Table | Stream
             raise InputError(f"{path} has both {other.name} and {item.name}. Save each run in a file of its own.")
 
     file.visititems(add)
-    return from_arrays(found, str(path), wiring)
+    return from_arrays(found, str(path), settings)
 
 
 def write_npy(path: Path, batches: Iterable[Batch]) -> None:

@@ -14,7 +14,7 @@ from photopeak.data.events import Events
 from photopeak.data.lines import Lines
 from photopeak.data.stream import Stream
 from photopeak.data.table import Batch, Table
-from photopeak.formats.base.channel_map import Wiring
+from photopeak.formats.base.channel_map import ReadSettings
 from photopeak.formats.base.delimited import DelimitedText, plain_name
 from photopeak.formats.base.hits import hit_columns, joined_labels, read_hits
 from photopeak.formats.daq import petsys
@@ -43,19 +43,19 @@ _HEADINGS: dict[type[Table], dict[str, list[str]]] = {
 _FEWEST_CHANNELS = 4  # fewer unknown columns are somebody's notes
 
 
-def read_csv(path: Path, wiring: Wiring) -> Stream:
-    if compact := petsys.read_compact_text(path, wiring):
+def read_csv(path: Path, settings: ReadSettings) -> Stream:
+    if compact := petsys.read_compact_text(path, settings):
         return compact
     text = DelimitedText(path)
     if text.names is not None:
-        return _read_named(path, text.names, text.blocks, wiring, "line")
-    if hits := petsys.read_text(path, text, wiring):
+        return _read_named(path, text.names, text.blocks, settings, "line")
+    if hits := petsys.read_text(path, text, settings):
         return hits
     kind, name = bare_column((len(text.filled),))
     return Stream(kind, ({name: block.astype(np.float32)} for block in text.read(text.filled)), str(path))
 
 
-def read_parquet(path: Path, wiring: Wiring) -> Stream:
+def read_parquet(path: Path, settings: ReadSettings) -> Stream:
     import pyarrow.parquet
 
     file = pyarrow.parquet.ParquetFile(path)
@@ -67,10 +67,10 @@ def read_parquet(path: Path, wiring: Wiring) -> Stream:
             rows = np.arange(start, start := start + len(batch))
             yield rows, np.array([batch[name].to_numpy(zero_copy_only=False).astype(float) for name in wanted]).T
 
-    return _read_named(path, ["" if name.startswith("__index") else name for name in names], blocks, wiring, "row")
+    return _read_named(path, ["" if name.startswith("__index") else name for name in names], blocks, settings, "row")
 
 
-def _read_named(path: Path, names: list[str], blocks: _Blocks, wiring: Wiring, unit: str) -> Stream:
+def _read_named(path: Path, names: list[str], blocks: _Blocks, settings: ReadSettings, unit: str) -> Stream:
     names = list(map(plain_name, names))
 
     def chosen(columns: dict[str, str]) -> Iterator[Batch]:
@@ -78,9 +78,9 @@ def _read_named(path: Path, names: list[str], blocks: _Blocks, wiring: Wiring, u
             yield dict(zip(columns, values.T, strict=True)) | {"row": rows}
 
     if fields := petsys.fields_among(names):
-        return petsys.read_records(str(path), len(fields), lambda: chosen(fields), wiring, unit)
+        return petsys.read_records(str(path), len(fields), lambda: chosen(fields), settings, unit)
     if columns := hit_columns(names):
-        return read_hits(str(path), columns, lambda: chosen(columns), wiring, unit)
+        return read_hits(str(path), columns, lambda: chosen(columns), settings, unit)
     kind, places = _find_columns(path, names)
     return Stream(
         kind, _assemble(path, places, blocks([k for group in places.values() for k in group]), unit), str(path)

@@ -11,13 +11,13 @@ from photopeak._core.errors import InputError
 from photopeak.data.events import Events
 from photopeak.data.stream import Stream
 from photopeak.data.table import Batch
-from photopeak.formats.base.channel_map import Wiring
+from photopeak.formats.base.channel_map import ReadSettings
 
 _PAPERS_SHAPE, _ANNPET_SHAPE = (12, 16), (14, 4, 16)
 _PAGES = 1024
 
 
-def read_tiff(path: Path, wiring: Wiring) -> Stream:
+def read_tiff(path: Path, settings: ReadSettings) -> Stream:
     """The AnnPET paper's 12 x 16 images hold the facet that was hit and one to each side. They become facet 0's."""
 
     def batches() -> Iterator[Batch]:
@@ -25,8 +25,8 @@ def read_tiff(path: Path, wiring: Wiring) -> Stream:
             shape, pages = file.pages[0].shape, len(file.pages)
             if len(shape) != 2 or shape[0] * shape[1] > MOST_CHANNELS:
                 raise InputError(f"{path} has images of the shape {shape}. Save one grey value for each sensor.")
-            is_papers = _PAPERS_SHAPE in (shape, shape[::-1]) and not wiring.map
-            panel = wiring.detector.readout.panels[0].pattern_shape if wiring.detector else _ANNPET_SHAPE
+            is_papers = _PAPERS_SHAPE in (shape, shape[::-1]) and not settings.map
+            panel = settings.detector.readout.panels[0].pattern_shape if settings.detector else _ANNPET_SHAPE
             for start in range(0, pages, _PAGES):
                 light = np.stack([file.pages[k].asarray() for k in range(start, min(start + _PAGES, pages))])
                 if is_papers and panel[1:] == _ANNPET_SHAPE[1:]:

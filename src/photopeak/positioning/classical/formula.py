@@ -8,7 +8,7 @@ import numpy as np
 
 from photopeak._core.arrays import Array
 from photopeak.data.table import Batch, concatenate
-from photopeak.positioning.estimator import Estimator, constant_doubt, kev_per_count
+from photopeak.positioning.estimator import Estimator, constant_uncertainty, kev_per_count
 from photopeak.positioning.examples import label_anchors, require_examples
 from photopeak.positioning.run import Run
 from photopeak.positioning.windows import Windows
@@ -29,7 +29,7 @@ class Formula(Estimator):
             parts.append({"error": offsets - labels["offset"], "counts": counts, "energy": labels["energy"]})
         require_examples(sum(len(part["counts"]) for part in parts))
         found = concatenate(parts)
-        parameters = constant_doubt(found["error"]) | {
+        parameters = constant_uncertainty(found["error"]) | {
             "kev_per_count": np.array([kev_per_count(found["counts"], found["energy"])])
         }
         return cls(method, windows, parameters, info | {"examples": len(found["counts"])})

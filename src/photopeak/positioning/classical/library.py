@@ -10,7 +10,7 @@ from scipy.spatial import KDTree
 
 from photopeak._core.arrays import Array
 from photopeak.data.table import MOST_BYTES_IN_MEMORY, Batch, concatenate, rows_in, take
-from photopeak.positioning.estimator import Estimator, constant_doubt, kev_per_count
+from photopeak.positioning.estimator import Estimator, constant_uncertainty, kev_per_count
 from photopeak.positioning.examples import label_anchors, require_examples, root_shares
 from photopeak.positioning.run import Run
 from photopeak.positioning.windows import Windows
@@ -48,7 +48,7 @@ class LibraryMethod(Estimator):
         tried, found = take(found, held), take(found, kept[np.argsort(found["kind"][kept], stable=True)])
         model = cls(method, windows, cls.build(found, rng), info | {"examples": len(kept)})
         errors = model._offsets(tried["shares"].astype(np.float32), tried["kind"]) - tried["offset"]
-        model.parameters |= constant_doubt(errors) | {
+        model.parameters |= constant_uncertainty(errors) | {
             "kev_per_count": np.array([kev_per_count(found["signal"], found["energy"])])
         }
         model.info["validation_mae_mm"] = float(np.abs(errors).mean())

@@ -37,11 +37,11 @@ class MaximumLikelihood(LibraryMethod):
         response, spread = self.parameters["response"][rows].astype(np.float32), self.parameters["spread"][rows]
         mean, slopes = response[:, 0], response[:, 1:]
         products = (shares @ response.reshape(-1, response.shape[2]).T).reshape(len(shares), -1, 4)
-        pull, sharpness = products[..., 1:] - (slopes @ mean[..., None])[..., 0], slopes @ slopes.mT
+        score, sharpness = products[..., 1:] - (slopes @ mean[..., None])[..., 0], slopes @ slopes.mT
         inverse = np.linalg.inv(sharpness + np.float32(_RIDGE) * np.eye(3, dtype=np.float32))
-        steps = np.clip(pull.swapaxes(0, 1) @ inverse, -_REACH * spread[:, None], _REACH * spread[:, None])
+        steps = np.clip(score.swapaxes(0, 1) @ inverse, -_REACH * spread[:, None], _REACH * spread[:, None])
         misfit = (
-            np.sum(steps * (steps @ sharpness - 2 * pull.swapaxes(0, 1)), axis=2).T
+            np.sum(steps * (steps @ sharpness - 2 * score.swapaxes(0, 1)), axis=2).T
             + np.sum(mean**2, axis=1)
             - 2 * products[..., 0]
         )

@@ -10,7 +10,7 @@ from photopeak._core.arrays import Array
 from photopeak._core.errors import InputError
 from photopeak.data.table import Batch
 from photopeak.positioning.estimator import INTERVALS, Estimator
-from photopeak.positioning.lab.channel_calibration import Conditioning, Neighbourhood
+from photopeak.positioning.lab.channel_calibration import ChannelCalibration, Neighbourhood
 from photopeak.positioning.lab.voxels import Voxels
 from photopeak.positioning.windows import Windows
 
@@ -27,7 +27,7 @@ class Corrections(NamedTuple):
 
 
 class Calibration(NamedTuple):
-    conditioning: Conditioning
+    conditioning: ChannelCalibration
     estimator: Estimator
     corrections: Corrections
     record: dict[str, Array]  # what `show` draws
@@ -61,7 +61,7 @@ class Calibrated(Estimator):
         channels = Neighbourhood(windows)
         modules = {
             module: Calibration(
-                Conditioning(channels, **part(f"{module}.conditioning.")),
+                ChannelCalibration(channels, **part(f"{module}.conditioning.")),
                 make(part(f"{module}.estimator.")),
                 Corrections(**part(f"{module}.corrections.")),
                 part(f"{module}.record."),

@@ -49,7 +49,7 @@ class Neighbourhood:
 
 
 @dataclass(frozen=True, eq=False)
-class Conditioning:
+class ChannelCalibration:
     """One module's constants for each channel, in the readout's units. Light comes out in about keV."""
 
     channels: Neighbourhood

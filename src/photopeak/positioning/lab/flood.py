@@ -13,7 +13,7 @@ from scipy.sparse import csr_array
 
 from photopeak._core.arrays import Array
 from photopeak._core.errors import InputError
-from photopeak.positioning.lab.channel_calibration import PEAK_BAND, Conditioning, Neighbourhood
+from photopeak.positioning.lab.channel_calibration import PEAK_BAND, ChannelCalibration, Neighbourhood
 from photopeak.positioning.lab.spectrum import find_photopeak
 
 FEWEST_EVENTS = 1000
@@ -27,7 +27,7 @@ _SPREAD = 0.35  # of a channel's light, between events of one anchor and energy
 
 
 class Survey(NamedTuple):
-    conditioning: Conditioning
+    conditioning: ChannelCalibration
     dead: Array
     hot: Array
     correlation: Array  # of each channel with its neighbours
@@ -45,7 +45,7 @@ def survey_flood(channels: Neighbourhood, readings: Array, kev: float, origin: s
     else:
         threshold[live] = [_find_threshold(column) for column in readings.T[live]]
         pedestal = np.full(len(live), min(np.median(threshold[live]), 0.0))
-    conditioning = Conditioning(channels, pedestal * live, live.astype(float), threshold)
+    conditioning = ChannelCalibration(channels, pedestal * live, live.astype(float), threshold)
     if np.mean(channels.spots(conditioning(readings))[1] > 0) < 0.1:
         raise InputError(f"{origin}: hardly any event has light. Check that signals are positive.")
     return Survey(equalise(conditioning, readings, kev), np.flatnonzero(dead), np.flatnonzero(hot), correlation)
@@ -124,13 +124,13 @@ def sum_by_anchor(channels: Neighbourhood, light: Array, cut: Array, kev: float,
 
 
 def equalise(
-    conditioning: Conditioning,
+    conditioning: ChannelCalibration,
     readings: Array,
     kev: float,
     twin: Array | None = None,
     iterations: int = 8,
     is_fitted: bool = False,
-) -> Conditioning:
+) -> ChannelCalibration:
     """Gains with which the patterns fall off alike round every anchor, or match a `twin`'s light.
 
     Only a twin that `is_fitted` can tell optics from pedestals, and from gains that differ between zones.
@@ -176,12 +176,12 @@ def _flux_weights(channels: Neighbourhood, twin: Array, found: Sums, kev: float)
     return np.clip(flux / max(flux.mean(), 1e-20), 0.05, None)
 
 
-def imitate(conditioning: Conditioning, light: Array, kev: float) -> Array:
+def imitate(conditioning: ChannelCalibration, light: Array, kev: float) -> Array:
     """A twin's light as this module would give it after conditioning."""
     return conditioning.censored(light * np.float32(twin_scale(conditioning, light, kev)))
 
 
-def twin_scale(conditioning: Conditioning, light: Array, kev: float) -> float:
+def twin_scale(conditioning: ChannelCalibration, light: Array, kev: float) -> float:
     """The factor that puts a twin's photopeak at `kev`, once thresholds have taken their part."""
     sample, spots = light[:10_000], conditioning.channels.spots
     least = kev / find_photopeak(spots(sample)[1]).centre
@@ -210,7 +210,7 @@ def _by_distance(channels: Neighbourhood, found: Sums) -> Sums:
 
 
 def _regress(
-    conditioning: Conditioning, found: Sums, model: Sums, cut: Array, with_offset: bool
+    conditioning: ChannelCalibration, found: Sums, model: Sums, cut: Array, with_offset: bool
 ) -> tuple[Array, Array]:
     """For each channel, the relative gain and the offset that take the model's light to the light found."""
     channels, live = conditioning.channels, conditioning.live

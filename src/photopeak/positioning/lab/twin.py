@@ -17,7 +17,7 @@ from photopeak._core.arrays import Array
 from photopeak._core.progress import progress
 from photopeak.detector.schema import SENSOR, Description
 from photopeak.detector.symmetry import channel_images, mirror_signs
-from photopeak.positioning.lab.channel_calibration import Conditioning, Neighbourhood
+from photopeak.positioning.lab.channel_calibration import ChannelCalibration, Neighbourhood
 from photopeak.positioning.lab.flood import BANDS, equalise, imitate
 from photopeak.positioning.lab.spectrum import find_photopeak
 
@@ -97,7 +97,7 @@ def ring_shares(channels: Neighbourhood, light: Array, of: Array | bool = True) 
     return anchors, totals, sums / np.maximum(totals, 1e-9)[:, None]
 
 
-def _features(conditioning: Conditioning, light: Array, kev: float) -> _Features:
+def _features(conditioning: ChannelCalibration, light: Array, kev: float) -> _Features:
     channels = conditioning.channels
     anchors, totals, rings = ring_shares(channels, light, ~channels.is_rim)
     own = channels.belongs[anchors] & conditioning.live
@@ -117,7 +117,7 @@ def _features(conditioning: Conditioning, light: Array, kev: float) -> _Features
 class Comparison:
     """Gaps between simulated features and the measured ones at the same kind of anchor."""
 
-    def __init__(self, conditioning: Conditioning, readings: Array, kev: float) -> None:
+    def __init__(self, conditioning: ChannelCalibration, readings: Array, kev: float) -> None:
         self._conditioning, self._kev = conditioning, kev
         found = _features(conditioning, conditioning(readings), kev)
         self._groups = len(BANDS) + 2
@@ -164,7 +164,7 @@ class Comparison:
 class _Fit:
     """Its values are the optics', the variance of the electronics' noise, a pedestal, and each zone's gain."""
 
-    def __init__(self, conditioning: Conditioning, readings: Array, kev: float, trace: Trace) -> None:
+    def __init__(self, conditioning: ChannelCalibration, readings: Array, kev: float, trace: Trace) -> None:
         self.conditioning, self._readings, self._kev, self._trace = conditioning, readings, kev, trace
         channels = conditioning.channels
         detector = channels.windows.detector
@@ -201,7 +201,7 @@ class _Fit:
         self.traced += events
         return self._trace(self.settings(values), events, stream)
 
-    def _changed(self, change: Array) -> Conditioning:
+    def _changed(self, change: Array) -> ChannelCalibration:
         gain, (pedestal, *zones) = self.conditioning.gain, change[self._noise + 1 :]
         return replace(
             self.conditioning,
@@ -268,8 +268,8 @@ class _Fit:
 
 
 def fit_twin(
-    conditioning: Conditioning, readings: Array, kev: float, trace: Trace, seconds: float
-) -> tuple[Twin, Conditioning]:
+    conditioning: ChannelCalibration, readings: Array, kev: float, trace: Trace, seconds: float
+) -> tuple[Twin, ChannelCalibration]:
     """The twin, and the conditioning with gains and pedestals to match it. It takes about `seconds`."""
     fit = _Fit(conditioning, readings[:_MOST_MEASURED], kev, trace)
     with progress("Fitting the twin", len(_ROUNDS)) as done:

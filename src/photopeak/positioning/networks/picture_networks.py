@@ -13,7 +13,7 @@ from photopeak._core.arrays import Array
 from photopeak._core.devices import torch_device
 from photopeak._core.errors import InputError
 from photopeak.data.table import Batch
-from photopeak.positioning.estimator import Estimator, constant_doubt, kev_per_count
+from photopeak.positioning.estimator import Estimator, constant_uncertainty, kev_per_count
 from photopeak.positioning.examples import label_anchors
 from photopeak.positioning.methods import DR_CNNS, OWN
 from photopeak.positioning.networks.drcnn import DrCnn
@@ -135,8 +135,8 @@ class _Learner(Learner):
 
     def calibrate(self, validation: list[Examples]) -> dict[str, Array]:
         signal, energy = (torch.cat([part[name] for part in validation]).cpu().numpy() for name in ("signal", "energy"))
-        doubt = constant_doubt(torch.cat([self.errors(part) for part in validation]).cpu().numpy())
-        return doubt | {"kev_per_count": np.array([kev_per_count(signal, energy)])}
+        uncertainty = constant_uncertainty(torch.cat([self.errors(part) for part in validation]).cpu().numpy())
+        return uncertainty | {"kev_per_count": np.array([kev_per_count(signal, energy)])}
 
 
 def _weights(parameters: dict[str, Array]) -> dict[str, Tensor]:

@@ -102,7 +102,7 @@ class NetworkLearner(Learner):
         )
         errors, known = _known_errors(answers.offset, batch["offset"] * signs), batch["offset"].isfinite()
         excess = (errors.detach() + 1e-4).log() - answers.log_sigma
-        doubt = _pinball(excess, INTERVALS["sigma"]) + _pinball(
+        uncertainty = _pinball(excess, INTERVALS["sigma"]) + _pinball(
             excess.detach() - answers.log_widening, INTERVALS["sigma_95"]
         )
         compton = functional.binary_cross_entropy_with_logits(
@@ -110,7 +110,7 @@ class NetworkLearner(Learner):
         )
         return (
             errors.mean()
-            + 0.05 * (doubt * known).mean()
+            + 0.05 * (uncertainty * known).mean()
             + 0.3 * _known_errors(answers.log_gain, batch["log_gain"]).mean()
             + 0.1 * _mixture_loss(answers.mixture, batch["offset"] * signs - self.network.start[:3])
             + 0.1 * compton

@@ -26,29 +26,29 @@ from photopeak.reconstruction.operators.projector import (
 
 
 class _Job(NamedTuple):
-    ends: Array
+    endpoints: Array
     rows: Array
     values: Array  # one for each thread
     layouts: Array
-    blurs: Array
+    psfs: Array
     voxels: Array
 
 
 class CudaProjector(LineProjector):
     piece_lines = LINES_PER_SUM
 
-    def __init__(self, grid: Grid, threads: int | None, *blurs: Array) -> None:
-        super().__init__(grid, 1, *blurs)
+    def __init__(self, grid: Grid, threads: int | None, *psfs: Array) -> None:
+        super().__init__(grid, 1, *psfs)
         self._resident = Resident()
 
     def _sum(self, job: int, pieces: Sequence[Piece], voxels: Array) -> None:
         resident = self._resident
         with taking_turns():
             image = to_gpu(voxels)
-            for ends, rows, values, start, stop, stride in pieces:
+            for endpoints, rows, values, start, stop, stride in pieces:
                 own = to_gpu(np.ascontiguousarray(values[start:stop:stride]))
                 arrays = _Job(
-                    resident(ends), resident(rows), own, resident(self._layouts), resident(self._blurs), image
+                    resident(endpoints), resident(rows), own, resident(self._layouts), resident(self._psfs), image
                 )
                 launch(_project, len(own), job, start, stride, arrays)
                 if job == FORWARD:
@@ -60,10 +60,10 @@ class CudaProjector(LineProjector):
 def check_against_cpu() -> None:
     random, grid = np.random.default_rng(0), Grid((12, 10, 14), np.array([1.0, 1.5, 0.8]), np.full(3, -5.0))
     block = Block(random.uniform(-9, 9, (200, 6)).astype(f32), np.arange(200, dtype=np.uint8) % 2, np.ones(200, f32))
-    image, blurs = random.random(grid.shape, f32), np.array([[1, 0], [0.4, 0.6]])
+    image, psfs = random.random(grid.shape, f32), np.array([[1, 0], [0.4, 0.6]])
     cpu, gpu = (
-        (p.forward(image, [block])[0], p.back([block.ends[:, 0]], [block]), p.back_ratio(image, [block], 1, 2))
-        for p in (LineProjector(grid, 1, blurs), CudaProjector(grid, 1, blurs))
+        (p.forward(image, [block])[0], p.back([block.endpoints[:, 0]], [block]), p.back_ratio(image, [block], 1, 2))
+        for p in (LineProjector(grid, 1, psfs), CudaProjector(grid, 1, psfs))
     )
     if not all(np.abs(a - b).max() < 1e-4 * np.abs(a).max() for a, b in zip(cpu, gpu, strict=True)):
         raise Disagreement("projections differ")
@@ -83,12 +83,12 @@ def _project_line(job: int, line: int, thread: int, arrays: _Job) -> None:
     for is_back in range(1 if job == BACK else 0, 1 if job == FORWARD else 2):
         total = f32(0)
         for level in range(len(arrays.layouts)):
-            share = arrays.blurs[arrays.rows[line], level]
+            share = arrays.psfs[arrays.rows[line], level]
             if share > 0:
-                way = span(arrays.ends[line], arrays.layouts[level])
-                a, b, share = u64(way.stride_a), u64(way.stride_b), share * way.step_mm
-                for k in range(way.planes):
-                    voxel, u, v = crossing(way, k)
+                path = span(arrays.endpoints[line], arrays.layouts[level])
+                a, b, share = u64(path.stride_a), u64(path.stride_b), share * path.step_mm
+                for k in range(path.planes):
+                    voxel, u, v = crossing(path, k)
                     if is_back:
                         at, parts = u64(voxel) + u64(1), corner_weights(weight * share, u, v)
                         atomic_add(voxels, at, parts[0])

@@ -81,11 +81,11 @@ def span(line: Array, grid: Any) -> Span:
 
 
 @inline
-def crossing(way: Span, k: int) -> tuple[i32, f32, f32]:
+def crossing(path: Span, k: int) -> tuple[i32, f32, f32]:
     """One of the `Steps`."""
-    plane = i32(way.start + i32(k))
-    u, v = way.at_a + way.slope_a * f32(plane), way.at_b + way.slope_b * f32(plane)
-    voxel = i32(way.offset + plane * way.stride + i32(u) * way.stride_a + i32(v) * way.stride_b)
+    plane = i32(path.start + i32(k))
+    u, v = path.at_a + path.slope_a * f32(plane), path.at_b + path.slope_b * f32(plane)
+    voxel = i32(path.offset + plane * path.stride + i32(u) * path.stride_a + i32(v) * path.stride_b)
     return voxel, u - f32(i32(u)), v - f32(i32(v))
 
 
@@ -107,10 +107,10 @@ def corner_weights(weight: f32, u: f32, v: f32) -> tuple[f32, f32, f32, f32]:
 @inline
 def walk(line: Array, grid: Any, steps: Steps, first: u64) -> tuple[u64, u64, u64, f32]:
     """Fill `steps` from `first` on. Returns where they end, the two other axes' strides, and a step's length."""
-    way = span(line, grid)
-    for k in range(way.planes):
-        steps.voxel[first + k], steps.u[first + k], steps.v[first + k] = crossing(way, k)
-    return first + way.planes, u64(way.stride_a), u64(way.stride_b), way.step_mm
+    path = span(line, grid)
+    for k in range(path.planes):
+        steps.voxel[first + k], steps.u[first + k], steps.v[first + k] = crossing(path, k)
+    return first + path.planes, u64(path.stride_a), u64(path.stride_b), path.step_mm
 
 
 @inline

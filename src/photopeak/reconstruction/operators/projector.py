@@ -20,7 +20,7 @@ FORWARD, BACK, RATIO = range(3)
 LEAST_INTEGRAL = 1e-25  # a line with less is not explained at all, and has no ratio
 LINES_PER_SUM = 1_000_000  # many more terms would be lost in a float32 sum
 _MOST_SCRATCH_BYTES = 2**31
-_NO_BLUR = np.ones((1, 1), f32)
+_NO_PSF = np.ones((1, 1), f32)
 # A line's steps on one level.
 _STRETCH = np.dtype([("first", "u8"), ("last", "u8"), ("a", "u8"), ("b", "u8"), ("weight", "f4")], align=True)
 Piece = tuple[Array, Array, Array, int, int, int]  # ends, blurs and values, and a range of them
@@ -29,34 +29,36 @@ Piece = tuple[Array, Array, Array, int, int, int]  # ends, blurs and values, and
 class Block(NamedTuple):
     """Some lines, in the order in which they are projected."""
 
-    ends: Array  # [line, 6], float32
-    blurs: Array  # uint8: each line's row in a table of blurs
+    endpoints: Array  # [line, 6], float32
+    psfs: Array  # uint8: each line's row in a table of blurs
     additive: Array  # what the image does not explain, in the units of its line integrals
 
     @classmethod
-    def of(cls, ends: Array) -> "Block":
-        return cls(np.ascontiguousarray(ends, f32), np.zeros(len(ends), np.uint8), np.zeros(len(ends), f32))
+    def of(cls, endpoints: Array) -> "Block":
+        return cls(
+            np.ascontiguousarray(endpoints, f32), np.zeros(len(endpoints), np.uint8), np.zeros(len(endpoints), f32)
+        )
 
     def take(self, rows: slice | Array) -> "Block":
         return Block(*(np.ascontiguousarray(column[rows]) for column in self))
 
 
-def neighbour_order(ends: Array) -> Array:
+def neighbour_order(endpoints: Array) -> Array:
     """An order in which lines meet the voxels that those before them left in the cache."""
-    keys = np.empty(len(ends), np.uint32)
-    _morton_keys(ends, f32(max(np.abs(ends).max(initial=0), 1e-3)), keys)
+    keys = np.empty(len(endpoints), np.uint32)
+    _morton_keys(endpoints, f32(max(np.abs(endpoints).max(initial=0), 1e-3)), keys)
     return np.argsort(keys)
 
 
 class LineProjector:
-    """`blurs[row, level]` is how much of a line's integral comes from each level of the image's pyramid."""
+    """`psfs[row, level]` is how much of a line's integral comes from each level of the image's pyramid."""
 
     piece_lines = 8192  # threads take such pieces in turn
 
-    def __init__(self, grid: Grid, threads: int | None, blurs: Array = _NO_BLUR) -> None:
-        self.grid, self._blurs = grid, np.ascontiguousarray(blurs, f32)
-        self.has_blur = blurs.shape[1] > 1
-        self._grids = level_grids(grid, blurs.shape[1])
+    def __init__(self, grid: Grid, threads: int | None, psfs: Array = _NO_PSF) -> None:
+        self.grid, self._psfs = grid, np.ascontiguousarray(psfs, f32)
+        self.has_psf = psfs.shape[1] > 1
+        self._grids = level_grids(grid, psfs.shape[1])
         self._layouts, self._size = np.zeros(len(self._grids), LAYOUT), 0
         for k, level in enumerate(self._grids):
             shape = np.add(level.shape, 2 * BORDER)
@@ -68,7 +70,7 @@ class LineProjector:
 
     def forward(self, image: Array, blocks: Sequence[Block]) -> list[Array]:
         """The integral of the image along each line, in its units times mm."""
-        integrals = [np.empty(len(block.ends), f32) for block in blocks]
+        integrals = [np.empty(len(block.endpoints), f32) for block in blocks]
         self._run(FORWARD, image, blocks, integrals, 0, 1)
         return integrals
 
@@ -88,7 +90,7 @@ class LineProjector:
             levels.append(reduce(levels[-1]))
         span = self.piece_lines * subsets
         pieces = [
-            (block.ends, block.blurs, numbers, start + subset, min(start + span, len(numbers)), subsets)
+            (block.endpoints, block.psfs, numbers, start + subset, min(start + span, len(numbers)), subsets)
             for block, numbers in zip(blocks, values, strict=True)
             for start in range(0, len(numbers), span)
         ]
@@ -126,11 +128,11 @@ class LineProjector:
         most = int(self._layouts["shape"].max(axis=1).sum())
         scratch = Steps(np.empty(most, np.uint32), *np.empty((2, most), f32)), np.empty(len(self._layouts), _STRETCH)
         for piece in pieces:
-            _project(job, *piece, self._layouts, self._blurs, voxels, *scratch)
+            _project(job, *piece, self._layouts, self._psfs, voxels, *scratch)
 
 
-def line_integrals(image: Array, grid: Grid, ends: Array, threads: int | None) -> Array:
-    return LineProjector(grid, threads).forward(image, [Block.of(ends)])[0]
+def line_integrals(image: Array, grid: Grid, endpoints: Array, threads: int | None) -> Array:
+    return LineProjector(grid, threads).forward(image, [Block.of(endpoints)])[0]
 
 
 @kernel
@@ -158,14 +160,14 @@ def _unload(voxels: Array, layout: Any, first: int, last: int, back: Array) -> N
 @kernel
 def _project(
     job: int,
-    ends: Array,
+    endpoints: Array,
     rows: Array,
     values: Array,
     start: int,
     stop: int,
     stride: int,
     layouts: Array,
-    blurs: Array,
+    psfs: Array,
     voxels: Array,
     steps: Steps,
     stretches: Array,
@@ -174,11 +176,11 @@ def _project(
     for line in range(start, stop, stride):
         total, last, count = f32(0), u64(0), 0
         for level in range(len(layouts)):
-            if blurs[rows[line], level] > 0:
+            if psfs[rows[line], level] > 0:
                 first, stretch = last, stretches[count]
-                last, a, b, length = walk(ends[line], layouts[level], steps, first)
+                last, a, b, length = walk(endpoints[line], layouts[level], steps, first)
                 stretch.first, stretch.last, stretch.a, stretch.b = first, last, a, b
-                stretch.weight = length * blurs[rows[line], level]
+                stretch.weight = length * psfs[rows[line], level]
                 count += 1
                 if job != BACK:
                     total += stretch.weight * gather(voxels, steps, first, last, a, b)
@@ -192,11 +194,11 @@ def _project(
 
 
 @kernel
-def _morton_keys(ends: Array, reach: f32, keys: Array) -> None:
+def _morton_keys(endpoints: Array, reach: f32, keys: Array) -> None:
     """Interleave eight bits of each of a line's angle, offset, height and slope."""
-    for line in range(len(ends)):
-        x, y, z = ends[line, 0], ends[line, 1], ends[line, 2]
-        dx, dy, dz = ends[line, 3] - x, ends[line, 4] - y, ends[line, 5] - z
+    for line in range(len(endpoints)):
+        x, y, z = endpoints[line, 0], endpoints[line, 1], endpoints[line, 2]
+        dx, dy, dz = endpoints[line, 3] - x, endpoints[line, 4] - y, endpoints[line, 5] - z
         per_run = f32(1 if dy >= 0 else -1) / max(f32(math.sqrt(dx * dx + dy * dy)), f32(1e-9))
         dx, dy, slope = dx * per_run, dy * per_run, dz * per_run
         angle, offset = dx / (abs(dx) + dy + f32(1e-9)), (x * dy - y * dx) / reach

@@ -27,7 +27,7 @@ _MOST_LEVELS = 7
 
 
 @inline
-def blur_row(line: Array, sigmas: Array) -> int:
+def psf_row(line: Array, sigmas: Array) -> int:
     """From the ends' sigmas across the line, where it passes the z axis."""
     x, y, z = line[3] - line[0], line[4] - line[1], line[5] - line[2]
     along = min(max(-(line[0] * x + line[1] * y) / (x * x + y * y + f32(1e-12)), f32(0)), f32(1))
@@ -42,7 +42,7 @@ def blur_row(line: Array, sigmas: Array) -> int:
     return min(max(int(1.5 + _ROWS_PER_OCTAVE * octaves), 1), ROWS - 1)
 
 
-def blur_weights(voxel_mm: float, used: Array, positron_mm: Array | None, tilt_mm: float) -> Array:
+def psf_weights(voxel_mm: float, used: Array, positron_mm: Array | None, tilt_mm: float) -> Array:
     """[row, level], fitted to each `used` row's modulation transfer function.
 
     `positron_mm` is a sample of distances from decay to annihilation, and `tilt_mm` the sigma from non-collinearity.

@@ -27,14 +27,20 @@ _MOST_HALF_BIN_VOXELS = 16_000_000
 
 
 def binned_image(frames: list[Frame], options: PetOptions, origin: str) -> tuple[list[Array], Grid, dict[str, Any]]:
-    method, physics = options.method, frames[0].physics
-    view, ends = physics.scanner.view, max((frame.lines for frame in frames), key=len).sample(_SAMPLE_LINES).ends
+    method, model = options.method, frames[0].model
+    view, endpoints = (
+        model.scanner.view,
+        max((frame.lines for frame in frames), key=len).sample(_SAMPLE_LINES).endpoints,
+    )
     if method != "sart":
-        refuse_gap(widest_gap_deg(np.arctan2(ends[:, 4] - ends[:, 1], ends[:, 3] - ends[:, 0]), 180), origin)
-    bin_mm = options.bin_mm or usual_voxel_mm(view) / (2 if method == "sart" and physics.scanner.is_continuous else 1)
+        refuse_gap(
+            widest_gap_deg(np.arctan2(endpoints[:, 4] - endpoints[:, 1], endpoints[:, 3] - endpoints[:, 0]), 180),
+            origin,
+        )
+    bin_mm = options.bin_mm or usual_voxel_mm(view) / (2 if method == "sart" and model.scanner.is_continuous else 1)
     centre, radius, length, inside = _cylinder(frames, options.field)
     slope = _steepest(
-        ends, options.max_angle_deg, _MOST_SLOPE if method == "fbp" else REBINNING_BLUR_BINS * bin_mm / radius
+        endpoints, options.max_angle_deg, _MOST_SLOPE if method == "fbp" else REBINNING_BLUR_BINS * bin_mm / radius
     )
 
     box = subject_box(frames) if options.field is None else options.field
@@ -58,8 +64,8 @@ def binned_image(frames: list[Frame], options: PetOptions, origin: str) -> tuple
 
 
 def _cylinder(frames: list[Frame], field: Array | None) -> tuple[Array, float, float, Array]:
-    """Round the subject and the field: its centre, radius and length, and its share of each of the pilot's voxels."""
-    view, coarse = frames[0].physics.scanner.view, frames[0].physics.pilot_grid
+    """Round the subject and the field: its centre, radius and length, and its share of each of the coarse image's voxels."""
+    view, coarse = frames[0].model.scanner.view, frames[0].model.coarse_grid
     box = subject_box(frames) if field is None else union([subject_box(frames), np.clip(field, *view_box(view))])
     centre, voxel = box.mean(axis=0), coarse.voxel_mm[0]
     across = np.hypot(coarse.centres(0)[:, None] - centre[0], coarse.centres(1) - centre[1])
@@ -74,24 +80,28 @@ def _cylinder(frames: list[Frame], field: Array | None) -> tuple[Array, float, f
 
 def whole_sinogram(frame: Frame, options: PetOptions, info: dict[str, Any]) -> Sinogram:
     """Round the scanner's axis, as STIR has it."""
-    scanner = frame.physics.scanner
-    slope = _steepest(frame.lines.sample(_SAMPLE_LINES).ends, options.max_angle_deg, _MOST_SLOPE)
+    scanner = frame.model.scanner
+    slope = _steepest(frame.lines.sample(_SAMPLE_LINES).endpoints, options.max_angle_deg, _MOST_SLOPE)
     sinogram = scanner_sinogram(scanner.view, scanner.radius_mm, options.bin_mm or usual_voxel_mm(scanner.view), slope)
-    binned = _fill(sinogram, frame, frame.background)
+    binned = _fill(sinogram, frame, frame.scatter_and_randoms)
     for segment in sinogram.segments:
         segment.values[...] = bridge_gaps(segment.values, ~np.isnan(segment.values))
         if frame.seconds:
-            frame.in_units(segment.values, frame.pilot.grid)
+            frame.in_units(segment.values, frame.coarse_image.grid)
     sinogram.info.update(info | _describe(sinogram, binned))
     return sinogram
 
 
 def _fill(sinogram: Sinogram, frame: Frame, elsewhere: Image) -> int:
-    physics, mu = frame.physics, frame.physics.mu
+    model, mu = frame.model, frame.model.mu
     binned = count_lines(sinogram, frame.lines.blocks)
-    survival = mu and (lambda ends: np.exp(-line_integrals(mu.values, mu.grid, ends, physics.threads)))
-    additive = partial(line_integrals, elsewhere.values, elsewhere.grid, threads=physics.threads)
-    correct(sinogram, physics.scanner.efficiency, survival or None, additive if elsewhere.values.any() else None)
+    attenuation_factor = mu and (
+        lambda endpoints: np.exp(-line_integrals(mu.values, mu.grid, endpoints, model.threads))
+    )
+    additive = partial(line_integrals, elsewhere.values, elsewhere.grid, threads=model.threads)
+    correct(
+        sinogram, model.scanner.efficiency, attenuation_factor or None, additive if elsewhere.values.any() else None
+    )
     return binned
 
 
@@ -105,11 +115,11 @@ def _describe(sinogram: Sinogram, binned: int) -> dict[str, Any]:
     }
 
 
-def _steepest(ends: Array, max_angle_deg: float | None, most: float) -> float:
+def _steepest(endpoints: Array, max_angle_deg: float | None, most: float) -> float:
     if max_angle_deg:
         return math.tan(math.radians(max_angle_deg))
-    way = ends[:, 3:] - ends[:, :3]
-    slopes = np.abs(way[:, 2]) / np.hypot(way[:, 0], way[:, 1])
+    direction = endpoints[:, 3:] - endpoints[:, :3]
+    slopes = np.abs(direction[:, 2]) / np.hypot(direction[:, 0], direction[:, 1])
     return float(np.clip(np.clip(most, *np.quantile(slopes, _SLOPE_QUANTILES)), 1e-3, _MOST_SLOPE))
 
 
@@ -130,8 +140,11 @@ def plane_image(frames: list[Frame], options: PetOptions, origin: str) -> tuple[
     counts = np.zeros((len(frames), bins, bins), np.float32)
     for frame, histogram in zip(frames, counts, strict=True):
         for block in frame.lines.blocks:
-            start, way = block.ends[:, axes] - centre[axes], block.ends[:, 3:][:, axes] - block.ends[:, axes]
-            angle = (np.arctan2(-way[:, 0], way[:, 1]) + np.pi / 2 / bins) % np.pi - np.pi / 2 / bins
+            start, direction = (
+                block.endpoints[:, axes] - centre[axes],
+                block.endpoints[:, 3:][:, axes] - block.endpoints[:, axes],
+            )
+            angle = (np.arctan2(-direction[:, 0], direction[:, 1]) + np.pi / 2 / bins) % np.pi - np.pi / 2 / bins
             offset = (start[:, 0] * np.cos(angle) + start[:, 1] * np.sin(angle)) / bin_mm + bins // 2
             histogram += np.histogram2d(angle / np.pi * bins, offset, bins, [(-0.5, bins - 0.5)] * 2)[0]
     iterations = options.iterations or SART_ITERATIONS

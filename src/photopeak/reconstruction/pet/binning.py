@@ -76,8 +76,10 @@ def count_lines(sinogram: Sinogram, blocks: Sequence[Block]) -> int:
     geometry = sinogram.bin_mm, sinogram.radius_mm, span * sinogram.ring_pitch_mm, shape[1], shape[2]
     planes = np.array([len(segment.values) for segment in segments])
     for block in blocks:
-        which, place = np.empty(len(block.ends), np.int16), np.empty(len(block.ends), np.int64)
-        _find_bins(block.ends, np.array(sinogram.centre_mm, float), *geometry, sinogram.shifts_mm, planes, which, place)
+        which, place = np.empty(len(block.endpoints), np.int16), np.empty(len(block.endpoints), np.int64)
+        _find_bins(
+            block.endpoints, np.array(sinogram.centre_mm, float), *geometry, sinogram.shifts_mm, planes, which, place
+        )
         order = np.argsort(which, stable=True)
         outside, *parts = np.split(place[order], np.searchsorted(which[order], np.arange(len(segments))))
         for segment, part in zip(segments, parts, strict=True):
@@ -87,7 +89,7 @@ def count_lines(sinogram: Sinogram, blocks: Sequence[Block]) -> int:
 
 
 def correct(
-    sinogram: Sinogram, efficiency: LineFunction, survival: LineFunction | None, additive: LineFunction | None
+    sinogram: Sinogram, efficiency: LineFunction, attenuation_factor: LineFunction | None, additive: LineFunction | None
 ) -> None:
     """Turn counts into integrals of decays per mm3. The corrections are smooth, so they are interpolated."""
     segments = sinogram.segments
@@ -96,10 +98,10 @@ def correct(
     differences = np.linspace(-top, top, _MOST_NODES["slope"] if top * sinogram.slopes(1) > 0.15 else 3)
     angles = np.linspace(0, np.pi, min(len(sinogram.angles_rad) + 1, _MOST_NODES["view"]))
     nodes = _nodes(sinogram.heights_mm(tallest), "plane"), angles, _nodes(sinogram.offsets_mm, "bin")
-    ends = np.stack([bin_lines(sinogram, difference, *nodes) for difference in differences])
+    endpoints = np.stack([bin_lines(sinogram, difference, *nodes) for difference in differences])
 
     def table(function: LineFunction) -> Array:
-        return function(ends.reshape(-1, 6)).reshape(ends.shape[:-1])
+        return function(endpoints.reshape(-1, 6)).reshape(endpoints.shape[:-1])
 
     seen = table(efficiency)
     direct = seen[len(seen) // 2]
@@ -107,7 +109,7 @@ def correct(
     # The share of a decay's directions, and the area, that one ring difference of a bin takes in.
     slopes = sinogram.slopes(differences[:, None, None, None], nodes[2])
     opening = sinogram.slopes(1, nodes[2]) * (1 + slopes**2) ** -1.5 / (2 * len(sinogram.angles_rad))
-    response = seen * opening * sinogram.bin_mm**2 * (table(survival) if survival else 1)
+    response = seen * opening * sinogram.bin_mm**2 * (table(attenuation_factor) if attenuation_factor else 1)
     extra = table(additive) if additive else None
     for segment in segments:
         span = segment.highest - segment.lowest + 1
@@ -136,12 +138,12 @@ def bin_lines(sinogram: Sinogram, ring_difference: float, heights: Array, angles
     z, cosine, sine = heights[:, None, None], np.cos(angles)[:, None], np.sin(angles)[:, None]
     run = np.minimum(np.sqrt(sinogram.radius_mm**2 - offsets**2), 1000.0)
     rise = run * sinogram.slopes(ring_difference, offsets)
-    ends = np.empty((len(heights), len(angles), len(offsets), 2, 3), np.float32)
+    endpoints = np.empty((len(heights), len(angles), len(offsets), 2, 3), np.float32)
     for end, sign in enumerate((-1, 1)):
         point = offsets * cosine - sign * run * sine, offsets * sine + sign * run * cosine, z + sign * rise
         for axis in range(3):
-            ends[..., end, axis] = point[axis] + sinogram.centre_mm[axis]
-    return ends.reshape(*ends.shape[:3], 6)
+            endpoints[..., end, axis] = point[axis] + sinogram.centre_mm[axis]
+    return endpoints.reshape(*endpoints.shape[:3], 6)
 
 
 def up_to(sinogram: Sinogram, most_slope: float) -> Sinogram:
@@ -186,7 +188,7 @@ def bridge_gaps(values: Array, known: Array) -> Array:
 
 @kernel
 def _find_bins(
-    ends: Array,
+    endpoints: Array,
     centre: Array,
     bin_mm: float,
     radius: float,
@@ -199,9 +201,13 @@ def _find_bins(
     place: Array,
 ) -> None:
     """Each line's segment, or -1, and its place in that one's values. Planes are as far apart as bins."""
-    for k in range(len(ends)):
-        x, y, z = ends[k, 0] - centre[0], ends[k, 1] - centre[1], ends[k, 2] - centre[2]
-        dx, dy, dz = ends[k, 3] - ends[k, 0], ends[k, 4] - ends[k, 1], ends[k, 5] - ends[k, 2]
+    for k in range(len(endpoints)):
+        x, y, z = endpoints[k, 0] - centre[0], endpoints[k, 1] - centre[1], endpoints[k, 2] - centre[2]
+        dx, dy, dz = (
+            endpoints[k, 3] - endpoints[k, 0],
+            endpoints[k, 4] - endpoints[k, 1],
+            endpoints[k, 5] - endpoints[k, 2],
+        )
         view = math.floor(math.atan2(-dx, dy) / math.pi * views + 0.5)
         per_run = (1.0 if 0 <= view < views else -1.0) / math.hypot(dx, dy)  # the other views are these, reversed
         ux, uy, slope = dx * per_run, dy * per_run, dz * per_run

@@ -21,13 +21,13 @@ class Cylinder:
     radius_mm: float
     view: FieldOfView
 
-    def efficiency(self, ends: Array) -> Array:
+    def efficiency(self, endpoints: Array) -> Array:
         """1 for lines [n, 6] that meet the wall twice."""
-        start, way = ends[:, :3], ends[:, 3:] - ends[:, :3]
-        run, towards = np.sum(way[:, :2] ** 2, axis=1) + 1e-12, -np.sum(start[:, :2] * way[:, :2], axis=1)
-        nearest = start + way * (towards / run)[:, None]
+        start, direction = endpoints[:, :3], endpoints[:, 3:] - endpoints[:, :3]
+        run, towards = np.sum(direction[:, :2] ** 2, axis=1) + 1e-12, -np.sum(start[:, :2] * direction[:, :2], axis=1)
+        nearest = start + direction * (towards / run)[:, None]
         inside = self.radius_mm**2 - np.sum(nearest[:, :2] ** 2, axis=1)
-        rise = np.abs(way[:, 2]) * np.sqrt(np.maximum(inside, 0) / run)
+        rise = np.abs(direction[:, 2]) * np.sqrt(np.maximum(inside, 0) / run)
         fits = (nearest[:, 2] - rise >= self.view.z_low_mm) & (nearest[:, 2] + rise <= self.view.z_high_mm)
         return (fits & (inside > 0)).astype(np.float32)
 
@@ -41,15 +41,15 @@ class Cylinder:
         return np.sin(np.arctan(np.maximum(slope, 0))).mean(axis=1)
 
 
-def fit_cylinder(ends: Array, origin: str) -> Cylinder:
-    points = ends.reshape(-1, 3).astype(float)
+def fit_cylinder(endpoints: Array, origin: str) -> Cylinder:
+    points = endpoints.reshape(-1, 3).astype(float)
 
     def refuse(cause: str, mend: str) -> InputError:
         return InputError(f"{origin}: the lines fit no cylinder round the z axis, since {cause}. {mend}.")
 
     describe = "Describe the scanner with --detector"
-    if len(ends) < _FEWEST_LINES:
-        raise refuse(f"there are only {len(ends)}", describe)
+    if len(endpoints) < _FEWEST_LINES:
+        raise refuse(f"there are only {len(endpoints)}", describe)
     inner, radius, outer = np.quantile(np.hypot(points[:, 0], points[:, 1]), [0.01, 0.5, 0.99])
     if outer > _MOST_DEPTH * inner or not _is_centred(points, radius):
         mend = f"Give them with z as the scanner's axis, and x = y = 0 on it. Or: {describe}"

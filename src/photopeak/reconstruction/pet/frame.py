@@ -13,24 +13,24 @@ from photopeak._core.arrays import Array
 from photopeak._core.errors import InputError
 from photopeak.data.image import Grid, Image
 from photopeak.reconstruction.operators.projector import LineProjector
-from photopeak.reconstruction.operators.psf import blur_weights
+from photopeak.reconstruction.operators.psf import psf_weights
 from photopeak.reconstruction.pet.field import lattice_grid, resample, smoothed, view_box, widened
-from photopeak.reconstruction.pet.list_mode_data import Coincidences
+from photopeak.reconstruction.pet.list_mode_data import ListModeData
 from photopeak.reconstruction.pet.osem import active_voxels, osem
 from photopeak.reconstruction.pet.scanner import Scanner
-from photopeak.reconstruction.pet.sensitivity import sensitivity_image, survival_image
+from photopeak.reconstruction.pet.sensitivity import attenuation_factor_image, sensitivity_image
 from photopeak.simulation.gamma.positron_range import positron_distances
 from photopeak.simulation.gamma.positrons import NON_COLLINEARITY_RAD
 
-_PILOT_VOXELS = 40_000  # in the field of view's box
-_PILOT_LINES, _PILOT_UPDATES, _PILOT_SUBSET_LINES = 300_000, 24, 15_000
-_PILOT_SMOOTHING_VOXELS, _BACKGROUND_SMOOTHING_VOXELS = 0.5, 1.3
-_REPLICA_LINES = 20_000, 150_000  # the least and the most
+_COARSE_VOXELS = 40_000  # in the field of view's box
+_COARSE_LINES, _COARSE_UPDATES, _COARSE_SUBSET_LINES = 300_000, 24, 15_000
+_COARSE_SMOOTHING_VOXELS, _BACKGROUND_SMOOTHING_VOXELS = 0.5, 1.3
+_SIMULATED_LINES = 20_000, 150_000  # the least and the most
 _RATE_ROUNDS, _RATE_TOLERANCE, _RATE_POWERS = 8, 0.012, (0.3, 2.0)
 
 
 @dataclass(frozen=True, eq=False)
-class Physics:
+class SystemModel:
     """All that lies between a decay and its line."""
 
     scanner: Scanner
@@ -41,140 +41,140 @@ class Physics:
     has_dead_time: bool  # the lines were recorded in time, so the description's acquisition applies
     scatter: bool
     threads: int | None
-    fine_projector: type[LineProjector] = LineProjector  # the pilot is too small a job for a GPU
+    fine_projector: type[LineProjector] = LineProjector  # the coarse image is too small a job for a GPU
 
     def sensitivity(self, grid: Grid, normalised: bool = True) -> Array:
         """Lines from each voxel, for one decay per mm3."""
         scanner = self.scanner
         image = sensitivity_image(scanner.sensitivity, scanner.view, grid) * np.float32(grid.voxel_mm3)
         if self.mu:
-            image *= resample(self._survival, grid)
+            image *= resample(self._attenuation_factor, grid)
         if self.normalisation and normalised:
             image *= resample(self.normalisation, grid)
         return image
 
     @cached_property
-    def _survival(self) -> Image:
+    def _attenuation_factor(self) -> Image:
         assert self.mu is not None
-        return survival_image(self.mu, self.scanner.efficiency, self.scanner.view, self.threads)
+        return attenuation_factor_image(self.mu, self.scanner.efficiency, self.scanner.view, self.threads)
 
-    def projector(self, grid: Grid, lines: Coincidences) -> LineProjector:
-        kind = LineProjector if grid is self.pilot_grid else self.fine_projector
-        if not (self.isotope or lines.per_blur[1:].any()):
+    def projector(self, grid: Grid, lines: ListModeData) -> LineProjector:
+        kind = LineProjector if grid is self.coarse_grid else self.fine_projector
+        if not (self.isotope or lines.per_psf[1:].any()):
             return kind(grid, self.threads)
         positrons = positron_distances(self.isotope) if self.isotope else None
         tilt_mm = NON_COLLINEARITY_RAD * self.scanner.radius_mm / 2 if self.isotope else 0.0
-        return kind(grid, self.threads, blur_weights(grid.voxel_mm[0], lines.per_blur > 0, positrons, tilt_mm))
+        return kind(grid, self.threads, psf_weights(grid.voxel_mm[0], lines.per_psf > 0, positrons, tilt_mm))
 
     @cached_property
-    def pilot_grid(self) -> Grid:
+    def coarse_grid(self) -> Grid:
         view = self.scanner.view
-        return lattice_grid(view, float(np.cbrt(np.ptp(view_box(view), axis=0).prod() / _PILOT_VOXELS)))
+        return lattice_grid(view, float(np.cbrt(np.ptp(view_box(view), axis=0).prod() / _COARSE_VOXELS)))
 
 
 class Frame:
-    """`pilot` is a coarse image of the whole field of view.
+    """`coarse_image` is a coarse image of the whole field of view.
 
-    `background` is the image that scattered and random lines would make by themselves. Its projection is their
+    `scatter_and_randoms` is the image that scattered and random lines would make by themselves. Its projection is their
     expected density, over a line's own efficiency, which is just what the additive term needs.
     """
 
-    def __init__(self, lines: Coincidences, delayed: Coincidences, physics: Physics, seconds: float | None) -> None:
-        self.lines, self.physics, self.seconds = lines, physics, seconds
+    def __init__(self, lines: ListModeData, delayed: ListModeData, model: SystemModel, seconds: float | None) -> None:
+        self.lines, self.model, self.seconds = lines, model, seconds
         self.acceptance, self.info = 1.0, dict[str, Any]()
-        self._grid, self._sensitivity = physics.pilot_grid, physics.sensitivity(physics.pilot_grid)
-        self.background = Image(np.zeros(self._grid.shape, np.float32), self._grid)
-        self.pilot = Image(self._coarse(lines, self._sensitivity), self._grid)
+        self._grid, self._sensitivity = model.coarse_grid, model.sensitivity(model.coarse_grid)
+        self.scatter_and_randoms = Image(np.zeros(self._grid.shape, np.float32), self._grid)
+        self.coarse_image = Image(self._coarse(lines, self._sensitivity), self._grid)
         if len(delayed):
-            self._add_background(delayed, 1.0, self._sensitivity)
+            self._add_scatter_or_randoms(delayed, 1.0, self._sensitivity)
             self.info["random_share"] = len(delayed) / max(len(lines), 1)
-        detector = physics.scanner.detector
-        if self.pilot.values.any() and detector and (seconds or (physics.mu and physics.scatter)):
+        detector = model.scanner.detector
+        if self.coarse_image.values.any() and detector and (seconds or (model.mu and model.scatter)):
             self._simulate(has_delayed=bool(len(delayed)))
-        if self.background.values.any():
-            self.pilot = Image(self._coarse(lines, self._sensitivity), self._grid)
+        if self.scatter_and_randoms.values.any():
+            self.coarse_image = Image(self._coarse(lines, self._sensitivity), self._grid)
 
     @property
     def active(self) -> Array:
-        """Which of the pilot's voxels hold the subject."""
-        return active_voxels(self.pilot.values, self._sensitivity)
+        """Which of the coarse image's voxels hold the subject."""
+        return active_voxels(self.coarse_image.values, self._sensitivity)
 
     def elsewhere(self, share_inside: Array) -> Image:
-        """All that gives lines but for that share of each of the pilot's voxels."""
-        return Image(self.background.values + self.pilot.values * (1 - share_inside), self._grid)
+        """All that gives lines but for that share of each of the coarse image's voxels."""
+        return Image(self.scatter_and_randoms.values + self.coarse_image.values * (1 - share_inside), self._grid)
 
     @property
-    def soft_pilot(self) -> Image:
-        return Image(smoothed(self.pilot.values, self._sensitivity, _PILOT_SMOOTHING_VOXELS), self._grid)
+    def smooth_coarse_image(self) -> Image:
+        return Image(smoothed(self.coarse_image.values, self._sensitivity, _COARSE_SMOOTHING_VOXELS), self._grid)
 
     def in_units(self, image: Array, grid: Grid) -> Array:
         """Bq/ml if the duration is known, and else decays in each voxel, were every pair that interacts detected."""
         image *= np.float32(1000 / self.seconds / self.acceptance if self.seconds else grid.voxel_mm3)
         return image
 
-    def _coarse(self, lines: Coincidences, sensitivity: Array, additive: bool = True) -> Array:
+    def _coarse(self, lines: ListModeData, sensitivity: Array, additive: bool = True) -> Array:
         if not len(lines):
             return np.zeros(self._grid.shape, np.float32)
-        sample, projector = lines.sample(_PILOT_LINES), self.physics.projector(self._grid, lines)
-        if additive and self.background.values.any():
-            sample = sample._replace(additive=projector.forward(self.background.values, [sample])[0])
-        subsets = max(len(sample.ends) // _PILOT_SUBSET_LINES, 1)
-        scaled = sensitivity * np.float32(len(sample.ends) / len(lines))
+        sample, projector = lines.sample(_COARSE_LINES), self.model.projector(self._grid, lines)
+        if additive and self.scatter_and_randoms.values.any():
+            sample = sample._replace(additive=projector.forward(self.scatter_and_randoms.values, [sample])[0])
+        subsets = max(len(sample.endpoints) // _COARSE_SUBSET_LINES, 1)
+        scaled = sensitivity * np.float32(len(sample.endpoints) / len(lines))
         start = np.full(self._grid.shape, len(lines) / sensitivity.sum(), np.float32)
-        return osem(projector, [sample], scaled, start, _PILOT_UPDATES, min(subsets, _PILOT_UPDATES // 2))
+        return osem(projector, [sample], scaled, start, _COARSE_UPDATES, min(subsets, _COARSE_UPDATES // 2))
 
-    def _add_background(self, lines: Coincidences, weight: float, sensitivity: Array) -> None:
+    def _add_scatter_or_randoms(self, lines: ListModeData, weight: float, sensitivity: Array) -> None:
         image = self._coarse(lines, sensitivity, additive=False)
-        self.background.values[...] += weight * smoothed(image, sensitivity, _BACKGROUND_SMOOTHING_VOXELS)
+        self.scatter_and_randoms.values[...] += weight * smoothed(image, sensitivity, _BACKGROUND_SMOOTHING_VOXELS)
 
     def _simulate(self, has_delayed: bool) -> None:
-        from photopeak.workflows.pet.scatter import replicate  # loads the simulator's kernels
+        from photopeak.workflows.pet.scatter import simulate_scatter  # loads the simulator's kernels
 
-        physics, view = self.physics, self.physics.scanner.view
-        assert physics.scanner.detector is not None
-        subject = Image(self.pilot.values * self.active, self._grid)
-        geometric = physics.sensitivity(self._grid, normalised=False)
+        model, view = self.model, self.model.scanner.view
+        assert model.scanner.detector is not None
+        subject = Image(self.coarse_image.values * self.active, self._grid)
+        geometric = model.sensitivity(self._grid, normalised=False)
         per_decay = float(np.vdot(subject.values, geometric) / subject.values.sum() / self._grid.voxel_mm3)
         # Enough events for as many lines as were measured, if three to five events make one.
-        events = 4 * int(np.clip(len(self.lines), *_REPLICA_LINES))
-        seconds = self.seconds if physics.has_dead_time else None
+        events = 4 * int(np.clip(len(self.lines), *_SIMULATED_LINES))
+        seconds = self.seconds if model.has_dead_time else None
         activity_bq = len(self.lines) / per_decay / seconds if seconds else None
         before = step = 0.0
         for _ in range(_RATE_ROUNDS):
-            arguments = subject, physics.mu, physics.isotope, activity_bq, physics.threshold_kev, events
-            replica = replicate(physics.scanner.detector, *arguments, physics.threads)
-            trues, scattered, randoms = kinds = [Coincidences.of(view, ends) for ends in replica[1:]]
+            arguments = subject, model.mu, model.isotope, activity_bq, model.threshold_kev, events
+            simulated = simulate_scatter(model.scanner.detector, *arguments, model.threads)
+            trues, scattered, randoms = kinds = [ListModeData.of(view, endpoints) for endpoints in simulated[1:]]
             if not len(trues):
                 raise InputError(
-                    f"threshold_kev: {physics.scanner.detector.name} would see no pair above {physics.threshold_kev:g} "
+                    f"threshold_kev: {model.scanner.detector.name} would see no pair above {model.threshold_kev:g} "
                     "keV at this rate. Check the threshold, the energy window and the duration."
                 )
             weight = len(self.lines) / sum(map(len, kinds))
             if not (seconds and activity_bq):
                 break
             # The rate of lines goes as some power of the activity, which dead time lowers and randoms raise.
-            shortfall = np.log(weight * replica.decays / seconds / activity_bq)
+            shortfall = np.log(weight * simulated.decays / seconds / activity_bq)
             if abs(shortfall) < _RATE_TOLERANCE:
                 break
             power = np.clip((before - shortfall) / step, *_RATE_POWERS) if step else 1.0
             before, step = shortfall, shortfall / power
             activity_bq *= float(np.exp(step))
-        self.acceptance = len(trues) / (replica.decays * per_decay)
-        if physics.mu and physics.scatter:
-            self._add_background(scattered, weight, geometric)
+        self.acceptance = len(trues) / (simulated.decays * per_decay)
+        if model.mu and model.scatter:
+            self._add_scatter_or_randoms(scattered, weight, geometric)
             self.info["scatter_share"] = weight * len(scattered) / len(self.lines)
         if seconds and not has_delayed:
-            self._add_background(randoms, weight, geometric)
+            self._add_scatter_or_randoms(randoms, weight, geometric)
             self.info["random_share"] = weight * len(randoms) / len(self.lines)
 
 
 def subject_voxels(frames: list[Frame]) -> Array:
-    """Of the pilot's grid. A frame with few lines finds no subject, and would ask for the whole field."""
+    """Of the coarse image's grid. A frame with few lines finds no subject, and would ask for the whole field."""
     most = max(len(frame.lines) for frame in frames)
     return np.any([frame.active for frame in frames if len(frame.lines) > most / 20], axis=0)
 
 
 def subject_box(frames: list[Frame]) -> Array:
-    voxels, physics = np.argwhere(subject_voxels(frames)), frames[0].physics
-    centres = physics.pilot_grid.origin_mm + physics.pilot_grid.voxel_mm * [voxels.min(axis=0), voxels.max(axis=0)]
-    return np.clip(widened(centres, 0.6 * physics.pilot_grid.voxel_mm), *view_box(physics.scanner.view))
+    voxels, model = np.argwhere(subject_voxels(frames)), frames[0].model
+    centres = model.coarse_grid.origin_mm + model.coarse_grid.voxel_mm * [voxels.min(axis=0), voxels.max(axis=0)]
+    return np.clip(widened(centres, 0.6 * model.coarse_grid.voxel_mm), *view_box(model.scanner.view))

@@ -27,17 +27,17 @@ from photopeak.reconstruction.pet.osem import osem, stopping_point, usual_subset
 _MOST_VOXELS_FOR_WHOLE_VIEW = 5_000_000
 _FINE_VOXELS = 4_000_000, 16_000_000  # the least and the most that a subject is allowed by default
 _MOST_FRAME_VOXELS = 40_000_000  # by default, of all frames together
-_START_FLOOR = 0.01  # of the mean, so that what the pilot missed can still grow
+_START_FLOOR = 0.01  # of the mean, so that what the coarse image missed can still grow
 
 
 def mlem_image(frames: list[Frame], options: PetOptions) -> tuple[list[Array], Grid, dict[str, Any]]:
     """All frames get the grid and the number of updates that suit the fullest."""
     field = options.field
     fullest = max(frames, key=lambda frame: len(frame.lines))
-    physics, view = fullest.physics, fullest.physics.scanner.view
+    model, view = fullest.model, fullest.model.scanner.view
     box = subject_box(frames)
     if field is not None:
-        near = widened(field, physics.pilot_grid.voxel_mm)
+        near = widened(field, model.coarse_grid.voxel_mm)
         box = near if (both := overlap(box, near)) is None else both
     box = np.clip(box, *view_box(view))
     voxel_mm = options.voxel_mm or _usual_voxel(fullest, box, field, len(frames))
@@ -52,13 +52,13 @@ def mlem_image(frames: list[Frame], options: PetOptions) -> tuple[list[Array], G
     for frame in frames:
         values = solved.pop(id(frame)) if frame is fullest else solver.solve(frame)
         if grid is not fine:
-            whole = Image(resample(frame.soft_pilot, grid) * (physics.sensitivity(grid) > 0), grid)
+            whole = Image(resample(frame.smooth_coarse_image, grid) * (model.sensitivity(grid) > 0), grid)
             paste(Image(values, fine), whole)
             values = whole.values
         images.append(frame.in_units(values, grid))
     info = {
-        "uncertainty": bool(fullest.lines.per_blur[1:].any()),
-        "positron_range": physics.isotope or "none",
+        "uncertainty": bool(fullest.lines.per_psf[1:].any()),
+        "positron_range": model.isotope or "none",
         "fine_field_mm": fine.box.T.ravel().round(3).tolist(),
     }
     return images, grid, solver.info | info
@@ -66,10 +66,10 @@ def mlem_image(frames: list[Frame], options: PetOptions) -> tuple[list[Array], G
 
 def _usual_voxel(frame: Frame, box: Array, field: Array | None, frames: int) -> float:
     """As fine as the sharpest quarter of the lines, unless that gives too many voxels."""
-    scanner, lines, volume = frame.physics.scanner, frame.lines, np.ptp(box, axis=0).prod()
+    scanner, lines, volume = frame.model.scanner, frame.lines, np.ptp(box, axis=0).prod()
     usual = usual_voxel_mm(scanner.view)
-    if lines.per_blur[1:].sum() > len(lines) / 2:
-        sharp = ROW_SIGMAS_MM[1 + np.searchsorted(lines.per_blur[1:].cumsum(), lines.per_blur[1:].sum() / 4)]
+    if lines.per_psf[1:].sum() > len(lines) / 2:
+        sharp = ROW_SIGMAS_MM[1 + np.searchsorted(lines.per_psf[1:].cumsum(), lines.per_psf[1:].sum() / 4)]
         voxels = np.clip(len(lines) / 2, *_FINE_VOXELS)
         least = max(min(0.8 * max(sharp, usual / 4), usual), np.cbrt(volume / voxels))
     else:
@@ -87,18 +87,18 @@ class _Solver:
         self.info: dict[str, Any] = {}
 
     def solve(self, frame: Frame) -> Array:
-        physics, grid, blocks = frame.physics, self._grid, frame.lines.blocks
+        model, grid, blocks = frame.model, self._grid, frame.lines.blocks
         if not len(frame.lines):
             return np.zeros(grid.shape, np.float32)
-        sensitivity = self._sensitivity = physics.sensitivity(grid) if self._sensitivity is None else self._sensitivity
-        elsewhere = frame.elsewhere(share_inside(physics.pilot_grid, grid.box))
+        sensitivity = self._sensitivity = model.sensitivity(grid) if self._sensitivity is None else self._sensitivity
+        elsewhere = frame.elsewhere(share_inside(model.coarse_grid, grid.box))
         if elsewhere.values.any():
-            coarse = physics.projector(physics.pilot_grid, frame.lines)
+            coarse = model.projector(model.coarse_grid, frame.lines)
             for block in blocks:
                 block.additive[:] = coarse.forward(elsewhere.values, [block])[0]
-        start = resample(frame.soft_pilot, grid)
+        start = resample(frame.smooth_coarse_image, grid)
         start += _START_FLOOR * start.mean()
-        projector = physics.projector(grid, frame.lines)
+        projector = model.projector(grid, frame.lines)
         subsets = min(self._subsets or usual_subsets(len(frame.lines), projector), len(frame.lines))
         if self._updates:
             updates = subsets * max(round(self._updates / subsets), 1)

@@ -9,7 +9,7 @@ from photopeak._core.arrays import Array
 from photopeak._core.errors import InputError, check_count
 from photopeak.data.lines import Lines
 from photopeak.data.table import Batch, take
-from photopeak.reconstruction.pet.list_mode_data import Coincidences
+from photopeak.reconstruction.pet.list_mode_data import ListModeData
 from photopeak.reconstruction.pet.scanner import Scanner, turn_lines
 
 MOST_LINES = 200_000_000
@@ -51,14 +51,14 @@ def time_frames(frames: int | Sequence[float], lines: Lines, start_ns: float, se
     return Frames(np.minimum(edges, seconds), start_ns)
 
 
-def read_coincidences(
+def read_list_mode(
     lines: Lines, scanner: Scanner, frames: Frames | None, uncertainty: bool = False
-) -> tuple[list[Coincidences], list[Coincidences]]:
+) -> tuple[list[ListModeData], list[ListModeData]]:
     """Each frame's prompt lines, and its delayed ones."""
     if len(lines) > MOST_LINES:
         raise InputError(f"{lines.origin} holds over {MOST_LINES:,} lines, which is the limit. Split it.")
     count = len(frames.edges_s) - 1 if frames else 1
-    sets = [Coincidences(scanner.view) for _ in range(2 * count)]
+    sets = [ListModeData(scanner.view) for _ in range(2 * count)]
     names = ["endpoints", "delayed", "gantry_deg", *["sigmas"] * uncertainty, *["time_ns"] * bool(frames)]
     for batch in lines.batches(names):
         if scanner.turns_endpoints:
@@ -81,7 +81,7 @@ def read_coincidences(
             f"{lines.origin}: no line crosses the field of view{' in these frames' * bool(frames)}. "
             "Give endpoints in mm in the scanner's frame, whose axis is z."
         )
-    scanner.check_lines(fullest.sample(_CHECKED_LINES).ends, lines.origin)
+    scanner.check_lines(fullest.sample(_CHECKED_LINES).endpoints, lines.origin)
     return sets[:count], sets[count:]
 
 

@@ -10,14 +10,14 @@ from photopeak._core.arrays import Array
 from photopeak._core.jit import kernel
 from photopeak.detector.placement import FieldOfView
 from photopeak.reconstruction.operators.projector import Block, neighbour_order
-from photopeak.reconstruction.operators.psf import ROWS, blur_row
+from photopeak.reconstruction.operators.psf import ROWS, psf_row
 
 FATES = ("lines", "lines_not_finite", "lines_of_zero_length", "lines_outside_field")
 _BLOCK_LINES = 2_000_000
 _NO_SIGMAS = np.zeros((0, 6), f32)
 
 
-class Coincidences:
+class ListModeData:
     """`add` lines in batches. `counts` says what became of them."""
 
     def __init__(self, view: FieldOfView) -> None:
@@ -25,32 +25,32 @@ class Coincidences:
         self._blocks: list[Block] = []
         self._waiting: list[tuple[Array, Array]] = []
         self.counts = Counter(dict.fromkeys(FATES, 0))
-        self.per_blur = np.zeros(ROWS, np.int64)
+        self.per_psf = np.zeros(ROWS, np.int64)
 
     @classmethod
-    def of(cls, view: FieldOfView, ends: Array) -> "Coincidences":
+    def of(cls, view: FieldOfView, endpoints: Array) -> "ListModeData":
         lines = cls(view)
-        lines.add(ends)
+        lines.add(endpoints)
         return lines
 
-    def add(self, ends: Array, sigmas: Array | None = None) -> None:
+    def add(self, endpoints: Array, sigmas: Array | None = None) -> None:
         with np.errstate(over="ignore"):
-            ends = np.ascontiguousarray(ends, f32)
-        fates, rows = np.empty((2, len(ends)), np.uint8)
+            endpoints = np.ascontiguousarray(endpoints, f32)
+        fates, rows = np.empty((2, len(endpoints)), np.uint8)
         given, view = _NO_SIGMAS if sigmas is None else np.ascontiguousarray(sigmas, f32), self._view
-        _inspect(ends, given, view.radius_mm, view.z_low_mm, view.z_high_mm, fates, rows)
+        _inspect(endpoints, given, view.radius_mm, view.z_low_mm, view.z_high_mm, fates, rows)
         self.counts.update(dict(zip(FATES, np.bincount(fates, minlength=len(FATES)).tolist(), strict=True)))
         kept = np.flatnonzero(fates == 0)
-        self._waiting.append((ends.take(kept, axis=0), rows[kept]))
-        self.per_blur += np.bincount(rows[kept], minlength=ROWS)
+        self._waiting.append((endpoints.take(kept, axis=0), rows[kept]))
+        self.per_psf += np.bincount(rows[kept], minlength=ROWS)
         if sum(len(rows) for _, rows in self._waiting) >= _BLOCK_LINES:
             self._pack()
 
     def _pack(self) -> None:
         if self._waiting:
-            ends, rows = map(np.concatenate, zip(*self._waiting, strict=True))
-            self._waiting, order = [], neighbour_order(ends)
-            self._blocks.append(Block(ends.take(order, axis=0), rows[order], np.zeros(len(rows), f32)))
+            endpoints, rows = map(np.concatenate, zip(*self._waiting, strict=True))
+            self._waiting, order = [], neighbour_order(endpoints)
+            self._blocks.append(Block(endpoints.take(order, axis=0), rows[order], np.zeros(len(rows), f32)))
 
     @property
     def blocks(self) -> list[Block]:
@@ -67,10 +67,12 @@ class Coincidences:
 
 
 @kernel
-def _inspect(ends: Array, sigmas: Array, radius: float, low: float, high: float, fates: Array, rows: Array) -> None:
-    for k in range(len(ends)):
-        x, y, z = np.float64(ends[k, 0]), np.float64(ends[k, 1]), np.float64(ends[k, 2])
-        dx, dy, dz = ends[k, 3] - x, ends[k, 4] - y, ends[k, 5] - z
+def _inspect(
+    endpoints: Array, sigmas: Array, radius: float, low: float, high: float, fates: Array, rows: Array
+) -> None:
+    for k in range(len(endpoints)):
+        x, y, z = np.float64(endpoints[k, 0]), np.float64(endpoints[k, 1]), np.float64(endpoints[k, 2])
+        dx, dy, dz = endpoints[k, 3] - x, endpoints[k, 4] - y, endpoints[k, 5] - z
         run, towards = dx * dx + dy * dy, -(x * dx + y * dy)
         # The stretch within the cylinder's radius, as shares of the way.
         half = math.sqrt(max(towards * towards - run * (x * x + y * y - radius * radius), 0.0))
@@ -82,4 +84,4 @@ def _inspect(ends: Array, sigmas: Array, radius: float, low: float, high: float,
             fates[k] = 2
         else:
             fates[k] = 0 if run > 0 and enter < leave and max(heights) >= low and min(heights) <= high else 3
-        rows[k] = blur_row(ends[k], sigmas[k]) if len(sigmas) and fates[k] == 0 else 0
+        rows[k] = psf_row(endpoints[k], sigmas[k]) if len(sigmas) and fates[k] == 0 else 0

@@ -12,7 +12,7 @@ from photopeak._core.progress import progress
 from photopeak.reconstruction.mlem import mlem_updates
 from photopeak.reconstruction.operators.projector import Block, LineProjector
 
-_HAZE_QUANTILE, _ABOVE_HAZE = 0.35, 6.0
+_BACKGROUND_QUANTILE, _ABOVE_BACKGROUND = 0.35, 6.0
 _FEWEST_LINES, _LEAST_SHARE = 25, 7e-4  # in 3 x 3 x 3 voxels
 _SUBJECT_SHARE = 0.65
 _FEWEST_UPDATES, _MOST_UPDATES = 10, 120
@@ -48,7 +48,7 @@ def osem(
 
 def usual_subsets(lines: int, projector: LineProjector) -> int:
     """A voxel that no line of a subset meets is lost for good, which a blur makes less likely."""
-    voxels_per_line = 30 if projector.has_blur else 4
+    voxels_per_line = 30 if projector.has_psf else 4
     each = max(math.prod(projector.grid.shape) // voxels_per_line, 30_000)
     return int(np.clip(lines // each, 1, np.clip(lines // 1_000_000, 8, 32)))
 
@@ -60,10 +60,10 @@ def stopping_point(
 
     Returns the image so far, its updates, and the iterations with all lines that should follow.
     """
-    lines = sum(len(block.ends) for block in blocks)
+    lines = sum(len(block.endpoints) for block in blocks)
     most = int(np.clip(15 * (lines / 12_500) ** 0.42, _FEWEST_UPDATES, _MOST_UPDATES))
     share, random = min(_HELD_SHARE, _MOST_HELD / lines), np.random.default_rng(0)
-    rows = [np.sort(random.choice(len(b.ends), int(share * len(b.ends)), replace=False)) for b in blocks]
+    rows = [np.sort(random.choice(len(b.endpoints), int(share * len(b.endpoints)), replace=False)) for b in blocks]
     held = [block.take(part) for block, part in zip(blocks, rows, strict=True)]
     share = sum(map(len, rows)) / lines
     for block, part in zip(blocks, rows, strict=True):
@@ -92,10 +92,12 @@ def stopping_point(
 
 
 def active_voxels(image: Array, sensitivity: Array) -> Array:
-    """Where a coarse image stands out from the haze of stray lines, with a margin of a voxel."""
+    """Where a coarse image stands out from the background of stray lines, with a margin of a voxel."""
     lines, seen = (27 * ndimage.uniform_filter(x, 3, mode="constant") for x in (image * sensitivity, sensitivity))
     central, total = sensitivity > 0.3 * sensitivity.max(), np.vdot(image, sensitivity)
-    haze = np.quantile(lines[central] / seen[central], _HAZE_QUANTILE) * seen
-    active = (lines > _ABOVE_HAZE * haze + max(_FEWEST_LINES, _LEAST_SHARE * total)) & (sensitivity > 0)
-    # If much is left over, that haze was the subject.
+    background_level = np.quantile(lines[central] / seen[central], _BACKGROUND_QUANTILE) * seen
+    active = (lines > _ABOVE_BACKGROUND * background_level + max(_FEWEST_LINES, _LEAST_SHARE * total)) & (
+        sensitivity > 0
+    )
+    # If much is left over, that background was the subject.
     return active if np.vdot(image * active, sensitivity) > _SUBJECT_SHARE * total else sensitivity > 0

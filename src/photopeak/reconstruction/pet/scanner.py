@@ -24,7 +24,7 @@ from photopeak.reconstruction.pet.sensitivity import (
     node_grid,
     points_in_bore,
 )
-from photopeak.simulation.gamma.pair_efficiency import PairChance
+from photopeak.simulation.gamma.pair_efficiency import PairEfficiency
 
 _SAMPLE_PLACES, _SAMPLE_ROWS = 20, 2500
 _DIRECTIONS, _MOST_DIRECTIONS = 1024, 8192
@@ -40,7 +40,7 @@ class Scanner(ABC):
     turns_endpoints = False  # they were given in the gantry's frame
 
     @abstractmethod
-    def efficiency(self, ends: Array) -> Array:
+    def efficiency(self, endpoints: Array) -> Array:
         """The chance that a pair on each line [n, 6] is detected."""
 
     @property
@@ -52,9 +52,9 @@ class Scanner(ABC):
     @abstractmethod
     def info(self) -> dict[str, Any]: ...
 
-    def check_lines(self, ends: Array, origin: str) -> None:
+    def check_lines(self, endpoints: Array, origin: str) -> None:
         """Lines in another frame, or from another scanner, would give a plausible but wrong image."""
-        if self.detector and (misses := np.mean(self.efficiency(ends) == 0)) > _MOST_MISSES:
+        if self.detector and (misses := np.mean(self.efficiency(endpoints) == 0)) > _MOST_MISSES:
             raise InputError(
                 f"{origin}: {misses:.0%} of the lines meet no pair of crystals of {self.detector.name}. Give them in "
                 "the scanner's frame, with z = 0 in its middle; if it turned, set acquisition.gantry_deg."
@@ -65,8 +65,8 @@ class _Assumed(Scanner):
     def __init__(self, cylinder: Cylinder) -> None:
         self._cylinder, self.view, self.radius_mm = cylinder, cylinder.view, cylinder.radius_mm
 
-    def efficiency(self, ends: Array) -> Array:
-        return self._cylinder.efficiency(ends)
+    def efficiency(self, endpoints: Array) -> Array:
+        return self._cylinder.efficiency(endpoints)
 
     @cached_property
     def sensitivity(self) -> Image:
@@ -87,8 +87,8 @@ class _Described(Scanner):
         view = detector.field_of_view
         if view is None or not detector.sees_pairs:
             raise InputError(f"{detector.origin} cannot see pairs. Place at least two modules that face the z axis.")
-        ends, corners = sample["endpoints"], detector.placement.copies(detector.solid.hull)
-        self.radius_mm = float(np.median(np.hypot(ends[:, 0::3], ends[:, 1::3])))
+        endpoints, corners = sample["endpoints"], detector.placement.copies(detector.solid.hull)
+        self.radius_mm = float(np.median(np.hypot(endpoints[:, 0::3], endpoints[:, 1::3])))
         outer = np.hypot(corners[..., 0], corners[..., 1]).max()
         if not 0.8 * view.radius_mm < self.radius_mm < 1.5 * outer:
             raise InputError(
@@ -98,17 +98,19 @@ class _Described(Scanner):
             )
         self.detector, self.view, self.is_continuous = detector, view, detector.solid.lattice is None
         self._threshold_kev = max(threshold_kev, (detector.description.acquisition.energy_window_kev or [0.0])[0])
-        self._chance = PairChance(detector, self._threshold_kev, threads)
+        self._chance = PairEfficiency(detector, self._threshold_kev, threads)
         self._stops = np.array(detector.description.acquisition.gantry_deg or [0.0])
         if "gantry_deg" in sample:
-            turned_back = turn_lines(ends, -sample["gantry_deg"])
-            as_given, at_rest = (np.mean(self._chance.along_lines(lines) > 0) for lines in (ends, turned_back))
+            turned_back = turn_lines(endpoints, -sample["gantry_deg"])
+            as_given, at_rest = (np.mean(self._chance.along_lines(lines) > 0) for lines in (endpoints, turned_back))
             self.turns_endpoints = bool(as_given > at_rest + 0.05)
 
-    def efficiency(self, ends: Array) -> Array:
+    def efficiency(self, endpoints: Array) -> Array:
         stops = np.sort(self._stops)
         stops = stops[((np.arange(most := min(len(stops), _MOST_STOPS)) + 0.5) * len(stops) / most).astype(int)]
-        return np.mean([self._chance.along_lines(turn_lines(ends, -stop) if stop else ends) for stop in stops], axis=0)
+        return np.mean(
+            [self._chance.along_lines(turn_lines(endpoints, -stop) if stop else endpoints) for stop in stops], axis=0
+        )
 
     @cached_property
     def sensitivity(self) -> Image:
@@ -135,9 +137,9 @@ class _Described(Scanner):
         return {"detector": self.detector.tables(), **turn}
 
 
-def turn_lines(ends: Array, degrees: Array | float) -> Array:
+def turn_lines(endpoints: Array, degrees: Array | float) -> Array:
     with np.errstate(invalid="ignore"):
-        return turned(ends.reshape(-1, 2, 3), np.reshape(degrees, (-1, 1))).reshape(-1, 6)
+        return turned(endpoints.reshape(-1, 2, 3), np.reshape(degrees, (-1, 1))).reshape(-1, 6)
 
 
 def find_scanner(
@@ -168,8 +170,8 @@ def _sample(lines: Lines) -> Batch:
     raise InputError(f"{lines.origin}: every line has NaN or zero length. Check the endpoints' columns.")
 
 
-def _is_usable(ends: Array) -> Array:
-    return (np.abs(ends) < 1e15).all(axis=1) & (ends[:, :3] != ends[:, 3:]).any(axis=1)
+def _is_usable(endpoints: Array) -> Array:
+    return (np.abs(endpoints) < 1e15).all(axis=1) & (endpoints[:, :3] != endpoints[:, 3:]).any(axis=1)
 
 
 def _gantry_stops(lines: Lines) -> list[float]:

@@ -57,14 +57,16 @@ def sensitivity_image(nodes: Image, view: FieldOfView, grid: Grid) -> Array:
     return image
 
 
-def survival_image(mu: Image, efficiency: Callable[[Array], Array], view: FieldOfView, threads: int | None) -> Image:
+def attenuation_factor_image(
+    mu: Image, efficiency: Callable[[Array], Array], view: FieldOfView, threads: int | None
+) -> Image:
     """The share of a place's lines that attenuation spares, round the subject. `efficiency` weighs lines [n, 6]."""
     nodes = node_grid(
         np.clip(widened(mu.grid.box, _MARGIN * np.ptp(mu.grid.box, axis=0)), *view_box(view)), _ATTENUATION_NODES
     )
     directions, weights = hemisphere(_ATTENUATION_DIRECTIONS)
     points, reach = points_in_bore(view, nodes)[:, None], min(np.linalg.norm(np.ptp(view_box(view), axis=0)), _FAR_MM)
-    ends = np.concatenate([points - reach * directions, points + reach * directions], axis=-1, dtype=np.float32)
-    seen = weights * (efficiency(ends.reshape(-1, 6)).reshape(ends.shape[:2]) + 1e-6)
-    spared = np.exp(-line_integrals(mu.values, mu.grid, ends.reshape(-1, 6), threads)).reshape(seen.shape)
+    endpoints = np.concatenate([points - reach * directions, points + reach * directions], axis=-1, dtype=np.float32)
+    seen = weights * (efficiency(endpoints.reshape(-1, 6)).reshape(endpoints.shape[:2]) + 1e-6)
+    spared = np.exp(-line_integrals(mu.values, mu.grid, endpoints.reshape(-1, 6), threads)).reshape(seen.shape)
     return Image(np.reshape((seen * spared).sum(axis=1) / seen.sum(axis=1), nodes.shape), nodes)

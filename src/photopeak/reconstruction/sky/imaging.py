@@ -47,18 +47,20 @@ def reconstruct_sky(
         most = MOST_VALUES // math.prod(projector.shape)
         raise InputError(f"{measurement.origin} holds over {most:,} measurements, which is the limit. Split it.")
     seen = measurement.counts.reshape(rows, bins)[:, projector.bins].astype(float)
-    due = np.broadcast_to(background_counts(measurement, rows, bins), (rows, bins))[:, projector.bins]
+    expected_background = np.broadcast_to(background_counts(measurement, rows, bins), (rows, bins))[:, projector.bins]
     if not seen.any():
         raise InputError(f"{measurement.origin}: every count is zero. Check that it is the right file.")
     seconds = np.ones(rows) if measurement.seconds is None else measurement.one_each("seconds", rows)
 
     with threadpool_limits(1):
         finder = SourceFinder(projector)
-        sources = [finder.find(*pair) if pair[0].any() else [] for pair in zip(seen, due, strict=True)]
+        sources = [finder.find(*pair) if pair[0].any() else [] for pair in zip(seen, expected_background, strict=True)]
     for found, time in zip(sources, seconds, strict=True):
         for source in found:
             source["strength"] /= float(time)
-    images = sky_maps(projector, seen, due, iterations, threads) / seconds[:, None, None].astype(np.float32)
+    images = sky_maps(projector, seen, expected_background, iterations, threads) / seconds[:, None, None].astype(
+        np.float32
+    )
     info: dict[str, Any] = {"iterations": int(iterations), "bins_left_out": bins - len(projector.bins)}
     info |= {"measurements": rows, "sources": sources} if shape else {"sources": sources[0]}
     theta, phi = projector.grid.fine

@@ -115,9 +115,12 @@ def sky_maps(projector: SkyProjector, counts: Array, background: Array, iteratio
     def run(rows: Array) -> Array:
         # In units of each measurement's total, so that one floor suits all.
         totals = np.maximum(counts[rows].sum(axis=1, keepdims=True), 1e-30)
-        seen, due = (counts[rows] / totals).astype(np.float32), (background[rows] / totals + 1e-20).astype(np.float32)
+        seen, expected_background = (
+            (counts[rows] / totals).astype(np.float32),
+            (background[rows] / totals + 1e-20).astype(np.float32),
+        )
         updates = mlem_updates(
-            lambda images: projector.back(seen / (projector.forward(images) + due)),
+            lambda images: projector.back(seen / (projector.forward(images) + expected_background)),
             sensitivity,
             even.repeat(len(rows), 0),
         )

@@ -86,9 +86,9 @@ class SourceFinder:
         cross = self._responses @ (held * weights).T.astype(np.float32)
         power = self._squares @ weights.astype(np.float32)
         own = power - np.sum(cross @ np.linalg.pinv(held * weights @ held.T) * cross, axis=1) + 1e-4 * power
-        pull = self._responses @ ((counts - fit.expected) * weights).astype(np.float32)
-        best = np.argmax(pull / np.sqrt(own))
-        strengths = np.insert(fit.strengths, len(fit.directions), max(pull[best] / power[best], 1e-12))
+        score = self._responses @ ((counts - fit.expected) * weights).astype(np.float32)
+        best = np.argmax(score / np.sqrt(own))
+        strengths = np.insert(fit.strengths, len(fit.directions), max(score[best] / power[best], 1e-12))
         return np.vstack([fit.directions, self._nodes[best]]), strengths
 
     def _clumps(self, counts: Array, background: Array) -> tuple[Array, Array]:
@@ -132,14 +132,14 @@ class SourceFinder:
         fit, damping, sizes = self._evaluate(counts, background, directions, strengths), 1e-4, len(strengths)
         for _ in range(_STEPS):
             slopes = self._slopes(fit)
-            pull = slopes @ (counts / fit.expected - 1)
-            slopes = slopes * np.append((fit.strengths > 0) | (pull[:sizes] > 0), np.ones(len(pull) - sizes))[:, None]
+            score = slopes @ (counts / fit.expected - 1)
+            slopes = slopes * np.append((fit.strengths > 0) | (score[:sizes] > 0), np.ones(len(score) - sizes))[:, None]
             slopes[sizes - 2 : sizes] *= diffuse
             information = slopes / np.maximum(fit.expected, 1e-2 * np.minimum(counts, 1)) @ slopes.T
             free = np.diag(information) > 0
-            information, step = information[np.ix_(free, free)], np.zeros(len(pull))
+            information, step = information[np.ix_(free, free)], np.zeros(len(score))
             while True:
-                step[free] = np.linalg.solve(information + damping * np.diag(np.diag(information)), pull[free])
+                step[free] = np.linalg.solve(information + damping * np.diag(np.diag(information)), score[free])
                 moved = (
                     fit.directions + (step[sizes:].reshape(-1, 1, 2).clip(-0.3, 0.3) @ tangents(fit.directions))[:, 0]
                 )

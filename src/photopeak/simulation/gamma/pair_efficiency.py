@@ -32,7 +32,7 @@ def _below(threshold_kev: float) -> float:
     )
 
 
-class PairChance:
+class PairEfficiency:
     """With the gantry at rest. Rayleigh scattering leaves no energy, so it does not count."""
 
     def __init__(self, detector: Detector, threshold_kev: float, threads: int | None) -> None:
@@ -58,16 +58,16 @@ class PairChance:
 
         return np.concatenate(list(ordered_map(job, range(0, len(points), _JOB_POINTS), self._threads)))
 
-    def along_lines(self, ends: Array) -> Array:
+    def along_lines(self, endpoints: Array) -> Array:
         """For pairs born where each line [n, 6] comes nearest to the z axis."""
 
         def job(start: int) -> Array:
-            part = np.ascontiguousarray(ends[start : start + _JOB_LINES], np.float32)
+            part = np.ascontiguousarray(endpoints[start : start + _JOB_LINES], np.float32)
             result = np.zeros(len(part), np.float32)
             _along_lines(self._matter, self._per_cell, self._weak, part, result)
             return result
 
-        return np.concatenate(list(ordered_map(job, range(0, len(ends), _JOB_LINES), self._threads)))
+        return np.concatenate(list(ordered_map(job, range(0, len(endpoints), _JOB_LINES), self._threads)))
 
 
 @subroutine
@@ -105,10 +105,10 @@ def _integrate(
 
 
 @kernel
-def _along_lines(matter: Matter, attenuation: Array, weak: float, ends: Array, result: Array) -> None:
-    for k in range(len(ends)):
-        a, b, c = np.float64(ends[k, 0]), np.float64(ends[k, 1]), np.float64(ends[k, 2])
-        x, y, z = ends[k, 3] - a, ends[k, 4] - b, ends[k, 5] - c
+def _along_lines(matter: Matter, attenuation: Array, weak: float, endpoints: Array, result: Array) -> None:
+    for k in range(len(endpoints)):
+        a, b, c = np.float64(endpoints[k, 0]), np.float64(endpoints[k, 1]), np.float64(endpoints[k, 2])
+        x, y, z = endpoints[k, 3] - a, endpoints[k, 4] - b, endpoints[k, 5] - c
         share, length = -(a * x + b * y) / (x * x + y * y), math.sqrt(x * x + y * y + z * z)
         if math.isfinite(share):
             point = a + share * x, b + share * y, c + share * z

@@ -16,7 +16,7 @@ _LOST = -1
 _FWHM_PER_SIGMA = 2.355
 
 
-class Acquisition:
+class Digitizer:
     """Give it each batch in turn. Without a rate of decays, only the energy window applies."""
 
     def __init__(self, detector: Detector, decays_per_s: float | None, *entropy: int) -> None:

@@ -9,7 +9,7 @@ import photopeak
 from photopeak.data.events import THRESHOLD_KEV
 from photopeak.data.image import Image
 from photopeak.data.lines import Lines
-from photopeak.data.true_lines import ideal_lines
+from photopeak.data.true_lines import true_lines
 from photopeak.report.image_figures import draw_quality_regions, draw_series, draw_slabs
 from photopeak.studies.chain import Chain
 from photopeak.studies.study import Rows, Section
@@ -27,7 +27,7 @@ def nu4_sensitivity(chain: Chain) -> Section:
     assert view is not None
     for z in np.linspace(view.z_low_mm, view.z_high_mm, 11)[1:-1]:
         events = chain.simulate(f"nu4-point:0,0,{z}", chain.scale.lines // 2, optics="none")
-        found.append(Lines(ideal_lines(events.read(slice(None)), chain.detector, THRESHOLD_KEV)[0], events.info))
+        found.append(Lines(true_lines(events.read(slice(None)), chain.detector, THRESHOLD_KEV)[0], events.info))
     result = photopeak.measure("nu4-sensitivity", *found)
     curve = np.array([(point["position_mm"][2], point["absolute_percent"]) for point in result["points"]]).T
     return Section(

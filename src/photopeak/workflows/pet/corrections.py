@@ -15,9 +15,9 @@ from photopeak.data.sinogram import Sinogram
 from photopeak.options.reconstruct import PetOptions
 from photopeak.reconstruction.operators.projector import LineProjector
 from photopeak.reconstruction.pet.field import overlap, view_box
-from photopeak.reconstruction.pet.frame import Frame, Physics
+from photopeak.reconstruction.pet.frame import Frame, SystemModel
 from photopeak.reconstruction.pet.iterative import mlem_image
-from photopeak.reconstruction.pet.line_input import read_coincidences, time_frames, time_span
+from photopeak.reconstruction.pet.line_input import read_list_mode, time_frames, time_span
 from photopeak.reconstruction.pet.scanner import find_scanner
 from photopeak.simulation.gamma.positron_range import POSITRONS
 from photopeak.workflows.files import SINOGRAM, TableLike, obtain
@@ -67,7 +67,7 @@ def _read_frames(lines: Lines, options: PetOptions) -> tuple[list[Frame], dict[s
     if options.normalisation is not None:
         normalisation = normalisation_map(options.normalisation, options.normalisation_source, scanner, options.threads)
     isotope = options.isotope or lines.info.get("source", {}).get("isotope")
-    physics = Physics(
+    model = SystemModel(
         scanner,
         mu,
         normalisation,
@@ -78,10 +78,10 @@ def _read_frames(lines: Lines, options: PetOptions) -> tuple[list[Frame], dict[s
         threads=options.threads,
         fine_projector=_projector(options),
     )
-    prompts, delayeds = read_coincidences(lines, scanner, times, options.uncertainty)
+    prompts, delayeds = read_list_mode(lines, scanner, times, options.uncertainty)
     durations = np.diff(times.edges_s).tolist() if times else [seconds]
     frames = [
-        Frame(prompt, delayed, physics, duration if is_known and not options.plane else None)
+        Frame(prompt, delayed, model, duration if is_known and not options.plane else None)
         for prompt, delayed, duration in zip(prompts, delayeds, durations, strict=True)
     ]
     info = {"method": options.method, **_describe(frames, sum(d.counts.total() for d in delayeds), len(lines))}
@@ -103,7 +103,7 @@ def _projector(options: PetOptions) -> type[LineProjector]:
 
 
 def _describe(frames: list[Frame], delayed: int, rows: int) -> dict[str, Any]:
-    physics, counts = frames[0].physics, Counter[str]()
+    model, counts = frames[0].model, Counter[str]()
     for frame in frames:
         counts.update(frame.lines.counts)
     info: dict[str, Any] = {"units": "Bq/ml" if frames[0].seconds else "relative", **counts}
@@ -112,6 +112,6 @@ def _describe(frames: list[Frame], delayed: int, rows: int) -> dict[str, Any]:
     for share in sorted({name for frame in frames for name in frame.info}):
         info[share] = sum(frame.info.get(share, 0) * len(frame.lines) for frame in frames) / counts["lines"]
     if frames[0].seconds:
-        info |= {"seconds": sum(frame.seconds or 0 for frame in frames), "threshold_kev": physics.threshold_kev}
-        info |= {"dead_time_corrected": physics.has_dead_time}
+        info |= {"seconds": sum(frame.seconds or 0 for frame in frames), "threshold_kev": model.threshold_kev}
+        info |= {"dead_time_corrected": model.has_dead_time}
     return info

@@ -16,9 +16,9 @@ from photopeak.detector.phantoms import half_size, paint
 from photopeak.detector.sources import Volume, Voxels
 from photopeak.reconstruction.operators.projector import LineProjector
 from photopeak.reconstruction.pet.field import lattice_grid, overlap, resample, smoothed, union, view_box, widened
-from photopeak.reconstruction.pet.line_input import read_coincidences
+from photopeak.reconstruction.pet.line_input import read_list_mode
 from photopeak.reconstruction.pet.scanner import Scanner
-from photopeak.reconstruction.pet.sensitivity import sensitivity_image, survival_image
+from photopeak.reconstruction.pet.sensitivity import attenuation_factor_image, sensitivity_image
 from photopeak.simulation.gamma.pair_efficiency import attenuation_per_mm
 from photopeak.simulation.sources.regions import source_volumes
 from photopeak.workflows.files import load, obtain
@@ -161,10 +161,10 @@ def _uniform_scan(
     inside = ndimage.binary_erosion(activity > 0.9 * activity.max(), border_value=1) & (geometric > 0)
     if not inside.any():
         raise InputError(f"{lines.origin}: a normalisation needs a source that fills a volume. Scan a wide cylinder.")
-    scan = read_coincidences(lines, scanner, None)[0][0]
+    scan = read_list_mode(lines, scanner, None)[0][0]
     if len(scan) < _FEWEST_NORMALISATION_LINES:
         raise InputError(f"{lines.origin}: {len(scan):,} lines are too few for a normalisation. Scan for longer.")
     if mu := _phantom_map(source, scanner):
-        geometric = geometric * resample(survival_image(mu, scanner.efficiency, scanner.view, threads), grid)
+        geometric = geometric * resample(attenuation_factor_image(mu, scanner.efficiency, scanner.view, threads), grid)
     measured = LineProjector(grid, threads).back_ratio(activity, scan.blocks)
     return measured, geometric * inside, len(scan)

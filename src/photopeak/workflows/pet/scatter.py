@@ -7,7 +7,7 @@ import numpy as np
 from photopeak._core.arrays import Array
 from photopeak.data.image import Image
 from photopeak.data.table import concatenate
-from photopeak.data.true_lines import RANDOM, SCATTERED, TRUE, ideal_lines
+from photopeak.data.true_lines import RANDOM, SCATTERED, TRUE, true_lines
 from photopeak.detector.model import Detector
 from photopeak.detector.sources import Voxels
 from photopeak.simulation.chunks import stream_events
@@ -19,7 +19,7 @@ from photopeak.workflows.pet.maps import WATER_PER_MM
 _SEED = 511_511_511  # not one that a user would give `simulate`
 
 
-class Replica(NamedTuple):
+class ScatterSimulation(NamedTuple):
     """The lines [n, 6] of so many decays."""
 
     decays: float
@@ -28,7 +28,7 @@ class Replica(NamedTuple):
     randoms: Array
 
 
-def replicate(
+def simulate_scatter(
     detector: Detector,
     activity: Image,
     mu: Image | None,
@@ -37,7 +37,7 @@ def replicate(
     threshold_kev: float,
     events: int,
     threads: int | None,
-) -> Replica:
+) -> ScatterSimulation:
     """Lines between true interactions. With an `activity_bq`, dead time and randoms come in."""
     # A rough image would spill positrons out of a small phantom, so plain pairs stand in where they can.
     is_pure = isotope is not None and len(ISOTOPES[isotope]) == 1
@@ -59,8 +59,8 @@ def replicate(
     if activity_bq and simulator.decays_per_s:  # which counts the crystals' own decays too
         decays *= activity_bq * pairs_per_decay / simulator.decays_per_s
 
-    lines, kinds = ideal_lines(found, detector, threshold_kev)
-    return Replica(float(decays), *(lines["endpoints"][kinds == kind] for kind in (TRUE, SCATTERED, RANDOM)))
+    lines, kinds = true_lines(found, detector, threshold_kev)
+    return ScatterSimulation(float(decays), *(lines["endpoints"][kinds == kind] for kind in (TRUE, SCATTERED, RANDOM)))
 
 
 def _clear_of_crystals(mu: Image, detector: Detector) -> Image:
