@@ -19,7 +19,7 @@ from timing import call
 
 import photopeak
 from photopeak.data.true_lines import true_lines
-from photopeak.positioning.methods import DR_CNNS, TIMM_NETWORKS
+from photopeak.options.positioning import DR_CNNS, TIMM_NETWORKS
 
 TESTS = Path(__file__).resolve().parents[1] / "tests"
 

@@ -6,15 +6,25 @@ Each command is a function here. They load on first use, so that importing the p
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-__version__ = "0.1.0"
+from photopeak._core.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from photopeak._core.errors import InputError as InputError
+    from photopeak._core.errors import PhotopeakWarning as PhotopeakWarning
+    from photopeak.api.calibrate import calibrate as calibrate
+    from photopeak.api.convert import convert as convert
+    from photopeak.api.files import load as load
+    from photopeak.api.files import save as save
     from photopeak.api.flash import flash as flash
     from photopeak.api.measure import measure as measure
     from photopeak.api.new import new as new
+    from photopeak.api.position import position as position
     from photopeak.api.reconstruct import reconstruct as reconstruct
-    from photopeak.calibration.methods import calibrate as calibrate
+    from photopeak.api.scan import scan as scan
+    from photopeak.api.show import show as show
+    from photopeak.api.simulate import simulate as simulate
+    from photopeak.api.train import train as train
+    from photopeak.data.acquisition import Acquisition as Acquisition
     from photopeak.data.events import Events as Events
     from photopeak.data.image import Image as Image
     from photopeak.data.lines import Lines as Lines
@@ -27,48 +37,36 @@ if TYPE_CHECKING:
     from photopeak.detector.model import load_detector as load_detector
     from photopeak.studies.run import run as run
     from photopeak.studies.sweep import sweep as sweep
-    from photopeak.workflows.conversion import convert as convert
-    from photopeak.workflows.files import load as load
-    from photopeak.workflows.files import save as save
-    from photopeak.workflows.imager_scan import scan as scan
-    from photopeak.workflows.positioning import position as position
-    from photopeak.workflows.showing import show as show
-    from photopeak.workflows.simulation import simulate as simulate
-    from photopeak.workflows.training import train as train
 
-_COMMANDS = (
-    "convert",
-    "new",
-    "show",
-    "flash",
-    "simulate",
-    "train",
-    "position",
-    "scan",
-    "calibrate",
-    "reconstruct",
-    "measure",
-)
-_HOMES = {name: f"api.{name}" for name in _COMMANDS} | {
-    "convert": "workflows.conversion",
-    "show": "workflows.showing",
-    "simulate": "workflows.simulation",
-    "train": "workflows.training",
-    "position": "workflows.positioning",
-    "scan": "workflows.imager_scan",
-    "calibrate": "calibration.methods",
+_HOMES = {
+    "calibrate": "api.calibrate",
+    "convert": "api.convert",
+    "flash": "api.flash",
+    "measure": "api.measure",
+    "new": "api.new",
+    "position": "api.position",
+    "reconstruct": "api.reconstruct",
+    "scan": "api.scan",
+    "show": "api.show",
+    "simulate": "api.simulate",
+    "train": "api.train",
     "run": "studies.run",
     "sweep": "studies.sweep",
-    "load": "workflows.files",
-    "save": "workflows.files",
+    "load": "api.files",
+    "save": "api.files",
     "load_detector": "detector.model",
     "Detector": "detector.model",
+    "Acquisition": "data.acquisition",
     "Events": "data.events",
     "Image": "data.image",
     "Lines": "data.lines",
     "Sinogram": "data.sinogram",
-    **dict.fromkeys(("Scan", "SystemMatrix", "Measurement", "SkyMap"), "data.scan"),
     "InputError": "_core.errors",
+    "PhotopeakWarning": "_core.errors",
+    "Scan": "data.scan",
+    "SystemMatrix": "data.scan",
+    "Measurement": "data.scan",
+    "SkyMap": "data.scan",
 }
 
 

@@ -8,7 +8,7 @@ from torch import nn
 
 import photopeak
 from photopeak import InputError
-from photopeak.positioning.methods import DR_CNNS, TIMM_NETWORKS
+from photopeak.options.positioning import DR_CNNS, TIMM_NETWORKS
 from photopeak.positioning.networks import loop, pool
 from photopeak.positioning.networks.drcnn import DrCnn
 from photopeak.positioning.networks.picture_networks import _body

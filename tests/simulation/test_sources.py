@@ -8,8 +8,9 @@ from scipy.spatial.distance import pdist
 import photopeak
 from photopeak import Image
 from photopeak.data.image import Grid
+from photopeak.detector.isotopes import ISOTOPES
 from photopeak.simulation.gamma.positrons import stop_positron
-from photopeak.simulation.sources.decays import ISOTOPES, compile_emissions
+from photopeak.simulation.sources.decays import compile_emissions
 from photopeak.simulation.sources.emitters import draw_decay
 from photopeak.workflows.sources import build_simulator
 

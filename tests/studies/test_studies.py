@@ -10,7 +10,7 @@ import pytest
 import photopeak
 from photopeak.studies import sweep
 from photopeak.studies.papers import annpet, annpet_experiments, phantoms
-from photopeak.studies.study import Scale
+from photopeak.studies.scales import Scale
 
 TINY = Scale(test_events=3000, beam_minutes=0.05, imaging_minutes=0.05, point_events=6000)
 BRIEF = {"method": "com", "examples": 2000, "test_events": 1500, "source": "beam"}

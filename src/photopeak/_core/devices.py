@@ -28,6 +28,6 @@ def has_half_precision(device: torch.device) -> bool:
     return device.type == "cuda" or bool(torch.cpu.get_capabilities().get("avx512_bf16"))
 
 
-def mixed_precision(device: torch.device) -> torch.autocast:
+def mixed_precision(device: torch.device, is_wanted: bool = True) -> torch.autocast:
     half = torch.float16 if device.type == "cuda" else torch.bfloat16
-    return torch.autocast(device.type, half, enabled=has_half_precision(device))
+    return torch.autocast(device.type, half, enabled=is_wanted and has_half_precision(device))

@@ -51,13 +51,6 @@ def check_device(device: str) -> None:
     check_choice("device", device, ("auto", "cpu", "cuda"))
 
 
-def existing_file(name: str | Path) -> Path:
-    path = Path(name)
-    if not path.is_file():
-        raise InputError(f"{path}: no such file. Check the path.")
-    return path
-
-
 @contextmanager
 def reading(path: Path | str, what: str) -> Iterator[None]:
     """Turn whatever a library raises on a damaged file into one message that names the file."""

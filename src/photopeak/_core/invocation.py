@@ -5,7 +5,7 @@ each result learns its provenance.
 """
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -26,6 +26,8 @@ class Invocation:
     input_histories: dict[str, Any] = field(default_factory=dict)  # their own provenance, by what they are called
     outputs: list[Path] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    # Told of each result and its finished scratch file, just before the one replaces the other. It may refuse.
+    on_write: Callable[[Path, Path], None] | None = None
 
     def with_outer_ones(self) -> "list[Invocation]":
         return [self, *self.outer.with_outer_ones()] if self.outer else [self]

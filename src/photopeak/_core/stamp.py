@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-from photopeak import __version__
 from photopeak._core.errors import InputError
+from photopeak._core.version import __version__
 
 FORMAT_VERSION = 1
 

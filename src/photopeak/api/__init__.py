@@ -1,1 +1,1 @@
-"""One function per command. Only this layer and the studies join the stages."""
+"""One function for each command. It checks, reads, calls and writes, and holds no algorithm."""

@@ -1,76 +1,53 @@
 """The `reconstruct` command."""
 
-from collections.abc import Sequence
-from dataclasses import fields
-from typing import TYPE_CHECKING, Any
+from pathlib import Path
+from typing import Any
 
-from photopeak._core.errors import InputError
+from photopeak._core.errors import check_choice
+from photopeak.api.command import command
 from photopeak.data.image import Image
-from photopeak.detector.model import DetectorLike, Settings
-from photopeak.options.reconstruct import PetOptions
-from photopeak.workflows.files import IMAGES, SINOGRAM, PathLike, TableLike, output_path, save
+from photopeak.data.lines import Lines
+from photopeak.data.scan import Measurement, Record, RecordLike, SkyMap, SystemMatrix
+from photopeak.data.sinogram import Sinogram
+from photopeak.detector.isotopes import POSITRONS
+from photopeak.formats.registry import output_path, suffixes_for
+from photopeak.options.reconstruct import ReconstructOptions
+from photopeak.workflows.files import deliver, obtain, obtain_record
 
-if TYPE_CHECKING:
-    from photopeak.workflows.sources import SourceLike
 
-
-def reconstruct(
-    lines: Any,
-    detector: DetectorLike | None = None,
-    *,
-    method: str = "mlem",
-    voxel_mm: float | None = None,
-    field_mm: Sequence[float] | None = None,
-    iterations: int | None = None,
-    subsets: int | None = None,
-    bin_mm: float | None = None,
-    max_angle_deg: float | None = None,
-    plane: str | None = None,
-    mu_map: "Image | SourceLike | None" = None,
-    normalisation: Image | TableLike | None = None,
-    normalisation_source: "SourceLike | None" = None,
-    seconds: float | None = None,
-    frames: int | Sequence[float] | None = None,
-    isotope: str | None = None,
-    threshold_kev: float | None = None,
-    uncertainty: bool = True,
-    scatter: bool = True,
-    matrix: Any = None,
-    background: Any = None,
-    output: PathLike | None = None,
-    set: Settings = None,
-    threads: int | None = None,
-    device: str = "auto",
-    force: bool = False,
-) -> Any:
+@command(ReconstructOptions)
+def reconstruct(options: ReconstructOptions) -> Any:
     """An `Image` from lines of response or from a sinogram; or, for `method="sinogram"`, the lines' `Sinogram`.
 
-    Lines from `position` carry their detector and duration and, if simulated, their isotope and phantom. Each option
-    replaces what they carry, and "none" turns `mu_map` or `isotope` off. Without any detector a cylinder is assumed.
-    `field_mm` is (x from, x to, y from, y to, z from, z to). docs/imaging.md explains the rest.
+    Images are in Bq/ml where the data allow it; `info["units"]` says. Lines from `position` carry their detector,
+    duration and energy window and, if simulated, their isotope and phantom. Each option replaces what they carry.
+    Without any detector a cylinder is assumed. docs/imaging.md explains the rest.
 
     With a gamma imager's `matrix`, the input is counts and the result a `SkyMap`.
     """
-    if method == "mlem" and str(output).lower().endswith(SINOGRAM):
-        method = "sinogram"
-    arguments = locals()
-    options = PetOptions(**{option.name: arguments[option.name] for option in fields(PetOptions)})
-    if matrix is not None:
-        from photopeak.reconstruction.sky.imaging import reconstruct_sky
+    return _pet(options) if options.matrix is None else _sky(options, options.matrix)
 
-        if unfit := [name for name in options.given if name not in ("iterations", "threads", "device")]:
-            raise InputError(f"{unfit[0]} is for lines of response, not for counts with a --matrix. Leave it out.")
-        return reconstruct_sky(
-            lines, matrix, background=background, iterations=iterations, output=output, threads=threads, force=force
-        )
-    if background is not None:
-        raise InputError("background is for a gamma imager's counts. Give its --matrix too, or leave it out.")
-    options.check()
-    path = output_path(output, force, SINOGRAM if method == "sinogram" else IMAGES, lines, mu_map, normalisation)
 
-    from photopeak.workflows.pet.corrections import reconstruct_pet  # loads Numba
+def _pet(options: ReconstructOptions) -> Image | Sinogram:
+    from photopeak.workflows.pet.corrections import reconstruct_pet  # each kind loads its own kernels
 
-    made = reconstruct_pet(lines, options)
-    if path is not None:
-        save(made, path, force)
-    return made
+    check_choice("isotope", options.isotope or "none", [*POSITRONS, "none"])
+    path = output_path(options.output, options.force, Sinogram if options.pet_method == "sinogram" else Image)
+    given = options.lines
+    origin = str(given) if isinstance(given, str | Path) else "the input"
+    data: Lines | Sinogram
+    if isinstance(given, Sinogram) or origin.lower().endswith(tuple(suffixes_for(Sinogram))):
+        options.check_for_sinogram(origin)
+        data = obtain(given, Sinogram)
+    else:
+        data = obtain(given, Lines)
+    return deliver(reconstruct_pet(data, options, origin), path)
+
+
+def _sky(options: ReconstructOptions, matrix: RecordLike) -> SkyMap:
+    from photopeak.reconstruction.sky.imaging import reconstruct_sky
+
+    path = output_path(options.output, options.force, Record)
+    measurement, system = obtain_record(options.lines, Measurement), obtain_record(matrix, SystemMatrix)
+    background = None if options.background is None else obtain_record(options.background, Measurement)
+    return deliver(reconstruct_sky(measurement, system, background, options.iterations, options.threads), path)

@@ -6,17 +6,15 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from safetensors import safe_open
-from safetensors.numpy import save
 from scipy.cluster.vq import kmeans, vq
 
 from photopeak._core.arrays import Array
 from photopeak._core.errors import InputError, reading
-from photopeak._core.files import replacing
 from photopeak._core.plain import plain
-from photopeak._core.stamp import check_version, stamp
+from photopeak._core.weights import Weights, read_weights, write_weights
+from photopeak.data.acquisition import Acquisition
+from photopeak.data.provenance import note_history
 
-SUFFIX = ".safetensors"
 _GROUPS = 3
 
 
@@ -25,7 +23,12 @@ class Denoiser:
     """`arrays` holds each bin's `group` and `total`, the grid, and each group's network under its number."""
 
     arrays: dict[str, Array]
-    info: dict[str, Any]
+    method: str
+    width: int
+    pixel_deg: float
+    bins: tuple[int, ...]
+    acquisition: Acquisition
+    info: dict[str, Any]  # on the training
     origin: str = "the denoiser"
 
 
@@ -37,18 +40,25 @@ def sensitivity_groups(totals: Array) -> Array:
 
 
 def write_denoiser(path: Path, denoiser: Denoiser) -> None:
-    metadata = stamp("denoiser") | {"info": json.dumps(plain(denoiser.info))}
-    with replacing(path) as scratch:
-        scratch.write_bytes(save({k: np.ascontiguousarray(v) for k, v in denoiser.arrays.items()}, metadata))
+    own = {name: getattr(denoiser, name) for name in ("method", "width", "pixel_deg", "bins")}
+    info = denoiser.acquisition.reported_in(denoiser.info | own)
+    write_weights(path, Weights("denoiser", denoiser.arrays, {"info": json.dumps(plain(info))}))
 
 
 def read_denoiser(path: Path) -> Denoiser:
-    with reading(path, "a denoiser"), safe_open(path, "numpy") as file:
-        metadata = file.metadata() or {}
-        if metadata.get("photopeak_kind") != "denoiser":
-            raise InputError(f"{path} is not one of our denoisers. Make one with `calibrate --save-denoiser`.")
-        check_version(path, metadata)
-        arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
-        if not all(np.isfinite(values).all() for values in arrays.values()):
-            raise InputError(f"{path} is damaged: it holds NaN. Copy it or train it again.")
-        return Denoiser(arrays, json.loads(metadata["info"]), str(path))
+    weights = read_weights(path)
+    if weights.kind != "denoiser":
+        raise InputError(f"{path} is not one of our denoisers. Make one with `calibrate --save-denoiser`.")
+    with reading(path, "a denoiser"):
+        info = json.loads(weights.metadata["info"])
+        note_history(str(path), info)
+        return Denoiser(
+            dict(weights.arrays),
+            str(info["method"]),
+            int(info["width"]),
+            max(float(info["pixel_deg"]), 0.1),
+            tuple(info["bins"]),
+            Acquisition.from_info(info, str(path)),
+            info,
+            str(path),
+        )

@@ -7,6 +7,7 @@ import numpy as np
 from photopeak._core.arrays import Array
 from photopeak._core.errors import InputError
 from photopeak.data.scan import Scan, background_counts
+from photopeak.detector.isotopes import find_isotope
 
 
 class Exposure(NamedTuple):
@@ -41,3 +42,14 @@ class Exposure(NamedTuple):
             Exposure(first, self.seconds * shares[0], self.background * shares[0]),
             Exposure(self.counts - first, self.seconds * shares[1], self.background * shares[1]),
         )
+
+
+def exposure_of(scan: Scan) -> Exposure:
+    """The source decays if the scan gives its half-life, or its isotope and the times of its exposures."""
+    if scan.half_life_s is not None:
+        return Exposure.of(scan, float(scan.half_life_s[0]))
+    if scan.start_s is None:
+        return Exposure.of(scan, None)
+    if (isotope := find_isotope(scan.acquisition.isotope or "")) is None:
+        raise InputError(f"{scan.origin} has start_s, but no known isotope. Add half_life_s.")
+    return Exposure.of(scan, isotope.half_life_s)

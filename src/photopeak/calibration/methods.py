@@ -1,85 +1,36 @@
-"""The `calibrate` command."""
+"""From a scan to a system matrix, by any method."""
 
-from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
 from photopeak._core.arrays import Array
-from photopeak._core.errors import InputError, check_choice, check_device, check_seed
-from photopeak._core.files import check_output
 from photopeak._core.parallel import thread_count
 from photopeak.calibration.default import calibrate_scan
-from photopeak.calibration.denoiser import SUFFIX, Denoiser
-from photopeak.calibration.paper_methods import NETWORKS, NetworkOptions, paper_response
-from photopeak.data.agreement import RecordLike, check_bins, check_conditions, exposure_of, obtain_record
+from photopeak.calibration.denoiser import Denoiser
+from photopeak.calibration.exposure import exposure_of
+from photopeak.calibration.paper_methods import paper_response
+from photopeak.data.agreement import conditions_of
 from photopeak.data.scan import Scan, SystemMatrix
-from photopeak.formats.native.records import CONDITIONS, RECORD_SUFFIXES, write_record
-
-METHODS = ("lowrank", "raw", "spline", "gaussian", *NETWORKS)
-_MOST_VALUES = 50_000_000
+from photopeak.options.imager import CalibrateOptions
 
 
-def calibrate(
-    scan: RecordLike,
-    reference: RecordLike | None = None,
-    *,
-    method: str | None = None,
-    output: str | Path | None = None,
-    denoiser: Denoiser | str | Path | None = None,
-    save_denoiser: str | Path | None = None,
-    pixel_deg: float = 1.0,
-    width: int = 8,
-    epochs: int | Sequence[int] = 150,
-    learning_rate: float = 1e-4,
-    minutes: float | None = 10.0,
-    seed: int = 0,
-    threads: int | None = None,
-    device: str = "auto",
-    force: bool = False,
+def system_matrix(
+    scan: Scan, reference: Scan | None, denoiser: Denoiser | None, options: CalibrateOptions
 ) -> SystemMatrix:
-    """A system matrix from a scan, which may be short. `reference` is a long scan of another unit.
-
-    The default method, "lowrank", answers in the scan's own directions; its `info` lists the faults that it
-    found and its expected error. "spline", "gaussian", "unet" and "resunet" are the imager paper's, and answer
-    on pixels of `pixel_deg`. The networks train on the reference, or come from a saved `denoiser`.
-    """
-    if method is not None:
-        check_choice("method", method, METHODS)
-    check_seed(seed)
-    check_device(device)
-    threads = thread_count(threads)
-    for name, suffixes in ((output, RECORD_SUFFIXES), (save_denoiser, [SUFFIX])):
-        if name is not None:
-            check_output(Path(name), force, suffixes, [scan, reference, denoiser])
-    if (save_denoiser and method not in NETWORKS) or (denoiser is not None and (reference or save_denoiser)):
-        raise InputError("A denoiser is either trained, by --method unet or resunet with --reference, or given alone.")
-    measured = obtain_record(scan, Scan)
-    other = None if reference is None else obtain_record(reference, Scan)
-    for given in filter(None, (measured, other)):
-        if given.counts.size > _MOST_VALUES:
-            raise InputError(f"{given.origin} holds over {_MOST_VALUES:,} counts, which is the limit. Use fewer bins.")
-    if other is not None:
-        check_bins(other.origin, other.bins, measured.origin, measured.bins)
-        check_conditions(other.origin, other.info, measured.origin, measured.info)
-
-    theta, phi, bad = measured.theta_deg, measured.phi_deg, None
-    info: dict[str, Any] = {"method": method or "lowrank"}
-    if denoiser is not None or method not in (None, "lowrank", "raw"):
-        options = NetworkOptions(denoiser, save_denoiser, width, epochs, learning_rate, minutes, device)
-        theta, phi, response = paper_response(measured, other, method, pixel_deg, options, seed, threads, info)
-    elif method == "raw":
-        response = exposure_of(measured).rates
+    """`reference` is a long scan of another unit. The networks need their `denoiser`."""
+    theta, phi, bad = scan.theta_deg, scan.phi_deg, None
+    info: dict[str, Any] = {"method": options.method or "lowrank"}
+    if denoiser is not None or options.method in ("spline", "gaussian"):
+        theta, phi, response = paper_response(scan, reference, denoiser, options, info)
+    elif options.method == "raw":
+        response = exposure_of(scan).rates
     else:
         with threadpool_limits(1):  # the matrices are small, and the threads work on different ones
-            response, bad = _default(measured, other, seed, threads, info)
-    info |= {name: measured.info[name] for name in CONDITIONS if name in measured.info}
-    matrix = SystemMatrix(theta, phi, response.reshape(-1, *measured.bins), bad, info=info)
-    if output is not None:
-        write_record(Path(output), matrix)
-    return matrix
+            response, bad = _default(scan, reference, options.seed, thread_count(options.threads), info)
+    response = response.reshape(-1, *scan.bins)
+    return SystemMatrix(theta, phi, response, bad, info=info, acquisition=conditions_of(scan.acquisition))
 
 
 def _default(scan: Scan, other: Scan | None, seed: int, threads: int, info: dict[str, Any]) -> tuple[Array, Array]:

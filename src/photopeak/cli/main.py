@@ -4,14 +4,15 @@ import atexit
 import gc
 import os
 import sys
-from typing import Annotated
+import warnings
+from typing import Annotated, Any
 
 import typer
 from typer import Option
 
 import photopeak
-from photopeak._core.errors import InputError
-from photopeak.cli import calibration, imaging, positioning, simulation, studies
+from photopeak._core.errors import InputError, PhotopeakWarning
+from photopeak.cli.commands import add_commands
 
 app = typer.Typer(
     help="From the description of a scintillation gamma imager to a measured image. Try: photopeak run annpet",
@@ -36,14 +37,23 @@ def _options(
     pass
 
 
-for group in (studies, simulation, positioning, calibration, imaging):
-    app.add_typer(group.commands)
+add_commands(app)
+
+
+def _format_warning(message: Warning | str, category: type[Warning], *place: Any, **more: Any) -> str:
+    if issubclass(category, PhotopeakWarning):
+        return f"Warning: {message}\n"
+    return _python_format(message, category, *place, **more)
+
+
+_python_format = warnings.formatwarning
 
 
 def main() -> None:
     # Imports make a million objects and no garbage. Searching them, then and at exit, costs 0.3 s.
     gc.set_threshold(200_000)
     atexit.register(gc.freeze)
+    warnings.formatwarning = _format_warning
     try:
         app()
     except InputError as error:

@@ -10,15 +10,43 @@ from photopeak._core.plain import plain
 _LONGEST_LIST = 12
 
 
-def print_result(result: Mapping[str, Any], as_json: bool) -> None:
+def print_figures(result: Mapping[str, Any], output: Path | None, as_json: bool) -> None:
     data = plain(result)
-    print(json.dumps(data) if as_json else "\n".join(_lines(data, "")))
+    if as_json:
+        print(json.dumps(data))
+    else:  # the warnings have been printed as they came
+        print("\n".join(_lines({key: value for key, value in data.items() if key != "warnings"}, "")))
 
 
-def print_made(made: Any, output: Path, as_json: bool) -> None:
+def print_made(made: Any, output: Path | None, as_json: bool) -> None:
     from photopeak.report.summary import describe_info
 
-    print_result({"output": output} | describe_info(made.info), as_json)
+    result = {"output": output} | describe_info(made.info)
+    print_figures(result | {"provenance": made.info["provenance"]} if as_json else result, output, as_json)
+
+
+def print_run(results: dict[str, Any], output: Path | None, as_json: bool) -> None:
+    print_figures(results if as_json else results["headline"] | {"report": results["report"]}, output, as_json)
+
+
+def print_sweep(results: dict[str, Any], output: Path | None, as_json: bool) -> None:
+    print_figures(results if as_json else {key: results[key] for key in ("best", "table", "report")}, output, as_json)
+
+
+def print_description(text: str, output: Path | None, as_json: bool) -> None:
+    if output is None and not as_json:
+        print(text, end="")
+    else:
+        print_figures({"output": output} if output else {"description": text}, output, as_json)
+
+
+def print_shown(shown: Any, output: Path | None, as_json: bool) -> None:
+    summary = shown.summary | {"picture": shown.picture}
+    if not as_json and isinstance(made_by := summary.get("provenance"), dict):
+        summary["provenance"] = f"photopeak {made_by.get('command')}; --json prints its settings and inputs"
+    if not as_json and "warnings" in summary:  # of the command that made the file
+        summary["warned"] = summary["warnings"]
+    print_figures(summary, output, as_json)
 
 
 def _lines(data: dict[str, Any], indent: str) -> Iterator[str]:

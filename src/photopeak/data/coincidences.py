@@ -1,28 +1,64 @@
-"""Coincidences: from light patterns to pairs of positioned events, and on to lines of response."""
+"""Coincidence sorting: which events belong together, and the lines of response that they make."""
+
+from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 
-from photopeak.data.table import Batch, concatenate, take
+from photopeak._core.arrays import Array
+from photopeak.data.table import Batch, concatenate, rows_in, take
 from photopeak.detector.placement import Placement, turned
-from photopeak.positioning.estimator import Estimator
 
 # One photon that scatters across a ring's bore also makes two spots, but they add up to 511 keV. Such spots
 # would be 4% of the lines, and under 1% of true pairs leave so little.
 LEAST_PAIR_KEV = 1.2 * 511
 
 
-def find_singles(model: Estimator, batch: Batch, threshold_kev: float) -> Batch:
-    """The events above the threshold. A ring's one pattern can hold two, told apart by their light alone."""
-    light, windows = batch["light"], model.windows
-    anchors = windows.brightest(light)
-    found = [model.estimate(light, anchors)]
-    if model.detector.readout.is_ring:
-        found.append(model.estimate(light, windows.brightest(light, besides=anchors)))
-        one_photon = found[0]["energy_kev"] + found[1]["energy_kev"] < LEAST_PAIR_KEV
-        found[1]["position"][one_photon] = np.nan
-    identity = {name: column for name, column in batch.items() if name != "light"}
-    singles = concatenate([identity | estimates for estimates in found])
-    return take(singles, (singles["energy_kev"] >= threshold_kev) & np.isfinite(singles["position"][:, 0]))
+class CoincidenceWindow:
+    """An event that finds no window open opens one, and all that come within `window_ns` of it are in coincidence.
+
+    Give it each batch in turn, in the order of time.
+    """
+
+    def __init__(self, window_ns: float) -> None:
+        self._window_ns, self._opened_ns, self._opener_id = window_ns, -np.inf, 0
+
+    def ids(self, times_ns: Array, own_ids: Array) -> Array:
+        """For each event, the id of the one that opened its window."""
+        times, ids = np.append(self._opened_ns, times_ns), np.append(self._opener_id, own_ids)
+        closing_ns = times + self._window_ns
+        # After a gap, an event opens a window whatever came before. From those, walk on to the next that find none.
+        opens = np.concatenate([[True], times[1:] > closing_ns[:-1], [True]])
+        walking = np.flatnonzero(opens[:-1] & ~opens[1:])
+        while len(walking):
+            following = np.searchsorted(times, closing_ns[walking], "right")
+            walking = following[~opens[following]]
+            opens[walking] = True
+        opener = np.maximum.accumulate(np.where(opens[:-1], np.arange(len(times)), 0))
+        self._opened_ns, self._opener_id = times[opener[-1]], ids[opener[-1]]
+        return ids[opener[1:]]
+
+
+def whole_events(batches: Iterable[Batch], last_start: Callable[[Batch], int]) -> Iterator[Batch]:
+    """The batches again, with each one's last event, which may go on, moved to the next."""
+    tail: Batch | None = None
+    for batch in batches:
+        batch = batch if tail is None else concatenate([tail, batch])
+        start = last_start(batch)
+        tail = take(batch, slice(start, None))
+        if start:
+            yield take(batch, slice(start))
+    if tail is not None:
+        yield tail
+
+
+def whole_coincidences(singles: Iterable[Batch]) -> Iterator[Batch]:
+    """Regrouped so that no `event_id` lies in two batches. The ids must rise from batch to batch."""
+    ordered = (take(batch, np.argsort(batch["event_id"], stable=True)) for batch in singles if rows_in(batch))
+    return whole_events(ordered, lambda batch: int(np.searchsorted(batch["event_id"], batch["event_id"][-1])))
+
+
+def is_line_end(singles: Batch, threshold_kev: float) -> Array:
+    return (singles["energy_kev"] >= threshold_kev) & np.isfinite(singles["position"]).all(axis=1)
 
 
 def pair_singles(singles: Batch, placement: Placement) -> tuple[Batch, dict[str, int]]:

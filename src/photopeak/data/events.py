@@ -1,5 +1,10 @@
 """Events: one row for each light pattern in one module."""
 
+from dataclasses import replace
+
+from photopeak._core.arrays import Array
+from photopeak.data.acquisition import Acquisition
+from photopeak.data.cuts import after_cut
 from photopeak.data.table import Column, Table
 
 ABSORBED, SCATTERED = 1, 2  # the bits of `event_class`
@@ -9,7 +14,6 @@ EVENT_CLASSES = {
     ABSORBED | SCATTERED: "compton_absorbed",
 }
 IN_PHANTOM, BACKGROUND = 1, 2  # the bits of `origin`
-THRESHOLD_KEV = 200.0  # the usual lower energy cut in PET
 
 IDENTITY = {
     "event_id": Column((), "1", "equal in the rows of one decay or, where events have times, of one coincidence"),
@@ -55,3 +59,8 @@ class Events(Table):
         }
         | {"fates": Column(None, "photons", "where the light went, in the order of the budget")}
     )
+
+    def _acquisition_after(self, keep: Array) -> Acquisition:
+        """Only of a cut on time is it known how many lines it costs. Other rows may or may not have made one."""
+        after = after_cut(self.acquisition, keep, self.read(slice(None), ["time_ns"]).get("time_ns"), None)
+        return after if after.kept_share == self.acquisition.kept_share else replace(after, kept_share=None)

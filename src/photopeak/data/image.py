@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from photopeak._core.arrays import Array
+from photopeak.data.acquisition import FROM_INFO, Acquisition, described
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,16 +34,21 @@ class Grid:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Image:
-    values: Array  # [x, y, z]; or [x, y, z, frame], with the frames' edges in info["frames_s"]
+    values: Array  # [x, y, z]; or [x, y, z, frame], with the frames' edges in `acquisition.frames_s`
     grid: Grid
     info: dict[str, Any] = field(default_factory=dict)
+    acquisition: Acquisition = FROM_INFO
+
+    def __post_init__(self) -> None:
+        info, acquisition = described(self.info, self.acquisition, "the image")
+        vars(self).update(info=info, acquisition=acquisition)  # past the freezing
 
     def over_all_frames(self) -> "Image":
         """The mean over time."""
         if self.values.ndim == 3:
             return self
-        weights = np.diff(self.info.get("frames_s", np.arange(self.values.shape[3] + 1))).astype(np.float32)
-        return Image(self.values @ (weights / weights.sum()), self.grid, self.info)
+        weights = np.diff(self.acquisition.frames_s or np.arange(self.values.shape[3] + 1)).astype(np.float32)
+        return Image(self.values @ (weights / weights.sum()), self.grid, self.info, self.acquisition)
 
     def __repr__(self) -> str:
         frames = f", {self.values.shape[3]} frames" if self.values.ndim == 4 else ""

@@ -1,6 +1,6 @@
 """Light patterns from a user, checked against the detector that they are said to come from."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
@@ -8,7 +8,7 @@ from photopeak._core.arrays import Array
 from photopeak._core.errors import InputError
 from photopeak.data.events import Events
 from photopeak.data.table import Batch, rows_in
-from photopeak.detector.model import Detector, load_detector
+from photopeak.detector.model import Detector
 
 
 def face_labels(labels: Array, detector: Detector) -> Array:
@@ -31,23 +31,11 @@ def check_light(events: Events, detector: Detector) -> None:
             f"{events.origin}: light has {' x '.join(map(str, shape))} channels, but {detector.name} has "
             f"{detector.channels}. Give one row per event, in the order that `photopeak show` draws."
         )
-    if "detector" in events.info and not load_detector(events.info["detector"]).same_module_as(detector):
+    if (recorder := events.acquisition.detector) and not recorder.same_module_as(detector):
         raise InputError(
             f"{events.origin} comes from a detector whose crystal or sensors differ from those of "
             f"{detector.name}. Use the same description for both."
         )
-
-
-def check_window(window_kev: tuple[float, float] | None) -> None:
-    if window_kev is not None and not (len(window_kev) == 2 and 0 <= window_kev[0] < window_kev[1] < np.inf):
-        raise InputError(f"window_kev is {window_kev}. Give the lower limit and then the upper, such as 400 650.")
-
-
-def check_offset(offset_mm: Sequence[float]) -> Array:
-    offset = np.array(offset_mm, float)
-    if offset.shape != (3,) or not np.isfinite(offset).all():
-        raise InputError(f"stage_offset_mm is {offset_mm}. Give x, y and z, such as 25 0 25.")
-    return offset
 
 
 def light_batches(events: Events, detector: Detector, also: Iterable[str]) -> Iterator[Batch]:

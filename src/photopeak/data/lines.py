@@ -2,8 +2,13 @@
 
 from typing import Any, ClassVar
 
+import numpy as np
+
+from photopeak._core.arrays import Array
 from photopeak._core.errors import InputError
-from photopeak.data.table import Column, Table
+from photopeak.data.acquisition import Acquisition
+from photopeak.data.cuts import after_cut
+from photopeak.data.table import Column, Table, numbered, rows_in
 
 
 class Lines(Table):
@@ -24,3 +29,13 @@ class Lines(Table):
         super().__init__(*args, **kwargs)
         if "endpoints" not in self:
             raise InputError(f"{self.origin} has no endpoints. Add x1_mm, y1_mm, z1_mm, x2_mm, y2_mm, z2_mm.")
+
+    def _acquisition_after(self, keep: Array) -> Acquisition:
+        """Dropping delayed lines, or those without ends, costs an image no counts."""
+        counts = np.zeros(len(self), bool)
+        for start, batch in numbered(self.batches(["endpoints", "delayed"])):
+            counts[start : start + rows_in(batch)] = np.isfinite(batch["endpoints"]).all(axis=1) & (
+                batch.get("delayed", 0) == 0
+            )
+        times, energies = (self[name][counts] if name in self else None for name in ("time_ns", "energies_kev"))
+        return after_cut(self.acquisition, keep[counts], times, energies)

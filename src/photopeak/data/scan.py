@@ -1,12 +1,14 @@
 """What a direction-finding gamma imager records, and what is made of it."""
 
 from dataclasses import dataclass, field
-from typing import Any, ClassVar
+from pathlib import Path
+from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
 
 from photopeak._core.arrays import Array
 from photopeak._core.errors import InputError
+from photopeak.data.acquisition import FROM_INFO, Acquisition, described
 
 MOST_DIRECTIONS = 200_000
 MOST_VALUES = 100_000_000  # directions x bins, or measurements x bins
@@ -41,15 +43,19 @@ def shape_text(shape: tuple[int, ...]) -> str:
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class Record:
-    """A few named arrays, checked when it is made. `info` may hold the isotope and `window_kev`."""
+    """A few named arrays, checked when it is made. Its `acquisition` may know the isotope and the energy window."""
 
     KIND: ClassVar[str]
     info: dict[str, Any] = field(default_factory=dict)
+    acquisition: Acquisition = FROM_INFO
     origin: str = ""  # what messages call it
+
+    def __post_init__(self) -> None:
+        self.origin = self.origin or f"the {self.KIND}"
+        self.info, self.acquisition = described(self.info, self.acquisition, self.origin)
 
     def _numbers(self, name: str, least: float = -np.inf, mend: str = "Mend it.") -> Array:
         """The field as an array of finite numbers."""
-        self.origin = self.origin or f"the {self.KIND}"
         values = np.asarray(getattr(self, name))
         if values.dtype.kind not in "iuf" or not 0 < values.size <= MOST_VALUES:
             raise InputError(
@@ -128,6 +134,7 @@ class Scan(Directed):
     half_life_s: Array | None = None
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         self.counts = self._rows("counts", self._counts("counts"))
         self.seconds = self.one_each("seconds", len(self.counts), 1e-12)
         if self.start_s is not None:
@@ -151,6 +158,7 @@ class SystemMatrix(Directed):
     bad_bins: Array | None = None
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         self.response = self._rows("response", self._numbers("response", 0, "Set negative values to 0."))
         if not self.response.max() > 0:
             raise InputError(f"{self.origin}: response is all zero. Calibrate again.")
@@ -175,6 +183,7 @@ class Measurement(Record):
     background_seconds: Array | None = None
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         self.counts = self._counts("counts")
         if self.seconds is not None:
             self.seconds = self._numbers("seconds", 1e-12, "Give a time above 0.")
@@ -192,6 +201,7 @@ class SkyMap(Record):
     image: Array
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         self.image = self._numbers("image", 0)
         self.theta_deg, self.phi_deg = self._numbers("theta_deg").ravel(), self._numbers("phi_deg").ravel()
         if self.image.shape[-2:] != (len(self.theta_deg), len(self.phi_deg)):
@@ -199,6 +209,9 @@ class SkyMap(Record):
                 f"{self.origin}: image is {shape_text(self.image.shape)}. Its last two axes must be the "
                 f"{len(self.theta_deg)} theta_deg and the {len(self.phi_deg)} phi_deg."
             )
+
+
+RecordLike: TypeAlias = Record | str | Path | Array | dict[str, Any]
 
 
 def background_counts(record: Scan | Measurement, rows: int, bins: int) -> Array:

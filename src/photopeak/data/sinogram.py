@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from photopeak._core.arrays import Array
+from photopeak.data.acquisition import FROM_INFO, Acquisition, described
 
 
 class Segment(NamedTuple):
@@ -33,6 +34,11 @@ class Sinogram:
     view_offset_deg: float = 0.0
     centre_mm: tuple[float, float, float] = (0.0, 0.0, 0.0)
     info: dict[str, Any] = field(default_factory=dict)
+    acquisition: Acquisition = FROM_INFO
+
+    def __post_init__(self) -> None:
+        info, acquisition = described(self.info, self.acquisition, "the sinogram")
+        vars(self).update(info=info, acquisition=acquisition)  # past the freezing
 
     @property
     def angles_rad(self) -> Array:

@@ -1,13 +1,16 @@
 """Named columns of equal length, in memory or in a file, read in batches."""
 
+import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cached_property
+from pathlib import Path
 from typing import Any, ClassVar, NamedTuple, Self, TypeAlias
 
 import numpy as np
 
 from photopeak._core.arrays import MOST_CHANNELS, Array
 from photopeak._core.errors import InputError, reading
+from photopeak.data.acquisition import FROM_INFO, Acquisition, described
 
 Batch: TypeAlias = dict[str, Array]
 MOST_BYTES_IN_MEMORY = 4 * 2**30
@@ -23,7 +26,7 @@ class Column(NamedTuple):
 class Table:
     """`table["name"]` loads a whole column; `batches` reads a few megabytes at a time.
 
-    `info` holds what is known of the whole table, such as the detector and the seed.
+    `acquisition` says how the rows were taken. `info` reports that and more; changing it changes no result.
     """
 
     KIND: ClassVar[str]
@@ -31,11 +34,15 @@ class Table:
     _read: Callable[[], "Table"]
 
     def __init__(
-        self, columns: Mapping[str, Any], info: dict[str, Any] | None = None, origin: str | None = None
+        self,
+        columns: Mapping[str, Any],
+        info: Mapping[str, Any] | None = None,
+        origin: str | None = None,
+        acquisition: Acquisition = FROM_INFO,
     ) -> None:
         self._columns = {name: c if hasattr(c, "dtype") else np.asarray(c) for name, c in columns.items()}
-        self.info = {} if info is None else info
         self.origin = origin or self.KIND  # what messages call it
+        self.info, self.acquisition = described(info or {}, acquisition, self.origin)
         if not columns:
             raise InputError(f"{self.origin} has no columns. Use: {', '.join(self.COLUMNS)}.")
         for name, column in self._columns.items():
@@ -62,24 +69,11 @@ class Table:
             )
 
     @classmethod
-    def collect(cls, batches: Iterable[Batch], info: dict[str, Any] | None = None, rows: int | None = None) -> Self:
-        """Knowing the number of `rows` saves holding them twice."""
-        if rows is None:
-            return cls(concatenate(list(batches)), info)
-        columns, start = {}, 0
-        for batch in batches:
-            for name, values in batch.items():
-                if name not in columns:
-                    columns[name] = np.empty((rows, *values.shape[1:]), values.dtype)
-                columns[name][start : start + len(values)] = values
-            start += rows_in(batch)
-        return cls(columns, info)
-
-    @classmethod
-    def deferred(cls, read: Callable[[], "Table"], info: dict[str, Any], origin: str) -> Self:
+    def deferred(cls, read: Callable[[], "Table"], info: dict[str, Any], origin: str, acquisition: Acquisition) -> Self:
         """A table whose columns come from `read` when they are first needed."""
         table = cls.__new__(cls)
-        table._read, table.info, table.origin = read, info, origin
+        table._read, table.origin = read, origin
+        table.info, table.acquisition = described(info, acquisition, origin)
         return table
 
     @cached_property
@@ -118,22 +112,52 @@ class Table:
             yield self.read(slice(start, start + size), names)
 
     def select(self, keep: Array) -> Self:
-        """The rows where the boolean array `keep` is true, in memory."""
+        """The rows where the boolean array `keep` is true, in memory.
+
+        Their `acquisition` follows the cut, so that an image of half the time still has the right Bq/ml.
+        """
         keep = np.asarray(keep)
         if keep.dtype != bool or keep.shape != (len(self),):
             raise InputError(f"select: give one true or false for each of the {len(self):,} rows.")
-        parts, start = [self.read(slice(0))], 0
-        for batch in self.batches():
-            parts.append(take(batch, keep[start : start + rows_in(batch)]))
-            start += rows_in(batch)
-        return type(self)(concatenate(parts), dict(self.info), self.origin)
+        parts = [take(batch, keep[start : start + rows_in(batch)]) for start, batch in numbered(self.batches())]
+        selected = concatenate([self.read(slice(0)), *parts])
+        info = self.info | {self.KIND: rows_in(selected)} if self.KIND in self.info else self.info
+        return type(self)(selected, info, self.origin, self._acquisition_after(keep))
+
+    def _acquisition_after(self, keep: Array) -> Acquisition:
+        raise NotImplementedError
+
+    def timed_acquisition(self) -> Acquisition:
+        """With any start and duration that only the column `time_ns` tells."""
+        first, last = time_range(self.batches(["time_ns"]) if "time_ns" in self else ())
+        return self.acquisition.timed(first, last) if first <= last else self.acquisition
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({len(self):,} rows: {', '.join(self._columns)})"
 
 
+TableLike: TypeAlias = Table | str | Path | Array | dict[str, Array]
+
+
+def time_range(batches: Iterable[Batch]) -> tuple[float, float]:
+    """The first and the last `time_ns`. Without any, the first is the later."""
+    first, last = math.inf, -math.inf
+    for batch in batches:
+        if len(times := batch["time_ns"][np.isfinite(batch["time_ns"])]):
+            first, last = min(first, float(times.min())), max(last, float(times.max()))
+    return first, last
+
+
 def rows_in(batch: Batch) -> int:
     return len(next(iter(batch.values())))
+
+
+def numbered(batches: Iterable[Batch]) -> Iterator[tuple[int, Batch]]:
+    """Each with the number of its first row."""
+    start = 0
+    for batch in batches:
+        yield start, batch
+        start += rows_in(batch)
 
 
 def take(batch: Batch, rows: slice | Array) -> Batch:

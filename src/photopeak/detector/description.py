@@ -8,6 +8,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from photopeak._core.errors import InputError, suggest
+from photopeak._core.files import input_file
 from photopeak.detector import schema
 
 PRESETS = {path.stem: path for path in sorted(Path(__file__).with_name("presets").glob("*.toml"))}
@@ -19,6 +20,8 @@ def read_toml(name: str | Path) -> dict[str, Any]:
     path = PRESETS.get(str(name), Path(name))
     if not path.is_file():
         raise InputError(f"{name} is neither a file nor a preset. {suggest(str(name), PRESETS)}")
+    if str(name) not in PRESETS:
+        input_file(path)
     if path.stat().st_size > MOST_BYTES:
         raise InputError(f"{name} is over 1 MB, so it is no description. Give a preset or a TOML file.")
     try:
@@ -29,6 +32,18 @@ def read_toml(name: str | Path) -> dict[str, Any]:
         raise InputError(
             f"{name} is not valid TOML: {error}. Mend that line; text needs quotes, and decimals a point."
         ) from None
+
+
+def stored_description(stored: Any, origin: str) -> dict[str, Any]:
+    """The tables that a file holds. They may lead to no other file, so sources that name one are left out."""
+    if isinstance(stored, str) and stored in PRESETS:
+        return {"name": stored} | read_toml(stored)
+    if not isinstance(stored, dict):
+        raise InputError(f"{origin}: its detector must be a whole description, not a file's name. Write it again.")
+    if not isinstance(sources := stored.get("sources"), dict):
+        return stored
+    kept = {name: table for name, table in sources.items() if isinstance(table, dict) and "activity_file" not in table}
+    return stored | {"sources": kept}
 
 
 def apply_settings(tables: dict[str, Any], settings: Mapping[str, Any]) -> None:

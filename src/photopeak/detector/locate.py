@@ -1,7 +1,6 @@
 """Which module a point of the scanner lies in."""
 
 import numpy as np
-from scipy.spatial import KDTree
 
 from photopeak._core.arrays import Array
 from photopeak.detector.model import Detector
@@ -11,6 +10,8 @@ _CANDIDATES = 4
 
 def locate(detector: Detector, points: Array) -> tuple[Array, Array]:
     """Each point's module, or the nearest one; and the point in that module's frame."""
+    from scipy.spatial import KDTree  # slow to import
+
     placement, hull = detector.placement, detector.solid.hull
     low, high = hull.min(axis=0), hull.max(axis=0)
     middles = placement.copies((low + high)[None] / 2)[:, 0]

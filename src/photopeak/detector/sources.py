@@ -1,13 +1,23 @@
 """The keys of a source, in the scanner's frame. docs/sources.md explains each one."""
 
-from typing import Annotated, Literal, Self
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self, TypeAlias
 
 from pydantic import AfterValidator, Field, model_validator
 
+from photopeak._core.errors import suggest
 from photopeak.detector.fields import Energy, Extent, Length, NotNegative, Section, Vector
+from photopeak.detector.isotopes import ISOTOPES
 
 ORIGIN = (0.0, 0.0, 0.0)
-Isotope = Literal["F-18", "Ga-68", "Na-22", "Tc-99m", "Cs-137", "Co-57", "Co-60", "Am-241"]
+SourceLike: TypeAlias = str | Path | Mapping[str, Any]  # a name, a TOML file, or its keys
+
+
+def _known_isotope(name: str) -> str:
+    if name not in ISOTOPES:
+        raise ValueError(f"'{name}' is not known. {suggest(name, ISOTOPES)}")
+    return name
 
 
 def _not_zero(vector: Vector) -> Vector:
@@ -39,7 +49,7 @@ class Volume(Section):
 
 
 class _Source(Section):
-    isotope: Isotope | None = None
+    isotope: Annotated[str, AfterValidator(_known_isotope)] | None = None
     energy_kev: Energy | None = None  # 511, if there is no isotope either
     activity_bq: Annotated[float, Field(ge=1e-3, le=1e12)] | None = None
     volumes: Annotated[list[Volume], Field(max_length=1000)] = []

@@ -1,107 +1,117 @@
-"""A lab's files as one run of events: folders opened, beam positions attached, event numbers kept apart."""
+"""A lab's files as one run of events: folders opened, beam positions attached, event numbers and times kept apart."""
 
-import itertools
 from collections.abc import Iterator, Sequence
+from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-from photopeak._core.errors import InputError, existing_file
-from photopeak.data.events import Events
+from photopeak._core.errors import InputError
+from photopeak._core.files import input_file
+from photopeak.data.provenance import note_history
 from photopeak.data.stream import Stream, count
 from photopeak.data.table import Batch, rows_in
-from photopeak.formats.base.channel_map import ReadSettings
+from photopeak.data.timeline import Timeline
+from photopeak.formats.base.channel_map import FileSettings
 from photopeak.formats.plain.beam_positions import Beam, beams_from_names, beams_from_table
-from photopeak.formats.registry import READABLE, open_table
-from photopeak.workflows.files import PathLike, TableLike, obtain
+from photopeak.formats.registry import TABLE_SUFFIXES, open_table
 
-_COUNTS = ("hits", "photons", "events_left_out", "singles_left_out", "seconds", "primaries")  # summed over files
+_COUNTS = ("hits", "photons", "events_left_out", "singles_left_out")  # summed over files
 
 
-def files_in(inputs: Sequence[PathLike], *but: PathLike | None) -> list[Path]:
+def files_in(inputs: Sequence[str | Path], *but: str | Path | None) -> list[Path]:
     """The files named, and those in the folders named."""
-    skipped, found = {Path(name).resolve() for name in but if name is not None}, []
+    skipped = {Path(name).resolve() for name in but if name is not None}
+    found: list[Path] = []
     for path in map(Path, inputs):
-        inside = sorted(path.iterdir()) if path.is_dir() else [existing_file(path)]
+        inside = sorted(path.iterdir()) if path.is_dir() else [input_file(path)]
         if path.is_dir():
-            inside = [file for file in inside if file.suffix.lower() in READABLE and not file.name.startswith(".")]
+            inside = [
+                file for file in inside if file.suffix.lower() in TABLE_SUFFIXES and not file.name.startswith(".")
+            ]
             if not (inside := [file for file in inside if file.resolve() not in skipped]):
-                raise InputError(f"{path} holds no file of events. Their names end in {', '.join(READABLE)}.")
-        found += inside
+                raise InputError(f"{path} holds no file of events. Their names end in {', '.join(TABLE_SUFFIXES)}.")
+        found += map(input_file, inside)
     return found
 
 
-def obtain_events(given: TableLike, settings: ReadSettings) -> Events:
-    """Like `obtain`, for light that may be a hit list or need a map."""
-    if isinstance(given, str | Path) and Path(given).is_dir():
-        return obtain(join(files_in([given], settings.map), settings).table(), Events)
-    return obtain(given, Events, settings)
-
-
-def obtain_labelled(given: Sequence[TableLike], settings: ReadSettings, positions: PathLike | None) -> list[Events]:
-    """Files without labels of their own are a scan, and become one table."""
-    tables: list[Events] = [obtain(x, Events, settings) for x in given if not isinstance(x, str | Path)]
-    paths = files_in([x for x in given if isinstance(x, str | Path)], settings.map, positions)
-    while (
-        paths
-        and positions is None
-        and paths[0].stat().st_size
-        and "first_position" in (own := obtain(paths[0], Events, settings))
-    ):
-        tables.append(own)
-        paths.pop(0)
-    return tables + ([obtain(join(paths, settings, positions, from_names=True).table(), Events)] if paths else [])
-
-
 def join(
-    paths: list[Path], settings: ReadSettings, positions: PathLike | None = None, from_names: bool = False
+    paths: list[Path], settings: FileSettings, positions: str | Path | None = None, from_names: bool = False
 ) -> Stream:
-    """One file is open at a time."""
+    """One file is open at a time. `positions` is a table of each file's beam; without it, their names may tell."""
     filled = [path for path in paths if path.stat().st_size] or paths[:1]
     first = Stream.of(open_table(filled[0], settings))
-    batches = first.batches()
-    head = list(itertools.islice(batches, 1))
+    head = first.first_batch() or {}
     beams: list[Beam] | None = None
     if positions is not None:
-        beams = beams_from_table(Path(positions), filled)
-    elif from_names and not any("light" not in batch or "first_position" in batch for batch in head):
+        beams = beams_from_table(input_file(positions), filled)
+    elif from_names and (not head or ("light" in head and "first_position" not in head)):
         beams = beams_from_names(filled)
-    info: dict[str, Any] = {"files": len(paths)} if len(paths) > 1 else {}
 
     def parts() -> Iterator[Batch]:
-        shapes, next_id, empty = None, 0, len(paths) - len(filled)
+        run, without_events = _Run(filled[0], len(filled) > 1), len(paths) - len(filled)
         for k, path in enumerate(filled):
-            stream, start, rows = Stream.of(open_table(path, settings)) if k else first, next_id, 0
-            for batch in stream.batches() if k else itertools.chain(head, batches):
-                if beams:
-                    batch["first_position"] = np.tile(beams[k].position.astype(np.float32), (rows_in(batch), 1))
-                    if beams[k].module is not None:
-                        batch = of_module(batch, beams[k].module, str(path))
-                if "event_id" in batch and len(filled) > 1:
-                    batch["event_id"] = batch["event_id"].astype(np.int64) + start
-                    next_id = max(next_id, int(batch["event_id"].max()) + 1)
-                own = {name: column.shape[1:] for name, column in batch.items()}
-                if own != (shapes := shapes or own):
-                    odd = next(name for name in [*own, *shapes] if own.get(name) != shapes.get(name))
-                    raise InputError(
-                        f"{path} and {filled[0]} differ in {odd}. Join only files of one kind; hit lists get one "
-                        "width from --detector."
-                    )
-                rows += rows_in(batch)
-                # The first file's types must hold the others' values too.
-                yield {n: x.astype(np.float32) if n == "light" and len(filled) > 1 else x for n, x in batch.items()}
-            empty += not rows
+            stream = Stream.of(open_table(path, settings)) if k else first
+            if beams:
+                stream.pipe(partial(map, partial(_labelled, beams[k], path)))
+            if stream.first_batch() is None:
+                without_events += 1
+            yield from run.appended(stream, path)
+            note_history(str(path), stream.info)
             for key, value in stream.info.items():
-                is_count = key.startswith(_COUNTS) and key in info
-                info[key] = info[key] + value if is_count else info.get(key, value)
-        if empty and len(paths) > 1:
-            count(info, "files_without_events", empty)
+                if key.startswith(_COUNTS):
+                    count(joined.info, key, value)
+                else:
+                    joined.info.setdefault(key, value)
+        if without_events and len(paths) > 1:
+            joined.info["files_without_events"] = without_events
+        joined.acquisition = run.timeline.whole(joined.origin) if len(filled) > 1 else first.acquisition
 
-    info |= {key: value for key, value in first.info.items() if key in ("detector", "paired")}
+    joined = Stream(first.kind, parts(), str(paths[0]), {}, first.acquisition)
+    if len(paths) > 1:
+        joined.origin += f" and {len(paths) - 1} more"
+        joined.info["files"] = len(paths)
     if beams:
-        info["beam_positions"] = len({beam.position.tobytes() for beam in beams})
-    return Stream(first.kind, parts(), str(paths[0]) + f" and {len(paths) - 1} more" * (len(paths) > 1), info)
+        joined.info["beam_positions"] = len({beam.position.tobytes() for beam in beams})
+    return joined
+
+
+class _Run:
+    """Makes each file's rows follow on from those before: in their event numbers, their times and their types."""
+
+    def __init__(self, first: Path, has_several: bool) -> None:
+        self.timeline, self._first, self._has_several = Timeline(), first, has_several
+        self._next_id = 0
+        self._shapes: dict[str, tuple[int, ...]] = {}
+
+    def appended(self, stream: Stream, path: Path) -> Iterator[Batch]:
+        if not self._has_several:
+            yield from stream.batches()
+            return
+        first_id = self._next_id
+        for batch in self.timeline.appended(stream):
+            self._check_shapes(batch, path)
+            if "event_id" in batch:
+                batch["event_id"] = batch["event_id"].astype(np.int64) + first_id
+                self._next_id = max(self._next_id, int(batch["event_id"].max()) + 1)
+            if "light" in batch:  # the first file's type must hold the others' values too
+                batch["light"] = batch["light"].astype(np.float32)
+            yield batch
+
+    def _check_shapes(self, batch: Batch, path: Path) -> None:
+        own = {name: column.shape[1:] for name, column in batch.items()}
+        self._shapes = self._shapes or own
+        for name in [*own, *self._shapes]:
+            if own.get(name) != self._shapes.get(name):
+                raise InputError(
+                    f"{path} and {self._first} differ in {name}. Join only files of one kind; hit lists get one "
+                    "width from --detector."
+                )
+
+
+def _labelled(beam: Beam, path: Path, batch: Batch) -> Batch:
+    batch["first_position"] = np.tile(beam.position.astype(np.float32), (rows_in(batch), 1))
+    return batch if beam.module is None else of_module(batch, beam.module, str(path))
 
 
 def of_module(batch: Batch, module: int | None, origin: str) -> Batch:

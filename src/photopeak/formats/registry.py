@@ -1,96 +1,144 @@
-"""Read or write events and lines in whichever format a file's name says."""
+"""Every file format: its extensions, its reader, and its writer for each kind of thing. A new one is a row here."""
 
-from collections.abc import Callable, Iterable
-from importlib import import_module
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
-
-import h5py
+from typing import Any, NamedTuple, TypeAlias
 
 from photopeak._core.errors import InputError, reading
-from photopeak._core.files import replacing
+from photopeak._core.files import check_output, input_file
+from photopeak._core.weights import SUFFIX, Weights, read_weights, write_weights
+from photopeak.data.events import Events
+from photopeak.data.image import Image
 from photopeak.data.lines import Lines
+from photopeak.data.scan import Record
+from photopeak.data.sinogram import Sinogram
 from photopeak.data.stream import Stream
-from photopeak.data.table import Batch, Table
-from photopeak.formats.base.channel_map import ReadSettings
-from photopeak.formats.base.hits import rewired
-from photopeak.formats.daq.petsys import read_binary
-from photopeak.formats.external.geant4 import is_geant4_events, read_geant4_events
-from photopeak.formats.native.tables import read_hdf5, write_hdf5
-from photopeak.formats.plain.arrays import read_datasets, read_named, read_npy, write_npy, write_npz
-from photopeak.formats.plain.flat import read_csv, read_parquet, write_csv, write_parquet
+from photopeak.data.table import Table
+from photopeak.formats.base.channel_map import FileSettings
+from photopeak.formats.base.hdf5 import open_hdf5
+from photopeak.formats.base.hits import through_channel_map
+from photopeak.formats.daq import petsys
+from photopeak.formats.external import gate, geant4, interfile, nifti, petsird
+from photopeak.formats.native import records, tables
+from photopeak.formats.plain import arrays, flat, scan_folder, tiff
 
-WRITABLE = (".h5", ".hdf5", ".npy", ".npz", ".csv", ".parquet", ".petsird")
+Contents: TypeAlias = Table | Stream | Image | Sinogram | Record | Weights
+_Writer: TypeAlias = Callable[[Path, Any, FileSettings], None]  # it gets events and lines as a stream
 
 
-def _read_any_hdf5(path: Path, settings: ReadSettings) -> Table | Stream:
-    file = h5py.File(path, locking=False)  # it stays open as long as its columns are in use
+class Format(NamedTuple):
+    suffixes: tuple[str, ...]
+    read_table: Callable[[Path, FileSettings], Table | Stream] | None = None
+    read_other: Callable[[Path], Contents | None] | None = None  # tried first; None if the file holds a table
+    writers: Mapping[type, _Writer] = {}
+    check_output: Callable[[Path, bool], None] | None = None  # for any further file that it writes
+
+
+def _writes(write: Callable[[Path, Any], None], *kinds: type) -> dict[type, _Writer]:
+    return dict.fromkeys(kinds, lambda path, contents, _: write(path, contents))
+
+
+def _read_hdf5_table(path: Path, settings: FileSettings) -> Table | Stream:
+    file = open_hdf5(path)  # it stays open as long as its columns are in use
     if "photopeak_kind" in file.attrs:
-        return read_hdf5(path, file)
-    return read_geant4_events(path, file) if is_geant4_events(file) else read_datasets(path, file, settings)
+        return tables.read_hdf5(path, file)
+    if geant4.is_geant4_events(file):
+        return geant4.read_geant4_events(path, file)
+    return arrays.read_datasets(path, file, settings)
 
 
-def _read_text_or_petsys(path: Path, settings: ReadSettings) -> Stream:
+def _read_text_or_petsys(path: Path, settings: FileSettings) -> Stream:
     with path.open("rb") as file:
-        return (read_binary if b"\0" in file.read(4096) else read_csv)(path, settings)
+        is_binary = b"\0" in file.read(4096)
+    return petsys.read_binary(path, settings) if is_binary else flat.read_csv(path, settings)
 
 
-def _late(module: str, function: str) -> "_Reader":
-    """For readers whose libraries are slow to import."""
-    return lambda path, settings: getattr(import_module(f"photopeak.formats.{module}"), function)(path, settings)
+_RECORDS = _writes(records.write_record, Record)
+FORMATS = (
+    Format(
+        (".h5", ".hdf5"), _read_hdf5_table, records.read_record, _writes(tables.write_hdf5, Events, Lines) | _RECORDS
+    ),
+    Format((".hdf",), _read_hdf5_table),
+    Format((".npy",), arrays.read_npy, writers=_writes(arrays.write_npy, Events, Lines)),
+    Format((".npz",), arrays.read_named, records.read_record, _writes(arrays.write_columns, Events, Lines) | _RECORDS),
+    Format((".mat",), arrays.read_named, records.read_record, _RECORDS),
+    Format((".csv",), flat.read_csv, writers=_writes(flat.write_csv, Events, Lines)),
+    Format((".tsv", ".txt"), flat.read_csv),
+    Format((".parquet",), flat.read_parquet, writers=_writes(flat.write_parquet, Events, Lines)),
+    Format((".tif", ".tiff"), tiff.read_tiff),
+    Format((".ldat", ".dat", ".bin", ""), _read_text_or_petsys),
+    Format((".root",), gate.read_root),
+    Format((".petsird",), petsird.read_petsird, writers={Lines: petsird.write_petsird}),
+    Format((".nii", ".nii.gz"), None, nifti.read_nifti, _writes(nifti.write_nifti, Image)),
+    Format((".hv",), None, interfile.read_interfile, _writes(interfile.write_image, Image), interfile.check_data_file),
+    Format(
+        (".hs",), None, interfile.read_interfile, _writes(interfile.write_sinogram, Sinogram), interfile.check_data_file
+    ),
+    Format((SUFFIX,), None, read_weights, _writes(write_weights, Weights)),
+)
+_BY_SUFFIX = {suffix: format for format in FORMATS for suffix in format.suffixes}
+TABLE_SUFFIXES = tuple(suffix for suffix, format in _BY_SUFFIX.items() if suffix and format.read_table)
 
 
-_Reader = Callable[[Path, ReadSettings], Table | Stream]
-_READERS: dict[str, _Reader] = {
-    **dict.fromkeys((".h5", ".hdf5", ".hdf"), _read_any_hdf5),
-    **dict.fromkeys((".csv", ".tsv", ".txt"), read_csv),
-    **dict.fromkeys((".ldat", ".dat", ".bin", ""), _read_text_or_petsys),
-    **dict.fromkeys((".npz", ".mat"), read_named),
-    **dict.fromkeys((".tif", ".tiff"), _late("plain.tiff", "read_tiff")),
-    ".npy": read_npy,
-    ".parquet": read_parquet,
-    ".root": _late("external.gate", "read_root"),
-    ".petsird": _late("external.petsird", "read_petsird"),
-}
-READABLE = tuple(filter(None, _READERS))
+def format_of(path: Path) -> Format | None:
+    return _BY_SUFFIX.get("".join(path.suffixes[-2:]).lower()) or _BY_SUFFIX.get(path.suffix.lower())
 
 
-def open_table(path: Path, settings: ReadSettings) -> Table | Stream:
+def suffixes_for(*kinds: type) -> list[str]:
+    """Of the formats that can be written from any of these kinds."""
+    return [suffix for suffix, format in _BY_SUFFIX.items() if any(_writer(format, kind) for kind in kinds)]
+
+
+def _writer(format: Format | None, kind: type) -> _Writer | None:
+    writers = format.writers if format else {}
+    return next((write for known, write in writers.items() if issubclass(kind, known)), None)
+
+
+def read(path: Path, settings: FileSettings) -> Contents:
+    """Whatever a file holds. A table that can be read anywhere stays on disk."""
+    found = read_unless_table(path, settings)
+    return open_table(path, settings) if found is None else found
+
+
+def read_unless_table(path: Path, settings: FileSettings) -> Contents | None:
+    """None if it holds events, hits or lines. A folder is read as an imager's scan."""
+    is_for_light = bool(settings.detector or settings.map)  # which others may call `counts` too
+    if path.is_dir():
+        return None if is_for_light else scan_folder.read_scan_folder(path)
+    format = format_of(input_file(path))
+    if format is None or format.read_other is None or (format.read_table and is_for_light):
+        return None
+    with reading(path, f"a {format.suffixes[0]} file"):
+        return format.read_other(path)
+
+
+def open_table(path: Path, settings: FileSettings) -> Table | Stream:
     """A table, if the format can be read anywhere without being converted."""
-    suffix = path.suffix.lower()
-    if suffix not in _READERS:
-        raise InputError(f"{path}: events and lines are read from {', '.join(READABLE)}. Give one of those.")
-    with reading(path, f"a {suffix} file"):
-        return rewired(_READERS[suffix](path, settings), settings)
+    format = format_of(input_file(path))
+    if format is None or format.read_table is None:
+        raise InputError(f"{path}: events and lines are read from {', '.join(TABLE_SUFFIXES)}. Give one of those.")
+    with reading(path, f"a {path.suffix.lower()} file"):
+        found = through_channel_map(format.read_table(path, settings), settings)
+    return found.blaming_its_file() if isinstance(found, Stream) else found
 
 
-def read_table(path: Path, settings: ReadSettings | None = None) -> Table:
-    return as_table(open_table(path, settings or ReadSettings()))
+def output_path(output: str | Path | None, force: bool, *kinds: type) -> Path | None:
+    """Check an optional output, for any of these kinds, before the work starts."""
+    if output is None:
+        return None
+    path = check_output(Path(output), force, suffixes_for(*kinds))
+    if (format := format_of(path)) and format.check_output:
+        format.check_output(path, force)
+    return path
 
 
-def as_table(found: Table | Stream) -> Table:
-    return found.table() if isinstance(found, Stream) else found
-
-
-def write_table(path: Path, kind: type[Table], batches: Iterable[Batch], info: dict[str, Any]) -> None:
-    if info.get("paired") is False and path.suffix.lower() in (".csv", ".parquet"):
-        # There a shared event_id means a pair, which one photon that scatters between modules is not.
-        batches = ({name: batch[name] for name in batch if name != "event_id"} for batch in batches)
-    with replacing(path) as scratch:
-        match path.suffix.lower():
-            case ".csv":
-                write_csv(scratch, kind, batches)
-            case ".parquet":
-                write_parquet(scratch, kind, batches)
-            case ".npy":
-                write_npy(scratch, batches)
-            case ".npz":
-                write_npz(scratch, path, batches, info)
-            case ".petsird":
-                from photopeak.formats.external.petsird import write_petsird  # SciPy is slow to import
-
-                if kind is not Lines:
-                    raise InputError(f"{path}: PETSIRD holds lines, and these are {kind.KIND}. Choose another format.")
-                write_petsird(scratch, path, batches, info)
-            case _:
-                write_hdf5(scratch, kind, batches, info)
+def write(path: Path, contents: Contents, settings: FileSettings | None = None) -> None:
+    """To a path that `output_path` has passed."""
+    if isinstance(contents, Table):
+        contents = Stream.of(contents)
+    kind = contents.kind if isinstance(contents, Stream) else type(contents)
+    if (writer := _writer(format_of(path), kind)) is None:
+        raise InputError(
+            f"{path}: that format cannot hold {kind.__name__.lower()}. Choose from: {', '.join(suffixes_for(kind))}."
+        )
+    writer(path, contents, settings or FileSettings())

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from photopeak._core.arrays import Array
-from photopeak._core.errors import InputError, check_positive
+from photopeak._core.errors import InputError
 from photopeak._core.parallel import ordered_map
-from photopeak.data.agreement import RecordLike, check_bins, obtain_record
+from photopeak.data.agreement import check_bins
 from photopeak.data.scan import Scan, SkyMap, SystemMatrix, unit_vectors
 from photopeak.data.sky_grid import SkyGrid
 from photopeak.metrics.matrix_error import count_error, response_ssim
@@ -18,21 +18,17 @@ _FULL_SCAN_SECONDS = 15.0
 _BINS_AT_ONCE = 64
 
 
-def measure_sky(sky: RecordLike, truth: RecordLike | None = None, at: Sequence[float] | None = None) -> dict[str, Any]:
+def measure_sky(found: SkyMap, truth: Scan | None = None, at: Sequence[float] | None = None) -> dict[str, Any]:
     """Each map's centroid and FWHM. The scan that was imaged, or one direction `at`, gives the bias."""
-    found = obtain_record(sky, SkyMap)
     images = found.image.reshape(-1, *found.image.shape[-2:])
     true: Sequence[Array | None] = [None] * len(images)
     if truth is not None:
-        given = obtain_record(truth, Scan)
-        if len(true := list(given.directions)) != len(images):
+        if len(true := list(truth.directions)) != len(images):
             raise InputError(
-                f"{given.origin} has {len(true)} directions, and {found.origin} {len(images)} maps. "
+                f"{truth.origin} has {len(true)} directions, and {found.origin} {len(images)} maps. "
                 "Give the scan that was imaged."
             )
     elif at is not None:
-        if len(at) != 2 or not (abs(at[0] - 90) <= 90 and np.isfinite(at[1])):
-            raise InputError("at: give theta, from 0 to 180, and phi, in degrees.")
         true = [unit_vectors(*np.array(at, float))] * len(images)
     if not images.any(axis=(1, 2)).all():
         raise InputError(
@@ -45,14 +41,12 @@ def measure_sky(sky: RecordLike, truth: RecordLike | None = None, at: Sequence[f
     return {f"mean_{name}": float(np.mean([one[name] for one in maps])) for name in names} | {"maps": maps}
 
 
-def measure_ssim(matrix: RecordLike, reference: RecordLike, seconds: float | None = None) -> dict[str, Any]:
+def measure_ssim(first: SystemMatrix, second: SystemMatrix, seconds: float | None = None) -> dict[str, Any]:
     """The mean SSIM of the bins' 1 degree images, and the error in the reference's directions.
 
     That is in units of the noise of a scan of `seconds` in each direction.
     """
-    first, second = (obtain_record(given, SystemMatrix) for given in (matrix, reference))
     seconds = _FULL_SCAN_SECONDS if seconds is None else seconds
-    check_positive("seconds", seconds)
     check_bins(first.origin, first.bins, second.origin, second.bins)
     own, grid = (SkyGrid(given.theta_deg, given.phi_deg) for given in (first, second))
     if own.theta_deg[0] - own.step_deg > grid.theta_deg[0] or own.theta_deg[-1] + own.step_deg < grid.theta_deg[-1]:

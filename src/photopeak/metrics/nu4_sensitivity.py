@@ -1,12 +1,18 @@
 """NEMA NU 4 sensitivity: the lines that pass a point source, against its decays."""
 
+from typing import Any
+
 import numpy as np
 
 from photopeak._core.arrays import Array
+from photopeak._core.errors import InputError
+from photopeak.data.lines import Lines
 
 _WINDOW_MM = 10.0  # on each side of the source, in the sinogram
 _ROUNDS = 30
 _NEAR_SHARE = 0.1  # near a scanner's end, most lines are stray ones with Na-22's third photon
+_MOUSE_MM, _RAT_MM = 70.0, 150.0
+_LOCATING_LINES = 100_000
 
 
 def nearest_point(endpoints: Array) -> Array:
@@ -25,3 +31,32 @@ def pass_near(endpoints: Array, point: Array) -> Array:
     """Which lines the standard's window keeps: those within 1 cm of the source, seen along z."""
     (x, y), (dx, dy) = (point[:2] - endpoints[:, :2]).T, (endpoints[:, 3:5] - endpoints[:, :2]).T
     return np.abs(x * dy - y * dx) < _WINDOW_MM * np.hypot(dx, dy)
+
+
+def point_sensitivity(lines: Lines, decays: float, branching: float) -> dict[str, Any]:
+    """Of one source position. `branching` is the positrons per decay."""
+    endpoints = lines.read(slice(_LOCATING_LINES))["endpoints"]
+    endpoints = endpoints[np.isfinite(endpoints).all(axis=1) & (endpoints[:, :3] != endpoints[:, 3:]).any(axis=1)]
+    if len(endpoints) < 10:
+        raise InputError(f"{lines.origin}: too few lines have a length and no NaN. Check the endpoints' columns.")
+    point, net = nearest_point(endpoints), 0
+    for batch in lines.batches(["endpoints", "delayed"]):
+        net += int(np.sum(pass_near(batch["endpoints"], point) * np.where(batch.get("delayed", 0), -1, 1)))
+    return {
+        "position_mm": point.tolist(),
+        "counts": net,
+        "cps_per_bq": net / decays,
+        "branching_ratio": branching,
+        "absolute_percent": 100 * net / decays / branching,
+    }
+
+
+def axial_profile(points: list[dict[str, Any]]) -> dict[str, Any]:
+    """The peak of the `point_sensitivity` of several positions, and its means over the standard's lengths."""
+    points = sorted(points, key=lambda point: point["position_mm"][2])
+    result: dict[str, Any] = {"peak_percent": max(point["absolute_percent"] for point in points)}
+    if len(points) > 1:
+        for name, length in (("mouse", _MOUSE_MM), ("rat", _RAT_MM), ("total", np.inf)):
+            central = [point["absolute_percent"] for point in points if abs(point["position_mm"][2]) <= length / 2]
+            result[f"{name}_mean_percent"] = float(np.mean(central)) if central else np.nan
+    return result | {"points": points}

@@ -1,27 +1,28 @@
 """`measure position`: estimates against labels."""
 
-from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from photopeak._core.errors import InputError, check_not_negative
-from photopeak._core.files import replacing
+from photopeak._core.arrays import Array
+from photopeak._core.errors import InputError
 from photopeak.data.events import EVENT_CLASSES, SCATTERED, Events
 from photopeak.data.light import face_labels
-from photopeak.detector.model import DetectorLike, load_detector
+from photopeak.detector.model import Detector
 from photopeak.metrics.error_shape import regions, uncertainty_summary
 from photopeak.metrics.position_error import LOCAL_AXES, error_summary, local_errors
 
 
+class PositionErrors(NamedTuple):
+    summary: dict[str, Any]
+    places: Array  # [event, 3], in mm along `axes`
+    errors: Array  # the same
+    axes: tuple[str, ...]
+
+
 def position_errors(
-    estimates: Events,
-    truth: Events,
-    detector: DetectorLike | None,
-    threshold_kev: float,
-    beam_mm: float | None = None,
-    picture: Path | None = None,
-) -> dict[str, Any]:
+    estimates: Events, truth: Events, described: Detector | None, threshold_kev: float, beam_mm: float | None = None
+) -> PositionErrors:
     """Labels that lack a coordinate are a beam's, by default of 1 mm. Their errors also come without its width."""
     label = "first_position" if "first_position" in truth or truth is estimates else "position"
     if "position" not in estimates:
@@ -35,8 +36,6 @@ def position_errors(
             f"{estimates.origin} ({len(estimates):,} rows) and {truth.origin} ({len(truth):,} rows) are not "
             "the same events. Give the file that was positioned."
         )
-    known = detector or estimates.info.get("detector") or truth.info.get("detector")
-    described = load_detector(known) if known else None
     found, true = estimates["position"].astype(float), truth[label].astype(float)
     true = face_labels(true, described) if described else true
     is_partial = not np.isfinite(true).all(axis=1).any()
@@ -53,7 +52,7 @@ def position_errors(
             "position. Lower --threshold-kev, or check the labels."
         )
     found, true = found[keep], true[keep]
-    errors, axes, groups = found - true, ("x", "y", "z"), {}
+    places, errors, axes, groups = true, found - true, ("x", "y", "z"), {}
     if "event_class" in truth:
         classes = truth["event_class"][keep]
         groups["classes"] = {name: classes == code for code, name in EVENT_CLASSES.items()}
@@ -72,24 +71,13 @@ def position_errors(
     if is_partial or beam_mm is not None:
         from photopeak.metrics.beam_width import beam_errors  # SciPy is slow to import
 
-        check_not_negative("beam_mm", beam_mm := 1.0 if beam_mm is None else beam_mm)
-        summary["beam"] = beam_errors(errors, axes, beam_mm)
+        summary["beam"] = beam_errors(errors, axes, 1.0 if beam_mm is None else beam_mm)
     if "sigma" in estimates:
         wide = estimates["sigma_95"][keep] if "sigma_95" in estimates else None
         summary |= uncertainty_summary(found - true, estimates["sigma"][keep], wide)
     if "compton" in estimates and "event_class" in truth:
         summary["compton_flag_right"] = float(np.mean((estimates["compton"][keep] > 0.5) == (classes & SCATTERED > 0)))
-    if picture is not None:
-        if not described:
-            raise InputError(
-                f"{estimates.origin} does not say which detector saw it, and the maps need that. Give --detector."
-            )
-        from photopeak.report.error_figures import draw_error_detail  # loads Matplotlib
-
-        with replacing(picture) as scratch:
-            draw_error_detail(
-                described.solid, places, errors, axes, list(regions(described.solid, places)["depths"].items())
-            ).savefig(scratch)
     if energies is not None:
         summary |= {"threshold_kev": threshold_kev, "events_below_threshold": int(np.sum(~above))}
-    return summary | {"events_without_position": int(above.sum() - keep.sum())}
+    summary["events_without_position"] = int(above.sum() - keep.sum())
+    return PositionErrors(summary, places, errors, axes)

@@ -16,6 +16,7 @@ _SHELL_MM = 0.5, 3.0  # beyond a hot sphere's surface
 _HOST_MARGIN_MM = 0.3
 _CENTRAL_SHARE = 0.6  # of the rods' length
 _RAYLEIGH = 0.735  # valley over peak
+_MOST_REGIONS = 1000
 
 
 def hot_spheres(image: Image, volumes: list[Volume]) -> list[dict[str, Any]]:
@@ -109,3 +110,14 @@ def region_activity(image: Image, labels: Array, names: dict[int, str]) -> list[
         figures = {key: value.reshape(image.values.shape[3:]).tolist() for key, value in figures.items()}
         results.append({"region": names.get(number, str(number)), "ml": ml, **figures})
     return results
+
+
+def labels_on(found: Image, name: str, image: Image) -> Array:
+    """Each voxel of `image` takes the label that `found` has at its centre."""
+    values, grid = found.values, found.grid
+    if values.ndim != 3 or np.any(values % 1 != 0) or values.min() < 0 or len(np.unique(values)) > _MOST_REGIONS + 1:
+        raise InputError(f"{name}: give one 3D image of up to {_MOST_REGIONS:,} whole numbers, with 0 for no region.")
+    rows = [np.rint((image.grid.centres(k) - grid.origin_mm[k]) / grid.voxel_mm[k]).astype(int) for k in range(3)]
+    return np.pad(values.astype(np.int64), 1)[
+        np.ix_(*(np.clip(r, -1, n) + 1 for r, n in zip(rows, grid.shape, strict=True)))
+    ]

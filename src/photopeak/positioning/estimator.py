@@ -22,6 +22,7 @@ MIRRORED_SHARE = 0.5  # of the training, for a detector whose faults break its s
 class Estimator(ABC):
     """A trained positioning model. `info` says how it was made."""
 
+    channel_map: str | None = None  # the name of the map that its training events went through
     rows_at_once: int | None = None  # how many events it is quickest with
 
     def __init__(self, method: str, windows: Windows, parameters: dict[str, Array], info: dict[str, Any]) -> None:

@@ -6,58 +6,54 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from safetensors import safe_open
-from safetensors.numpy import save
 
 from photopeak._core.errors import InputError, reading
-from photopeak._core.files import replacing
-from photopeak._core.stamp import check_version, stamp
+from photopeak._core.weights import Weights
+from photopeak.detector.description import stored_description
 from photopeak.detector.model import load_detector
+from photopeak.options.positioning import OWN_METHOD
 from photopeak.positioning.estimator import Estimator
 from photopeak.positioning.lab.calibrated import Calibrated
-from photopeak.positioning.methods import OWN, estimator_class
+from photopeak.positioning.methods import estimator_class
 from photopeak.positioning.windows import Windows
 
-SUFFIX = ".safetensors"
 
-
-def write_model(path: Path, model: Estimator) -> None:
-    metadata = stamp("model") | {
+def model_weights(model: Estimator) -> Weights:
+    metadata = {
         "method": model.METHOD,
         "detector": json.dumps(model.detector.tables()),
         "half_width": str(model.windows.half_width),
         "faces": json.dumps([panel.face for panel in model.windows.panels]),
-        "info": json.dumps(model.info),
+        "info": json.dumps(model.info | ({"channel_map": model.channel_map} if model.channel_map else {})),
         "calibrated": str(int(isinstance(model, Calibrated))),
     }
-    with replacing(path) as scratch:
-        scratch.write_bytes(save({k: np.ascontiguousarray(v) for k, v in model.parameters.items()}, metadata))
+    return Weights("model", {name: np.atleast_1d(values) for name, values in model.parameters.items()}, metadata)
 
 
-def read_model(path: Path, module: Any = None) -> Estimator:
+def model_from(weights: Weights, path: Path, module: Any = None) -> Estimator:
     """A file holds no code, so the model of a user's own network needs that `module` again."""
-    with reading(path, "a model"), safe_open(path, "numpy") as file:
-        metadata = file.metadata() or {}
-        if metadata.get("photopeak_kind") != "model":
-            raise InputError(f"{path} is not one of our models. Make one with `photopeak train`.")
-        check_version(path, metadata)
+    if weights.kind != "model":
+        raise InputError(f"{path} is not one of our models. Make one with `photopeak train`.")
+    with reading(path, "a model"):
+        metadata, parameters = weights.metadata, dict(weights.arrays)
         is_calibrated = metadata.get("calibrated") == "1"
-        detector, faces = load_detector(json.loads(metadata["detector"])), json.loads(metadata.get("faces", "null"))
-        windows = Windows(detector, int(metadata["half_width"]), is_calibrated, faces)
-        parameters = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
-        if not all(np.isfinite(values).all() for values in parameters.values()):
-            raise InputError(f"{path} is damaged: it holds NaN. Copy it or train it again.")
+        detector = load_detector(stored_description(json.loads(metadata["detector"]), str(path)))
+        windows = Windows(
+            detector, int(metadata["half_width"]), is_calibrated, json.loads(metadata.get("faces", "null"))
+        )
         method, info = metadata["method"], json.loads(metadata["info"])
-        if (method == OWN) != (module is not None):
+        if (method == OWN_METHOD) != (module is not None):
             raise InputError(
                 f"{path} holds the weights of your own network. Open it in Python: photopeak.load(path, module=...)."
                 if module is None
                 else f"{path} is a {method} model, which needs no module. Leave that out."
             )
-        own: dict[str, Any] = {"module": module} if method == OWN else {}
+        own: dict[str, Any] = {"module": module} if method == OWN_METHOD else {}
         make: Any = partial(estimator_class(method), method, windows, **own)
-        return (
+        model: Estimator = (
             Calibrated.unpack(windows, parameters, info, partial(make, info={}))
             if is_calibrated
             else make(parameters, info)
         )
+        model.channel_map = info.get("channel_map")
+        return model

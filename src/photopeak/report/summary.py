@@ -6,9 +6,9 @@ from photopeak.detector.model import Detector
 
 
 def describe_info(info: dict[str, Any]) -> dict[str, Any]:
-    """A file's `info`, with its detector and source by name, and without its training curve."""
+    """A file's `info`, with its detector and source by name, and without its training curve and provenance."""
     names = {key: info[key][label] for key, label in (("detector", "name"), ("source", "kind")) if key in info}
-    return {key: value for key, value in (info | names).items() if key not in ("curve", "losses")}
+    return {key: value for key, value in (info | names).items() if key not in ("curve", "losses", "provenance")}
 
 
 def describe_detector(detector: Detector) -> dict[str, Any]:

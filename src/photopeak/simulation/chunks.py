@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import re
 import zipfile
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing, suppress
@@ -17,6 +18,7 @@ from photopeak.data.table import Batch, rows_in, take
 from photopeak.simulation.simulator import Simulator
 
 _KEPT_BELOW_BYTES_PER_PRIMARY = 20  # fuller chunks, unless traced, are as quick to redo as to write
+_CHUNK = re.compile(r"(\.partial-[0-9a-f]{8}-)?[0-9a-f]{16}-(?P<start>\d+)-(?P<stop>\d+)\.npz")
 _CLUSTER_CHUNKS = 4  # traced ones in a job, which then outweighs Dask's few milliseconds
 _MOST_GPU_FEEDERS = 4  # threads; each holds a large chunk
 
@@ -47,13 +49,22 @@ def stream_events(
         yield from ordered_map(simulator.add_noise, batches, threads) if simulator.has_noise else batches
 
 
+def remove_chunks(folder: Path) -> None:
+    """Those of any run, and then the folder unless it holds something else."""
+    for path in folder.glob("*"):
+        if _CHUNK.fullmatch(path.name):
+            path.unlink(missing_ok=True)
+    with suppress(OSError):
+        folder.rmdir()
+
+
 class _Store:
     """Chunks are named by the simulator's fingerprint and their range, so other settings never match."""
 
     def __init__(self, folder: Path | None, fingerprint: str) -> None:
         self._folder, self._fingerprint = folder, fingerprint
-        names = [path.stem.split("-") for path in folder.glob(f"{fingerprint}-*-*.npz")] if folder else []
-        self.kept = {range(int(start), int(stop)) for _, start, stop in names}
+        names = [_CHUNK.fullmatch(path.name) for path in folder.glob(f"{fingerprint}-*")] if folder else []
+        self.kept = {range(int(name["start"]), int(name["stop"])) for name in names if name}
 
     def ranges(self, size: int) -> Iterator[range]:
         """All primaries in order: the kept chunks, whatever their size, and new ones round them."""

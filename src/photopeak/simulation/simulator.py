@@ -9,7 +9,7 @@ import numpy as np
 
 from photopeak._core.arrays import Array
 from photopeak._core.code_hash import code_hash
-from photopeak._core.errors import InputError, check_choice, check_seed
+from photopeak._core.errors import InputError
 from photopeak._core.gpu.choice import has_gpu, passes
 from photopeak.data.image import Image
 from photopeak.data.table import Batch, rows_in
@@ -28,7 +28,6 @@ from photopeak.simulation.readout.digitizer import Digitizer
 from photopeak.simulation.readout.sipm import Sipms
 from photopeak.simulation.sources.compiling import compile_source
 
-OPTICS = ("trace", "table", "none")
 BUDGET = (*FATES, "pde")  # the columns of an event's `fates`
 _MOST_LOAD = 100
 _PRIMARIES_PER_STOP = 256  # a gantry goes round and round, so that a run of any length gives its stops equal time
@@ -53,8 +52,6 @@ class Simulator:
         seed: int,
         purpose: int = EVENTS,
     ) -> None:
-        check_choice("optics", optics, OPTICS)
-        check_seed(seed)
         self.detector, self.source, self.optics, self.seed, self.purpose = detector, source, optics, int(seed), purpose
         compiled = compile_source(detector, source, images)
         self.paired, self.decays_per_s = compiled.makes_pairs, compiled.decays_per_s

@@ -2,45 +2,37 @@
 
 import itertools
 import json
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import photopeak
-from photopeak._core.files import replacing, write_text
+from photopeak._core.files import write_text
 from photopeak._core.plain import plain
-from photopeak.data.events import THRESHOLD_KEV
 from photopeak.data.lines import Lines
 from photopeak.data.table import Batch, concatenate
 from photopeak.data.true_lines import true_lines
 from photopeak.detector.model import Detector
+from photopeak.detector.sources import SourceLike
+from photopeak.options.shared import THRESHOLD_KEV
 from photopeak.positioning.estimator import Estimator
-from photopeak.positioning.model_file import read_model
-from photopeak.studies.study import Experiment, Rows, Scale, Study
+from photopeak.report.saving import save_figure
+from photopeak.studies.scales import Scale
+from photopeak.studies.section import Rows, Section
 from photopeak.studies.workspace import Workspace
-from photopeak.workflows.sources import SourceLike
 
 _EVENTS_AT_ONCE = 200_000
 _FEWEST_LINES_FOR_A_TABLE = 10_000
-
-
-def files(study: Study) -> list[str]:
-    """All that a run may write."""
-    own = "beam.safetensors", "positions.h5", "fov.safetensors", "lines.h5", "image.nii"
-    return [
-        *("report.html", "results.json", "beam-events.h5", "point-events.h5"),
-        *(f"{method}-{name}" for method in study.methods for name in own),
-        *(f"section-*{end}" for end in (".json", ".png", ".safetensors", "/*.*", "/points/*.json")),
-    ]
 
 
 @dataclass(frozen=True)
 class Chain:
     space: Workspace
     detector: Detector
-    study: Study
+    methods: tuple[str, ...]
+    points_mm: list[tuple[float, float, float]] | None  # of the point sources
     scale: Scale
     seed: int
     threads: int
@@ -81,7 +73,9 @@ class Chain:
         **options: Any,
     ) -> dict[str, Lines]:
         """The same decays by each model and from the "true" positions, until the first model has `count` lines."""
-        loaded = {name: read_model(path) for name, path in (models or {"network": self.model("network")}).items()}
+        loaded: dict[str, Any] = {
+            name: photopeak.load(path) for name, path in (models or {"network": self.model("network")}).items()
+        }
         optics = "table" if self.scale.lines >= _FEWEST_LINES_FOR_A_TABLE else "trace"
         parts: dict[str, list[Batch]] = {name: [] for name in (*loaded, "true")}
         size, made, simulated, primaries = count, 0, 0, 0
@@ -93,29 +87,29 @@ class Chain:
             true = true_lines(truth, self.detector, threshold_kev)[0]
             for name, batch in zip(parts, [*(lines.read(slice(None)) for lines in found), true], strict=True):
                 parts[name].append({column: batch[column] for column in ("endpoints", "sigmas") if column in batch})
-            made, simulated, primaries = made + len(found[0]), simulated + size, primaries + events.info["primaries"]
+            made, simulated, primaries = made + len(found[0]), simulated + size, primaries + events.acquisition.decays
             if made >= count:
                 break
             size = int((count - made) * simulated / made)
-        info = {key: found[0].info[key] for key in ("detector", "source", "threshold_kev")} | {"primaries": primaries}
-        return {name: Lines(concatenate(batches), dict(info)) for name, batches in parts.items()}
+        acquisition = replace(found[0].acquisition, decays=primaries, seconds=None)
+        return {name: Lines(concatenate(batches), acquisition=acquisition) for name, batches in parts.items()}
 
     def run_positioning(self) -> None:
         simulate = partial(self.simulate, "beam", self.scale.test_events)
         events = self.space.step("beam-events.h5", "Simulating test events", simulate)
-        for method in self.study.methods:
+        for method in self.methods:
             position = partial(self.position, self.model(method, "beam"), events, pairs=False)
             self.space.step(f"{method}-positions.h5", f"Positioning by {method}", position)
 
     def run_imaging(self, points: list[tuple[float, float, float]]) -> None:
         simulate = partial(self.simulate, {"kind": "points", "points_mm": points}, self.scale.point_events)
         events = self.space.step("point-events.h5", "Simulating point sources", simulate)
-        for method in self.study.methods:
+        for method in self.methods:
             position = partial(self.position, self.model(method), events)
             lines = self.space.step(f"{method}-lines.h5", f"Finding lines by {method}", position)
             self.space.step(f"{method}-image.nii", f"Reconstructing from {method}", partial(self.reconstruct, lines))
 
-    def run_experiment(self, experiment: Experiment) -> dict[str, Any]:
+    def run_experiment(self, experiment: "Callable[[Chain], Section]") -> dict[str, Any]:
         """Its section as plain data, in which figures are the names of files."""
         name = experiment.__name__
 
@@ -123,8 +117,7 @@ class Chain:
             section = experiment(self)
             figures = {caption: f"{output.stem}-{k}.png" for k, caption in enumerate(section.figures, 1)}
             for caption, figure in section.figures.items():
-                with replacing(output.with_name(figures[caption])) as scratch:
-                    figure.savefig(scratch)
+                save_figure(figure, output.with_name(figures[caption]))
             write_text(output, json.dumps(plain(vars(section) | {"figures": figures})))
 
         label = name.replace("_", " ").capitalize()

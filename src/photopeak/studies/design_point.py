@@ -10,12 +10,16 @@ import numpy as np
 import photopeak
 from photopeak._core.errors import InputError
 from photopeak._core.plain import plain
-from photopeak.data.events import THRESHOLD_KEV, Events
-from photopeak.data.table import MOST_BYTES_IN_MEMORY
+from photopeak.data.acquisition import Acquisition
+from photopeak.data.events import Events
+from photopeak.data.stream import Stream
+from photopeak.data.table import MOST_BYTES_IN_MEMORY, rows_in
+from photopeak.data.true_lines import true_lines
 from photopeak.detector.model import Detector, load_detector
+from photopeak.detector.sources import SourceLike
+from photopeak.options.shared import THRESHOLD_KEV
 from photopeak.positioning.estimator import Estimator
 from photopeak.simulation.chunks import stream_events
-from photopeak.workflows.sources import SourceLike
 from photopeak.workflows.training_events import training_simulator
 
 _SENSITIVITY_EVENTS, _IMAGE_EVENTS = 200_000, 60_000
@@ -88,10 +92,12 @@ def _training_events(detector: Detector, point: DesignPoint, threads: int | None
     if _kept.get("examples", 0) < point.examples:
         _kept.pop("training", None)
         with closing(stream_events(simulator, point.examples, threads)) as batches:
-            _kept["training"] = Events.collect(batches, {"detector": detector.tables()}, point.examples)
+            _kept["training"] = Stream(Events, batches, Events.KIND, {}, Acquisition(detector.tables())).collect(
+                point.examples
+            )
         _kept["examples"] = point.examples
     events: Events = _kept["training"]
-    return [Events(events.read(slice(point.examples)), events.info)]
+    return [Events(events.read(slice(point.examples)), acquisition=events.acquisition)]
 
 
 def _usual_threshold(test: Events) -> float:
@@ -100,18 +106,16 @@ def _usual_threshold(test: Events) -> float:
 
 
 def _sensitivity(detector: Detector, test: Events, seed: int, threads: int | None) -> float:
-    """Of a scanner: central pairs that leave 200 keV at both ends. Otherwise the test's photons above the cut."""
+    """Of a scanner: central pairs that make a line of 200 keV at both ends. Else the test's photons above the cut."""
     if not detector.sees_pairs:
-        return len(np.unique(test["event_id"][test["deposit_kev"] >= _usual_threshold(test)])) / test.info["primaries"]
+        return len(np.unique(test["event_id"][test["deposit_kev"] >= _usual_threshold(test)])) / (
+            test.acquisition.decays or 1
+        )
     events = photopeak.simulate(
         detector, _point_source(detector, 0), _SENSITIVITY_EVENTS, optics="none", seed=seed, threads=threads
     )
-    ends = sum(
-        np.bincount(events["event_id"], events[name] >= THRESHOLD_KEV)
-        for name in ("deposit_kev", "partner_deposit_kev")
-        if name in events
-    )
-    return float(np.sum(ends >= 2) / events.info["primaries"])
+    lines = true_lines(events.read(slice(None)), detector, THRESHOLD_KEV)[0]
+    return rows_in(lines) / (events.acquisition.decays or 1)
 
 
 def _point_source(detector: Detector, offset_mm: float) -> dict[str, Any]:

@@ -8,11 +8,12 @@ import numpy as np
 import photopeak
 from photopeak._core.arrays import Array
 from photopeak._core.plain import plain
-from photopeak.data.events import EVENT_CLASSES, THRESHOLD_KEV, Events
+from photopeak.data.events import EVENT_CLASSES, Events
 from photopeak.data.image import Image
 from photopeak.data.lines import Lines
 from photopeak.detector.model import Detector
 from photopeak.metrics.position_error import local_errors, miss_distances
+from photopeak.options.shared import THRESHOLD_KEV
 from photopeak.positioning.estimator import COVERAGE
 from photopeak.report.error_figures import draw_error_maps, draw_uncertainty
 from photopeak.report.event_figures import draw_patterns, draw_spectrum

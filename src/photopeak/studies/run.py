@@ -1,66 +1,49 @@
 """The `run` command: simulate, train, position, reconstruct, measure and report."""
 
 from dataclasses import asdict
-from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from photopeak._core.errors import check_choice, check_device
+from photopeak._core.errors import check_choice
 from photopeak._core.parallel import thread_count
-from photopeak.detector.model import Detector, DetectorLike, Settings, load_detector
-from photopeak.studies.chain import Chain, files
-from photopeak.studies.study import SCALES, Study
+from photopeak.api.command import command
+from photopeak.detector.model import Detector, load_detector
+from photopeak.options.studies import RunOptions
+from photopeak.studies.chain import Chain
+from photopeak.studies.scales import SCALES, Scale
+from photopeak.studies.study import Study
 from photopeak.studies.workspace import Workspace
 from photopeak.workflows.sources import build_simulator
 
 _PAPERS = "annpet", "onchip", "imager4pi"
 
 
-def run(
-    study: DetectorLike,
-    *,
-    output: str | Path | None = None,
-    scale: Any = "quick",
-    set: Settings = None,
-    seed: int = 0,
-    threads: int | None = None,
-    device: str = "auto",
-    force: bool = False,
-) -> dict[str, Any]:
+@command(RunOptions)
+def run(options: RunOptions) -> dict[str, Any]:
     """Run a paper's study, or the same chain on any detector. Returns what `results.json` holds.
 
-    The folder `output`, by default NAME-run, gets `report.html` and every step's file. Starting again with
-    the same settings resumes; `force` starts afresh. `scale` is "quick", "medium", "full", or the study's own
-    kind of scale.
+    The folder gets `report.html` and every step's file. Starting again with the same settings resumes. `scale` may
+    also be the study's own kind of scale.
     """
-    detector = load_detector(study, set)
+    study, scale, seed = options.study, options.scale, int(options.seed)
+    detector = load_detector(study, options.set)
+    folder = Path(options.output or f"{Path(detector.name).name}-run")
     # A paper's figures say nothing about a detector that was changed.
     is_paper = isinstance(study, str) and study in _PAPERS and detector.tables() == load_detector(study).tables()
     if detector.modules == 1 and detector.solid.lattice:
         from photopeak.studies.papers.imager import run_imager
 
-        return run_imager(
-            detector, is_paper, output=output, scale=scale, seed=seed, threads=threads, device=device, force=force
-        )
+        return run_imager(detector, is_paper, folder, options)
     if isinstance(scale, str):
         check_choice("scale", scale, SCALES)
         scale = SCALES[scale]
-    check_device(device)
-    recipe = Study(detector.name)
-    if is_paper:  # its experiments load Matplotlib
-        recipe = getattr(import_module(f"photopeak.studies.papers.{study}"), str(study).upper())
+    recipe = _paper(str(study)) if is_paper else Study(detector.name)
     fingerprint = build_simulator(detector, "beam", "trace", seed).fingerprint  # refuses a blind detector now
-    settings = {
-        "detector": detector.tables(),
-        "scale": asdict(scale),
-        "seed": int(seed),
-        "simulator": fingerprint,
-    }
-    threads = thread_count(threads)
-    folder = Path(output or f"{Path(detector.name).name}-run")
-    chain = Chain(Workspace(folder, settings, files(recipe), force), detector, recipe, scale, seed, threads, device)
-    chain.run_positioning()
+    settings = {"detector": detector.tables(), "scale": asdict(scale), "seed": seed, "simulator": fingerprint}
     points = (recipe.points_mm or _spread_points(detector)) if detector.sees_pairs else None
+    space = Workspace(folder, settings, _files(recipe, scale), options.force)
+    chain = Chain(space, detector, recipe.methods, points, scale, seed, thread_count(options.threads), options.device)
+    chain.run_positioning()
     if points:
         chain.run_imaging(points)
     sections = {experiment.__name__: chain.run_experiment(experiment) for experiment in recipe.experiments(scale)}
@@ -68,7 +51,23 @@ def run(
     from photopeak.studies.results import gather_results  # loads Matplotlib
 
     results, page = gather_results(folder, detector, recipe, points, sections)
-    return chain.space.finish(results | {"scale": asdict(scale), "seed": int(seed)}, page)
+    return space.finish(results | {"scale": asdict(scale), "seed": seed}, page)
+
+
+def _paper(name: str) -> Study:
+    from photopeak.studies.papers.annpet import ANNPET  # their experiments load Matplotlib
+    from photopeak.studies.papers.onchip import ONCHIP
+
+    return {"annpet": ANNPET, "onchip": ONCHIP}[name]
+
+
+def _files(study: Study, scale: Scale) -> list[str]:
+    own = "beam.safetensors", "positions.h5", "fov.safetensors", "lines.h5", "image.nii"
+    return [
+        *("report.html", "results.json", "beam-events.h5", "point-events.h5"),
+        *(f"{method}-{name}" for method in study.methods for name in own),
+        *(f"section-{experiment.__name__}.json" for experiment in study.experiments(scale)),
+    ]
 
 
 def _spread_points(detector: Detector) -> list[tuple[float, float, float]]:

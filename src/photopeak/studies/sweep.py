@@ -6,27 +6,31 @@ import hashlib
 import io
 import itertools
 import json
-import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, closing
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import photopeak
-from photopeak._core.cluster import Scheduler, connected, spread
+from photopeak._core.cluster import connected, spread
 from photopeak._core.code_hash import code_hash
-from photopeak._core.errors import InputError, check_choice, check_count, check_device, check_positive
-from photopeak._core.files import replacing, write_text
+from photopeak._core.errors import InputError, check_choice, check_count, check_positive
+from photopeak._core.files import write_text
 from photopeak._core.parallel import thread_count
 from photopeak._core.plain import plain
-from photopeak.detector.model import Detector, DetectorLike, Settings, load_detector
-from photopeak.positioning.examples import FEWEST_EXAMPLES
-from photopeak.positioning.methods import DEFAULT, METHODS
+from photopeak._core.progress import say
+from photopeak.api.command import command
+from photopeak.data.provenance import sign
+from photopeak.detector.model import Detector, load_detector
+from photopeak.detector.sources import SourceLike
+from photopeak.options.positioning import FEWEST_SIMULATED, METHODS
+from photopeak.options.studies import SweepOptions
 from photopeak.positioning.windows import Windows
+from photopeak.report.saving import save_figure
 from photopeak.studies.design_point import DesignPoint, forget_events, measure_point
 from photopeak.studies.workspace import Workspace
-from photopeak.workflows.sources import SourceLike, build_simulator
+from photopeak.workflows.sources import build_simulator
 from photopeak.workflows.training_events import default_source
 
 _TRAINING_KEYS = ("method", "faces", "examples", "minutes")  # they share one simulation
@@ -34,64 +38,44 @@ _MOST_POINTS = 2000
 _FILES = ["report.html", "results.json", "table.csv", "plots.png"]
 
 
-def sweep(
-    detector: DetectorLike,
-    vary: Mapping[str, Sequence[Any] | str],
-    *,
-    output: str | Path | None = None,
-    method: str = DEFAULT,
-    source: SourceLike | None = None,
-    minutes: float = 1.0,
-    examples: int = 300_000,
-    test_events: int = 20_000,
-    threshold_kev: float | None = None,
-    image: bool = True,
-    set: Settings = None,
-    seed: int = 0,
-    threads: int | None = None,
-    device: str = "auto",
-    scheduler: Scheduler = None,
-    force: bool = False,
-) -> dict[str, Any]:
+@command(SweepOptions)
+def sweep(options: SweepOptions) -> dict[str, Any]:
     """A design study. Returns what `results.json` holds: its `points` are the rows of `table.csv`.
 
     `vary` gives values for dotted keys of the description, or for `method`, `examples`, `minutes` or `faces`, which are
     the sensor faces that the model reads: "back+left", "all", or "each" for every set of them. Each point trains for
-    `minutes` on `examples` events from `source`, and is tested on other events, traced photon by photon.
-    With `image`, a scanner that is trained on its field of view also images a point source. Starting again resumes,
-    and keeps the finished points if values were added.
+    `minutes` on `examples` events from `source`, and is tested on other events, traced photon by photon. Starting again
+    resumes, and keeps the finished points if values were added.
     """
-    check_device(device)
-    check_count("test_events", test_events, least=100, most=2_000_000)
-    base, threads = load_detector(detector, set), thread_count(threads)
-    defaults = {"method": method, "faces": "all", "examples": examples, "minutes": minutes}
+    base, threads = load_detector(options.detector, options.set), thread_count(options.threads)
+    defaults = {"method": options.method, "faces": "all", "examples": options.examples, "minutes": options.minutes}
     shared = {
-        "test_events": test_events,
-        "threshold_kev": threshold_kev,
-        "image": image,
-        "seed": int(seed),
-        "device": device,
+        "test_events": options.test_events,
+        "threshold_kev": options.threshold_kev,
+        "image": options.image,
+        "seed": int(options.seed),
+        "device": options.device,
     }
-    chosen = _combinations(base, vary, defaults, source, shared)
-    folder = Path(output or f"{Path(base.name).name}-sweep")
+    chosen = _combinations(base, options.vary, defaults, options.source, shared)
+    folder = Path(options.output or f"{Path(base.name).name}-sweep")
     records = [folder / "points" / f"{_key(point)}.json" for _, point in chosen]
-    settings = plain(shared | defaults | {"device": None, "detector": base.tables(), "source": source})
-    space = Workspace(folder, settings, _FILES, force)
+    settings = plain(shared | defaults | {"device": None, "detector": base.tables(), "source": options.source})
+    space = Workspace(folder, settings, _FILES, options.force)
     records[0].parent.mkdir(exist_ok=True)
 
-    waiting = [k for k, record in enumerate(records) if force or not record.exists()]
+    waiting = [k for k, record in enumerate(records) if not space.has(record)]
     if done := len(records) - len(waiting):
-        print(f"{done} of {len(records)} points are already done", file=sys.stderr)
-    with connected(scheduler) as client, ExitStack() as stack:
+        say(f"{done} of {len(records)} points are already done")
+    with connected(options.scheduler) as client, ExitStack() as stack:
         stack.callback(forget_events)
         measure = partial(measure_point, threads=1 if client else threads)
         found = stack.enter_context(closing(spread(measure, (chosen[k][1] for k in waiting), 1, client)))
         for k, row in zip(waiting, found, strict=True):
             write_text(records[k], json.dumps(plain(row)))
             label = ", ".join(f"{key} = {value}" for key, value in chosen[k][0].items())
-            print(f"Point {k + 1} of {len(chosen)}, {label}: {row['mae_mm']:.3f} mm", file=sys.stderr, flush=True)
+            say(f"Point {k + 1} of {len(chosen)}, {label}: {row['mae_mm']:.3f} mm")
     rows = [values | json.loads(record.read_text()) for (values, _), record in zip(chosen, records, strict=True)]
-    return _report(space, base, list(vary), rows, settings)
+    return _report(space, base, list(options.vary), rows, settings)
 
 
 def _combinations(
@@ -113,7 +97,7 @@ def _combinations(
         if "faces" in training:
             training["faces"] = [name for given in training["faces"] for name in _face_sets(described, given)]
         for count in training.get("examples", [defaults["examples"]]):
-            check_count("examples", count, least=10 * FEWEST_EXAMPLES)
+            check_count("examples", count, least=FEWEST_SIMULATED)
         for choice in _product(training):
             options = defaults | choice
             check_choice("method", options["method"], METHODS)
@@ -173,13 +157,13 @@ def _report(
         [[_cell(name) for name in columns], *([_cell(row.get(name)) for name in columns] for row in rows)]
     )
     write_text(folder / "table.csv", table.getvalue())
-    with replacing(folder / "plots.png") as scratch:
-        figure.savefig(scratch)
+    save_figure(figure, folder / "plots.png")
     write_text(
         folder / "report.html",
         render_page(results, {"sweep": figure}, f"{base.name}: design sweep", template="sweep.html"),
     )
     results |= {"table": str(folder / "table.csv"), "report": str(folder / "report.html")}
+    sign(results)
     write_text(folder / "results.json", json.dumps(results, indent=1))
     return results
 

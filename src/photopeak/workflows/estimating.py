@@ -4,11 +4,8 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
 from functools import partial
 
-import numpy as np
-
 from photopeak._core.cluster import Scheduler, spread
 from photopeak._core.parallel import ordered_map
-from photopeak.data.events import Events
 from photopeak.data.table import Batch, concatenate, rows_in, take
 from photopeak.positioning.estimator import Estimator
 
@@ -34,28 +31,3 @@ def _on_worker(model: Estimator, device: str, step: Step, batch: Batch) -> Batch
 def _in_pieces(model: Estimator, step: Step, batch: Batch) -> Batch:
     size = model.rows_at_once or rows_in(batch)
     return concatenate([step(model, take(batch, slice(k, k + size))) for k in range(0, rows_in(batch), size)])
-
-
-def whole_coincidences(singles: Iterable[Batch], events: Events) -> Iterator[Batch]:
-    """The singles, regrouped so that no `event_id` lies in two batches. Ids out of order make one batch of all."""
-    if not _ids_rise(events):
-        yield concatenate(list(singles))
-        return
-    waiting: list[Batch] = []
-    for batch in singles:
-        if rows_in(batch):
-            batch = concatenate([*waiting, batch])
-            is_last = batch["event_id"] == batch["event_id"].max()
-            waiting = [take(batch, is_last)]
-            yield take(batch, ~is_last)
-    yield from waiting
-
-
-def _ids_rise(events: Events) -> bool:
-    before = np.empty(0, np.int64)
-    for batch in events.batches(["event_id"]) if "event_id" in events else ():
-        ids = batch["event_id"]
-        if np.any(ids[1:] < ids[:-1]) or np.any(ids[0] < before):
-            return False
-        before = ids[-1:]
-    return True

@@ -1,110 +1,76 @@
-"""Load and save any of our objects, by the file's extension."""
+"""From a command's arguments to our objects, and from its results to files."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
-from photopeak._core.arrays import Array
-from photopeak._core.errors import InputError, existing_file, reading
-from photopeak._core.files import check_output
+from photopeak._core.errors import InputError
+from photopeak._core.weights import Weights
 from photopeak.data.events import Events
 from photopeak.data.image import Image
 from photopeak.data.lines import Lines
-from photopeak.data.scan import Record
+from photopeak.data.provenance import note_history, sign
+from photopeak.data.scan import Measurement, Record, RecordLike, Scan
 from photopeak.data.sinogram import Sinogram
-from photopeak.data.table import Batch, Table
-from photopeak.formats.base.channel_map import ReadSettings
-from photopeak.formats.base.hits import rewired
-from photopeak.formats.external import interfile
-from photopeak.formats.native.records import RECORD_SUFFIXES, read_record, write_record
+from photopeak.data.stream import Stream
+from photopeak.data.table import Batch, Table, TableLike
+from photopeak.formats.base.channel_map import FileSettings
+from photopeak.formats.base.hits import through_channel_map
+from photopeak.formats.joining import files_in, join
+from photopeak.formats.native.records import record_from
+from photopeak.formats.native.tables import as_table
 from photopeak.formats.plain.arrays import from_arrays, read_matrix
-from photopeak.formats.registry import WRITABLE, as_table, read_table, write_table
+from photopeak.formats.plain.scan_folder import read_counts
+from photopeak.formats.registry import Contents, open_table, read, read_unless_table, suffixes_for, write
 from photopeak.positioning.estimator import Estimator
-from photopeak.positioning.model_file import SUFFIX, read_model, write_model
+from photopeak.positioning.model_file import model_from, model_weights
 
-PathLike: TypeAlias = str | Path
-TableLike: TypeAlias = Table | PathLike | Array | dict[str, Array]
 Stored: TypeAlias = Table | Image | Sinogram | Estimator | Record
 Kind = TypeVar("Kind")
-TableKind = TypeVar("TableKind", bound=Table)
-
-NIFTI = (".nii", ".nii.gz")
-IMAGES = (*NIFTI, ".hv")
-SINOGRAM = (".hs",)
+RecordKind = TypeVar("RecordKind", bound=Record)
+Made = TypeVar("Made", bound=Image | Sinogram | Estimator | Record)
 
 
-def is_table_file(path: Path) -> bool:
-    return not path.name.lower().endswith((SUFFIX, *IMAGES, *SINOGRAM))
+def read_stored(path: Path, settings: FileSettings) -> Stored:
+    return as_stored(read(path, settings), path)
 
 
-def load(path: PathLike, module: Any = None) -> Stored:
-    """Whatever one of our files holds, or one that `convert` reads. Large tables stay on disk until they are read.
-
-    The model of your own network needs that `module` again, since a file holds no code.
-    """
-    return _load(Path(path), ReadSettings()) if module is None else read_model(existing_file(path), module)
+def as_stored(found: Contents, path: Path) -> Stored:
+    if isinstance(found, Weights):
+        return model_from(found, path)
+    return as_table(found) if isinstance(found, Stream) else found
 
 
-def _load(path: Path, settings: ReadSettings) -> Stored:
-    is_for_light = settings.detector or settings.map  # which others may call `counts` too
-    if not is_for_light and (record := read_record(path)):
-        return record
-    path = existing_file(path)
-    if is_table_file(path):
-        return read_table(path, settings)
-    if path.suffix.lower() == SUFFIX:
-        return read_model(path)
-    if path.name.lower().endswith(NIFTI):
-        from photopeak.formats.external.nifti import read_nifti  # nibabel is slow to import
-
-        with reading(path, "a NIfTI image"):
-            return read_nifti(path)
-    return interfile.read_interfile(path)
+def stored_kind(thing: Stored) -> type:
+    """What the formats know it as."""
+    return Weights if isinstance(thing, Estimator) else type(thing)
 
 
-def save(thing: Stored, output: PathLike, force: bool = False) -> None:
-    """Write anything that `load` gives, in the format that the name's extension says."""
-    path = Path(output)
-    if isinstance(thing, Table):
-        output_path(path, force, WRITABLE)
-        if not len(thing):
-            raise InputError(f"{path}: there are no {thing.KIND} to save.")
-        write_table(path, type(thing), thing.batches(), dict(thing.info))
-    elif isinstance(thing, Record):
-        output_path(path, force, RECORD_SUFFIXES)
-        write_record(path, thing)
-    elif isinstance(thing, Sinogram):
-        output_path(path, force, SINOGRAM)
-        interfile.write_sinogram(path, thing)
-    elif isinstance(thing, Image):
-        from photopeak.formats.external.nifti import write_nifti
-
-        output_path(path, force, IMAGES)
-        (write_nifti if path.name.lower().endswith(NIFTI) else interfile.write_image)(path, thing)
-    else:
-        output_path(path, force, [SUFFIX])
-        write_model(path, thing)
+def write_stored(path: Path, thing: Stored) -> None:
+    write(path, model_weights(thing) if isinstance(thing, Estimator) else thing)
 
 
-def obtain(given: Any, kind: type[Kind], settings: ReadSettings | None = None) -> Kind:
+def obtain(given: Any, kind: type[Kind], settings: FileSettings | None = None) -> Kind:
     """An argument as an object of this kind, whether it came as one, as a file's name or as arrays."""
-    found: Any
-    settings = settings or ReadSettings()
+    settings = settings or FileSettings()
+    found: Any = given
+    origin = "the argument"
     if isinstance(given, str | Path):
-        found, origin = _load(Path(given), settings), str(given)
+        found, origin = read_stored(Path(given), settings), str(given)
     elif isinstance(given, np.ndarray):
-        found = as_table(rewired(read_matrix(given, origin := "the array", settings), settings))
+        found = read_matrix(given, origin := "the array", settings)
     elif isinstance(given, dict):
-        found = as_table(rewired(from_arrays(given, origin := "the arrays", settings), settings))
-    else:
-        found, origin = as_table(rewired(given, settings)) if isinstance(given, Table) else given, "the argument"
+        found = from_arrays(given, origin := "the arrays", settings)
+    if isinstance(found, Table | Stream) and not isinstance(given, str | Path):
+        found = as_table(through_channel_map(found, settings))
     if not isinstance(found, kind):
         mend = " Make lines from events with `photopeak position`." if (type(found), kind) == (Events, Lines) else ""
         raise InputError(f"{origin} holds {_noun(type(found))}, where {_noun(kind)} should be.{mend}")
     if isinstance(found, Table) and not len(found):
         raise InputError(f"{origin} holds no {found.KIND}. Check that it is the right file.")
+    note_history(origin if isinstance(given, str | Path) else _noun(kind), getattr(found, "info", {}))
     return found
 
 
@@ -116,21 +82,71 @@ def _noun(kind: type) -> str:
     return "a model" if issubclass(kind, Estimator) else "an image" if kind is Image else f"a {kind.__name__.lower()}"
 
 
-def output_path(output: PathLike | None, force: bool, suffixes: Collection[str], *inputs: object) -> Path | None:
-    """Check an optional output before the work starts."""
-    if output is None:
-        return None
-    check_output(Path(output), force, suffixes, inputs)
-    if Path(output).suffix.lower() in (".hv", *SINOGRAM):
-        check_output(interfile.data_path(Path(output)), force, [""], inputs)
-    return Path(output)
+def obtain_events(given: TableLike, settings: FileSettings) -> Events:
+    """Light that may be a hit list, need a map, or fill a folder."""
+    if isinstance(given, str | Path) and Path(given).is_dir():
+        return obtain(as_table(join(files_in([given], settings.map), settings)), Events)
+    return obtain(given, Events, settings)
 
 
-def deliver(
-    kind: type[TableKind], batches: Iterable[Batch], info: dict[str, Any], path: Path | None, rows: int | None = None
-) -> TableKind:
-    """Collect batches in memory, or stream them to a file that is read again only if it is asked for."""
+def obtain_labelled(given: Sequence[TableLike], settings: FileSettings, positions: str | Path | None) -> list[Events]:
+    """Files without labels of their own are a scan, and become one table."""
+    tables = [obtain(x, Events, settings) for x in given if not isinstance(x, str | Path)]
+    paths = files_in([x for x in given if isinstance(x, str | Path)], settings.map, positions)
+    while paths and positions is None and paths[0].stat().st_size:
+        if "first_position" not in (events := obtain(paths[0], Events, settings)):
+            break
+        tables.append(events)
+        paths.pop(0)
+    if paths:
+        tables.append(obtain(as_table(join(paths, settings, positions, from_names=True)), Events))
+    return tables
+
+
+def obtain_record(given: RecordLike, kind: type[RecordKind]) -> RecordKind:
+    """An imager's data. A scan also serves as a measurement, of one source in each of its directions."""
+    found: Contents | None
+    if isinstance(given, str | Path):
+        path = Path(given)
+        found = read_unless_table(path, FileSettings())
+        if found is None and kind is Measurement and path.suffix.lower() not in suffixes_for(Record):
+            found = Measurement(read_counts(path), origin=str(path))
+    elif isinstance(given, dict):
+        found = record_from({name.lower(): value for name, value in given.items()}, "the arrays")
+    else:
+        found = given if isinstance(given, Record) else Measurement(np.asarray(given), origin="the array")
+    if kind is Measurement and isinstance(found, Scan):
+        parts = found.counts, found.seconds, found.background, found.background_seconds
+        found = Measurement(*parts, info=found.info, acquisition=found.acquisition, origin=found.origin)
+    if not isinstance(found, kind):
+        holds = f"{found.origin} holds a {found.KIND}" if isinstance(found, Record) else f"{given} holds something else"
+        mend = "Make one with `photopeak calibrate`" if isinstance(found, Scan) else "See docs/imager.md for its arrays"
+        raise InputError(f"{holds}, where a {kind.KIND} should be. {mend}.")
+    note_history(found.origin, found.info)
+    return found
+
+
+def deliver(made: Made, path: Path | None) -> Made:
+    """Give a result its provenance, and write it if there is a `path`."""
+    sign(made.info)
+    if path is not None:
+        write_stored(path, made)
+    return made
+
+
+def deliver_stream(
+    stream: Stream, path: Path | None, rows: int | None = None, settings: FileSettings | None = None
+) -> Any:
+    """A table of the stream's kind: in memory, or in a file that is read again only if it is asked for."""
+
+    def signed(batches: Iterator[Batch]) -> Iterator[Batch]:
+        yield from batches
+        sign(stream.info)
+
+    stream.pipe(signed)
     if path is None:
-        return kind.collect(batches, info, rows)
-    write_table(path, kind, batches, info)
-    return kind.deferred(lambda: read_table(path), info, str(path))
+        return stream.collect(rows)
+    write(path, stream, settings)
+    return stream.kind.deferred(
+        lambda: as_table(open_table(path, FileSettings())), stream.info, str(path), stream.acquisition
+    )

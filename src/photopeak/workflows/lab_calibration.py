@@ -1,6 +1,5 @@
 """The part of `train` that calibrates real modules: it brings their files, the simulator and the method together."""
 
-import sys
 import time
 from collections import defaultdict
 from contextlib import closing
@@ -11,12 +10,14 @@ import numpy as np
 
 from photopeak._core.arrays import Array
 from photopeak._core.errors import InputError
+from photopeak._core.invocation import warn
 from photopeak._core.parallel import thread_count
 from photopeak._core.progress import progress
 from photopeak.data.events import Events
 from photopeak.data.light import check_light, face_labels, light_batches
 from photopeak.data.table import Batch, concatenate, rows_in, take
 from photopeak.detector.model import Detector, load_detector
+from photopeak.detector.sources import SourceLike
 from photopeak.metrics.beam_width import beam_errors
 from photopeak.positioning.estimator import Estimator
 from photopeak.positioning.examples import LABELS
@@ -25,7 +26,7 @@ from photopeak.positioning.lab.calibrated import Calibrated
 from photopeak.positioning.lab.twin import Twin
 from photopeak.simulation.base.random import TRAINING
 from photopeak.simulation.chunks import stream_events
-from photopeak.workflows.sources import SourceLike, build_simulator
+from photopeak.workflows.sources import build_simulator
 
 _MOST_BYTES = 2**29  # of the floods, of the scans, and of a twin's events
 _MOST_FLOOD_CELLS, _TWIN_FLOOD_EVENTS, _MOST_TWIN_EVENTS = 2**24, 150_000, 2_000_000
@@ -59,7 +60,9 @@ def adapt(
     # A module that cannot afford a twin of its own takes the first one's optics, and starts from its estimator.
     total = deadline - time.monotonic()
     shares_twin = with_twin and total * thread_count(setup.threads) < _CORE_SECONDS_WORTH_A_TWIN * len(modules)
-    weights = [1 + (len(modules) + 1) * (shares_twin and k == 0) for k in range(len(modules))]
+    weights = [1] * len(modules)
+    if shares_twin:
+        weights[0] += len(modules) + 1
     simulation = _Simulation(detector, setup, source, optics)
     calibrations, reports, events = {}, {}, None
     first: Estimator | None = None
@@ -71,23 +74,23 @@ def adapt(
             / sum(weights[k:])
         )
         end = time.monotonic() + (1 - _CORRECTING) * seconds
-        origin = _named(floods or scans) + f", module {module}" * (len(modules) > 1)
+        origin = _named(floods or scans) + (f", module {module}" if len(modules) > 1 else "")
         readings = (flooded or scanned)[module]["light"][: _MOST_FLOOD_CELLS // detector.channels]
         steps = Adaptation(setup, readings, origin, bool(floods))
         if with_twin:
             if events is None or not shares_twin:
                 events = None  # frees the last module's
                 events = simulation.events(steps.fit_twin(simulation.trace, _FITTING * seconds), seconds)
-            reserve = _FINE_TUNING * seconds * (module in scanned)
+            reserve = _FINE_TUNING * seconds if module in scanned else 0.0
             end = max(end, time.monotonic() + 0.3 * seconds + reserve)
             steps.train_on_twin(events, end - reserve, first if shares_twin else None)
             first = first or steps.estimator
             end = max(end, time.monotonic() + reserve / 2)
             if steps.info["mismatch"]["twin"] > _POOR_MATCH:
-                print(f"{origin}: the twin matches poorly. Check [faces] and the picture of `show`.", file=sys.stderr)
+                warn(f"{origin}: the twin matches poorly. Check [faces] and the picture of `show`.")
         if module in scanned and (held := steps.learn_from_scan(scanned[module], _named(scans), end)):
             steps.info["validation"] = beam_errors(
-                held[0] - held[1], ("x", "y", "z"), setup.beam_mm * ("positions" in steps.info["scan"])
+                held[0] - held[1], ("x", "y", "z"), setup.beam_mm if "positions" in steps.info["scan"] else 0.0
             )
         calibrations[module] = steps.finish()
         reports[str(module)] = {"events_used": len(readings)} | steps.info
@@ -97,7 +100,7 @@ def adapt(
 
 
 def _named(tables: list[Events]) -> str:
-    return tables[0].origin + f" and {len(tables) - 1} more" * (len(tables) > 1)
+    return f"{tables[0].origin} and {len(tables) - 1} more" if len(tables) > 1 else tables[0].origin
 
 
 def _sample(tables: list[Events], detector: Detector, seed: int) -> dict[int, Batch]:

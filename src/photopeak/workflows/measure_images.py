@@ -1,29 +1,54 @@
-"""The kinds of `measure` for PET images and lines."""
+"""The kinds of `measure` for PET: each brings images or lines together with the phantom that they show."""
 
+from pathlib import Path
 from typing import Any
 
 import numpy as np
-from pydantic import TypeAdapter
 
 from photopeak._core.arrays import Array
 from photopeak._core.errors import InputError
-from photopeak.api.measure import Request
 from photopeak.data.image import Image
 from photopeak.data.lines import Lines
+from photopeak.detector.isotopes import POSITRONS
 from photopeak.detector.model import load_detector
 from photopeak.detector.phantoms import holds
 from photopeak.detector.sources import Points, Rods, Source, Volume
 from photopeak.metrics import regions, resolution
 from photopeak.metrics.nu4_quality import image_quality
-from photopeak.metrics.nu4_sensitivity import nearest_point, pass_near
+from photopeak.metrics.nu4_sensitivity import axial_profile, point_sensitivity
 from photopeak.metrics.peaks import find_peaks
+from photopeak.metrics.point_images import intrinsic_widths, line_widths
+from photopeak.options.measure import MeasureOptions
+from photopeak.report.saving import save_figure
 from photopeak.workflows.files import obtain
 
 _POINT_RADIUS_MM = 0.2  # a sphere up to this size is a point source
-_SAME_POINT_MM = 2.0
-_MOUSE_MM, _RAT_MM = 70.0, 150.0
-_LOCATING_LINES = 100_000
-_MOST_REGIONS = 1000
+
+
+def measure_pet(options: MeasureOptions, picture: Path | None) -> dict[str, Any]:
+    if options.kind == "nu4-sensitivity":
+        return axial_profile([_sensitivity(options, obtain(given, Lines)) for given in options.files])
+    if options.kind == "nu4-resolution":
+        return {"points": [point for given in options.files for point in _nu4_points(options, _image(given))]}
+    if options.kind == "activity":
+        return _activity(options, picture)
+    image = _image(options.files[0])
+    match options.kind:
+        case "fwhm":
+            return {"voxel_mm": image.grid.voxel_mm.tolist(), "peaks": find_peaks(image)}
+        case "intrinsic":
+            return intrinsic_widths(image, _image(options.files[1]), _points(options, image))
+        case "line-fwhm":
+            return line_widths(image, _points(options, image))
+        case "spheres":
+            source = _source(options, image)
+            return {"spheres": regions.hot_spheres(image, source.volumes if source else [])}
+        case "rods":
+            if not isinstance(source := _source(options, image), Rods):
+                raise InputError('source: it is not of kind = "rods". Give the rods that were imaged with --source.')
+            return {"rods": regions.rod_contrast(image, source)}
+        case _:
+            return _nu4_quality(image, picture)
 
 
 def _image(given: Any, frames: bool = False) -> Image:
@@ -34,120 +59,68 @@ def _image(given: Any, frames: bool = False) -> Image:
     return image if frames else image.over_all_frames()
 
 
-def _source(request: Request, info: dict[str, Any], needed: bool = True) -> Source | None:
-    if request.source is None:
-        if needed and "source" not in info:
+def _source(options: MeasureOptions, image: Image, needed: bool = True) -> Source | None:
+    if options.source is None:
+        if needed and image.acquisition.phantom is None:
             raise InputError("source: the file does not say what was imaged. Give the phantom with --source.")
-        return TypeAdapter(Source).validate_python(info["source"]) if "source" in info else None
+        return image.acquisition.phantom
     from photopeak.workflows.sources import resolve_source  # loads Numba
 
-    return resolve_source(load_detector(request.detector or info.get("detector") or "block"), request.source)[1]
+    return resolve_source(load_detector(options.detector or image.acquisition.detector or "block"), options.source)[1]
 
 
-def _points(request: Request, image: Image) -> Array | None:
+def _points(options: MeasureOptions, image: Image) -> Array | None:
     """Those of the source's points that lie in the image, if it has any."""
-    source = _source(request, image.info, needed=False)
+    source = _source(options, image, needed=False)
     beads = [v for v in source.volumes if v.concentration and (v.radius_mm or 1) <= _POINT_RADIUS_MM] if source else []
     points = np.reshape(source.points_mm if isinstance(source, Points) else [v.centre_mm for v in beads], (-1, 3))
     points = points[np.all((points >= image.grid.box[0]) & (points <= image.grid.box[1]), axis=1)]
     return points if len(points) else None
 
 
-def fwhm(request: Request) -> dict[str, Any]:
-    image = _image(request.files[0])
-    return {"voxel_mm": image.grid.voxel_mm.tolist(), "peaks": find_peaks(image)}
+def _nu4_points(options: MeasureOptions, image: Image) -> list[dict[str, Any]]:
+    about: dict[str, Any] = {key: image.info[key] for key in ("method", "bin_mm") if key in image.info}
+    about["voxel_mm"] = image.grid.voxel_mm.tolist()
+    tops = resolution.point_voxels(image, _points(options, image))
+    return [resolution.nu4_resolution(image, top) | about for top in tops]
 
 
-def nu4_resolution(request: Request) -> dict[str, Any]:
-    points = []
-    for given in request.files:
-        image = _image(given)
-        about = {key: image.info[key] for key in ("method", "bin_mm") if key in image.info}
-        for top in resolution.point_voxels(image, _points(request, image)):
-            points.append(resolution.nu4_resolution(image, top) | about | {"voxel_mm": image.grid.voxel_mm.tolist()})
-    return {"points": points}
-
-
-def intrinsic(request: Request) -> dict[str, Any]:
-    image, ideal = map(_image, request.files)
-    points = []
-    for top in resolution.point_voxels(image, _points(request, image)):
-        place = image.grid.origin_mm + top * image.grid.voxel_mm
-        (other,) = resolution.point_voxels(ideal, place[None])
-        is_there = np.linalg.norm(ideal.grid.origin_mm + other * ideal.grid.voxel_mm - place) < _SAME_POINT_MM
-        if not (is_there and ideal.values[tuple(other)] > 0.05 * ideal.values.max()):
-            raise InputError(f"the second image has no point at {place.round(1).tolist()} mm. Give the same source's.")
-        widths = {
-            "image": resolution.gaussian_fwhm(image, top),
-            "reconstruction": resolution.gaussian_fwhm(ideal, other),
-        }
-        excess = widths["image"] ** 2 - widths["reconstruction"] ** 2
-        widths["intrinsic"] = np.sqrt(np.where(excess >= 0, excess, np.nan))
-        named = {f"{name}_fwhm_mm": dict(zip(resolution.AXES, w.tolist(), strict=True)) for name, w in widths.items()}
-        points.append({"position_mm": place.tolist(), **named})
-    return {"points": points}
-
-
-def line_fwhm(request: Request) -> dict[str, Any]:
-    image = _image(request.files[0])
-    true = _points(request, image)
-    points = [resolution.line_fwhm(image, top) for top in resolution.point_voxels(image, true)]
-    means = [point["mean_fwhm_mm"] for point in points]
-    result: dict[str, Any] = {"mean_fwhm_mm": float(np.mean(means)), "sd_fwhm_mm": float(np.std(means))}
-    if true is not None:
-        offsets = (np.array([point["position_mm"] for point in points]) - true) * (np.array(image.grid.shape) > 1)
-        for point, offset in zip(points, np.linalg.norm(offsets, axis=1).tolist(), strict=True):
-            point["offset_mm"] = offset
-        result["largest_offset_mm"] = max(point["offset_mm"] for point in points)
-    return result | {"voxel_mm": image.grid.voxel_mm.tolist(), "points": points}
-
-
-def nu4_quality(request: Request) -> dict[str, Any]:
-    image = _image(request.files[0])
+def _nu4_quality(image: Image, picture: Path | None) -> dict[str, Any]:
     result = image_quality(image)
-    if request.output:
+    if picture:
         from photopeak.report.image_figures import draw_quality_regions  # loads Matplotlib
 
-        request.save(draw_quality_regions(image, result["regions"]))
+        save_figure(draw_quality_regions(image, result["regions"]), picture)
     return result
 
 
-def spheres(request: Request) -> dict[str, Any]:
-    image = _image(request.files[0])
-    source = _source(request, image.info)
-    return {"spheres": regions.hot_spheres(image, source.volumes if source else [])}
-
-
-def rods(request: Request) -> dict[str, Any]:
-    image = _image(request.files[0])
-    if not isinstance(source := _source(request, image.info), Rods):
-        raise InputError('source: it is not of kind = "rods". Give the rods that were imaged with --source.')
-    return {"rods": regions.rod_contrast(image, source)}
-
-
-def activity(request: Request) -> dict[str, Any]:
-    image = _image(request.files[0], frames=True)
+def _activity(options: MeasureOptions, picture: Path | None) -> dict[str, Any]:
+    image = _image(options.files[0], frames=True)
     names: dict[int, str] = {}
-    if len(request.files) > 1:
-        labels = _labels(request.files[1], image)
+    if len(options.files) > 1:
+        given = options.files[1]
+        labels = regions.labels_on(
+            obtain(given, Image), "the label image" if isinstance(given, Image) else given, image
+        )
     else:
         labels = np.zeros(image.grid.shape, np.int16)
-        for number, volume in enumerate(_volumes(request, image), 1):
+        for number, volume in enumerate(_volumes(options, image), 1):
             labels[holds(volume, image.grid.axes)] = number
             names[number] = f"{number}: {volume.shape} at {', '.join(f'{x:g}' for x in volume.centre_mm)}"
     if not labels.any():
         raise InputError("no region lies in the image. Give a label image or a --source, in mm in the scanner's frame.")
     result = {"units": image.info.get("units", "unknown"), "regions": regions.region_activity(image, labels, names)}
-    result |= {"frames_s": image.info["frames_s"]} if "frames_s" in image.info else {}
-    if request.output:
+    if image.acquisition.frames_s:
+        result["frames_s"] = list(image.acquisition.frames_s)
+    if picture:
         from photopeak.report.image_figures import draw_curves
 
-        request.save(draw_curves(result))
+        save_figure(draw_curves(result), picture)
     return result
 
 
-def _volumes(request: Request, image: Image) -> list[Volume]:
-    source = _source(request, image.info)
+def _volumes(options: MeasureOptions, image: Image) -> list[Volume]:
+    source = _source(options, image)
     assert source is not None
     own = source.model_dump(include=set(Volume.model_fields), exclude_none=True)
     is_shape = source.kind in ("box", "sphere") or (
@@ -157,58 +130,18 @@ def _volumes(request: Request, image: Image) -> list[Volume]:
     return [*filled, Volume.model_validate(own | {"shape": source.kind})] if is_shape else filled
 
 
-def _labels(given: Any, image: Image) -> Array:
-    """Each voxel takes the label at its centre."""
-    found, name = obtain(given, Image), "the label image" if isinstance(given, Image) else given
-    values, grid = found.values, found.grid
-    if values.ndim != 3 or np.any(values % 1 != 0) or values.min() < 0 or len(np.unique(values)) > _MOST_REGIONS + 1:
-        raise InputError(f"{name}: give one 3D image of up to {_MOST_REGIONS:,} whole numbers, with 0 for no region.")
-    rows = [np.rint((image.grid.centres(k) - grid.origin_mm[k]) / grid.voxel_mm[k]).astype(int) for k in range(3)]
-    return np.pad(values.astype(np.int64), 1)[
-        np.ix_(*(np.clip(r, -1, n) + 1 for r, n in zip(rows, grid.shape, strict=True)))
-    ]
-
-
-def nu4_sensitivity(request: Request) -> dict[str, Any]:
-    points = sorted(
-        (_point_sensitivity(request, obtain(given, Lines)) for given in request.files),
-        key=lambda p: p["position_mm"][2],
-    )
-    result: dict[str, Any] = {"peak_percent": max(point["absolute_percent"] for point in points)}
-    if len(points) > 1:
-        for name, length in (("mouse", _MOUSE_MM), ("rat", _RAT_MM), ("total", np.inf)):
-            central = [point["absolute_percent"] for point in points if abs(point["position_mm"][2]) <= length / 2]
-            result[f"{name}_mean_percent"] = float(np.mean(central)) if central else np.nan
-    return result | {"points": points}
-
-
-def _point_sensitivity(request: Request, lines: Lines) -> dict[str, Any]:
-    from photopeak.simulation.gamma.positron_range import POSITRONS
-
-    source = lines.info.get("source", {})
-    seconds, activity_bq = (
-        request.seconds or lines.info.get("seconds"),
-        request.activity_bq or source.get("activity_bq"),
-    )
-    is_counted = request.seconds is None and request.activity_bq is None
-    decays = seconds * activity_bq if seconds and activity_bq else lines.info.get("primaries") if is_counted else None
+def _sensitivity(options: MeasureOptions, lines: Lines) -> dict[str, Any]:
+    known = lines.acquisition
+    seconds, activity_bq = options.seconds or known.seconds, options.activity_bq or known.activity_bq
+    decays = None
+    if seconds and activity_bq:
+        decays = seconds * activity_bq
+    elif options.seconds is None and options.activity_bq is None:
+        decays = known.decays
     if not decays:
         raise InputError(f"{lines.origin} does not say how many decays gave it. Give --activity-bq and --seconds.")
-    isotope = request.isotope or source.get("isotope") or (None if source else "Na-22")
+    # A simulated source without an isotope gave a pair in each decay.
+    isotope = options.isotope or known.isotope or (None if known.phantom else "Na-22")
     if isotope is not None and isotope not in POSITRONS:
         raise InputError(f"isotope: '{isotope}' emits no positrons that are known here. Use {', '.join(POSITRONS)}.")
-    endpoints = lines.read(slice(_LOCATING_LINES))["endpoints"]
-    endpoints = endpoints[np.isfinite(endpoints).all(axis=1) & (endpoints[:, :3] != endpoints[:, 3:]).any(axis=1)]
-    if len(endpoints) < 10:
-        raise InputError(f"{lines.origin}: too few lines have a length and no NaN. Check the endpoints' columns.")
-    point, net = nearest_point(endpoints), 0
-    for batch in lines.batches(["endpoints", "delayed"]):
-        net += int(np.sum(pass_near(batch["endpoints"], point) * np.where(batch.get("delayed", 0), -1, 1)))
-    branching = POSITRONS[isotope].chance if isotope else 1.0
-    return {
-        "position_mm": point.tolist(),
-        "counts": net,
-        "cps_per_bq": net / decays,
-        "branching_ratio": branching,
-        "absolute_percent": 100 * net / decays / branching,
-    }
+    return point_sensitivity(lines, decays, POSITRONS[isotope].chance if isotope else 1.0)

@@ -1,86 +1,55 @@
-"""The `position` command."""
+"""From light patterns to a stream of positions, or of lines of response."""
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from photopeak._core.arrays import Array
-from photopeak._core.cluster import Scheduler
-from photopeak._core.errors import InputError, check_device, check_not_negative
+from photopeak._core.errors import InputError
 from photopeak._core.progress import progress
-from photopeak.data.coincidences import find_singles, pair_singles
-from photopeak.data.events import IDENTITY, THRESHOLD_KEV, TRUTH, Events
-from photopeak.data.light import check_light, check_window, light_batches
+from photopeak.data.coincidences import pair_singles, whole_coincidences
+from photopeak.data.events import IDENTITY, TRUTH, Events
+from photopeak.data.light import light_batches
 from photopeak.data.lines import Lines
-from photopeak.data.table import Batch, concatenate, rows_in, take
-from photopeak.detector.model import Detector, load_detector
-from photopeak.formats.base.channel_map import ReadSettings
-from photopeak.formats.joining import obtain_events
-from photopeak.formats.registry import WRITABLE
+from photopeak.data.stream import Stream
+from photopeak.data.table import Batch, concatenate, numbered, rows_in, take
+from photopeak.detector.model import Detector
+from photopeak.options.positioning import PositionOptions
 from photopeak.positioning.estimator import INTERVALS, Estimator
-from photopeak.workflows.estimating import Step, over_batches, whole_coincidences
-from photopeak.workflows.files import PathLike, TableLike, deliver, obtain, output_path
+from photopeak.positioning.singles import find_singles
+from photopeak.workflows.estimating import Step, over_batches
 
 _Runner = Callable[[Step, Iterable[Batch]], Iterator[Batch]]
+_Window = tuple[float, float] | None
 
 
-def position(
-    model: Estimator | PathLike,
-    events: TableLike,
-    *,
-    output: PathLike | None = None,
-    map: PathLike | None = None,
-    pairs: bool | None = None,
-    threshold_kev: float = THRESHOLD_KEV,
-    window_kev: tuple[float, float] | None = None,
-    threads: int | None = None,
-    device: str = "auto",
-    scheduler: Scheduler = None,
-    force: bool = False,
-) -> Events | Lines:
-    """Each event's position, energy and uncertainty, in order; or lines of response, if events are paired.
-
-    Events are paired if a source of pairs made them, or if rows of different modules share an `event_id`;
-    `pairs` overrules that. Both ends of a line must reach `threshold_kev`. Events outside `window_kev` get no
-    position, and are counted. `map` is a channel map, as in `convert`. `scheduler` is a Dask scheduler's address,
-    or a client.
-    """
-    check_device(device)
-    check_not_negative("threshold_kev", threshold_kev)
-    check_window(window_kev)
-    path = output_path(output, force, WRITABLE, model, events, map)
-    estimator: Estimator = obtain(model, Estimator)  # type: ignore[type-abstract]
-    table = obtain_events(events, ReadSettings(estimator.detector, None if map is None else Path(map)))
-    if "channel_map" in estimator.info and "hits" in table.info and "channel_map" not in table.info:
-        raise InputError(
-            f"{table.origin} is a hit list, and the model's had a map. Give --map {estimator.info['channel_map']}."
-        )
-    check_light(table, estimator.detector)
-    info: dict[str, Any] = {
-        "events": len(table),
-        "method": estimator.METHOD,
-        # The events know where their modules stood, which may have changed since the training.
-        "detector": table.info.get("detector") or estimator.detector.tables(),
-    }
-    info |= {key: value for key, value in table.info.items() if key.startswith(("hits", "events_left_out"))}
-    if window_kev:
-        info |= {"window_kev": list(window_kev), "events_outside_window": 0}
-    scanner = load_detector(info["detector"])
-    run = partial(over_batches, estimator, device, threads, scheduler)
-    if _is_paired(table, scanner) if pairs is None else pairs:
-        return deliver(Lines, _lines(run, table, scanner, threshold_kev, info), info, path)
-    return deliver(Events, _positions(run, table, scanner, info), info, path)
+def positioned(model: Estimator, events: Events, options: PositionOptions) -> Stream:
+    # The events know where their modules stood, which may have changed since the training.
+    scanner = events.acquisition.detector or model.detector
+    acquisition = replace(events.acquisition, scanner=scanner.tables())
+    info: dict[str, Any] = {"events": len(events), "method": model.METHOD}
+    info |= {key: value for key, value in events.info.items() if key.startswith(("hits", "events_left_out"))}
+    window = None
+    if options.window_kev is not None:
+        window = float(options.window_kev[0]), float(options.window_kev[1])
+        acquisition, info["events_outside_window"] = acquisition.within(window), 0
+    run = partial(over_batches, model, options.device, options.threads, options.scheduler)
+    if not (_is_paired(events, scanner) if options.pairs is None else options.pairs):
+        return Stream(Events, _positions(run, events, scanner, window, info), Events.KIND, info, acquisition)
+    acquisition = replace(acquisition, threshold_kev=options.threshold_kev, paired=None)
+    lines = _lines(run, events, scanner, options.threshold_kev, window, info)
+    return Stream(Lines, lines, Lines.KIND, info, acquisition)
 
 
 def _is_paired(events: Events, scanner: Detector) -> bool:
     if not scanner.sees_pairs:
         return False
-    if "paired" in events.info:
-        return bool(events.info["paired"])
+    if events.acquisition.paired is not None:
+        return events.acquisition.paired
     if "event_id" not in events or "module" not in events or scanner.modules == 1:
         return False
     ids = events["event_id"]
@@ -105,11 +74,13 @@ def _estimates(origin: str, model: Estimator, batch: Batch) -> Batch:
     return estimates | {name: column for name, column in batch.items() if name != "light"}
 
 
-def _positions(run: _Runner, events: Events, scanner: Detector, info: dict[str, Any]) -> Iterator[Batch]:
+def _positions(
+    run: _Runner, events: Events, scanner: Detector, window_kev: _Window, info: dict[str, Any]
+) -> Iterator[Batch]:
     info["events_without_light"] = 0
     for estimates in run(partial(_estimates, events.origin), _with_progress(events, scanner, [*IDENTITY, *TRUTH])):
         info["events_without_light"] += int(np.isnan(estimates["position"][:, 0]).sum())
-        outside = _outside_window(estimates, info)
+        outside = _outside_window(estimates, window_kev, info)
         for name in estimates.keys() & {"position", *INTERVALS}:
             estimates[name][outside] = np.nan
         yield estimates
@@ -117,11 +88,12 @@ def _positions(run: _Runner, events: Events, scanner: Detector, info: dict[str, 
         raise InputError(f"{events.origin}: no event has any light. Check that signals are positive.")
 
 
-def _outside_window(estimates: Batch, info: dict[str, Any]) -> Array:
-    energy, (low, high) = estimates["energy_kev"], info.get("window_kev", (0, np.inf))
-    outside = (energy > 0) & ((energy < low) | (energy > high))
-    if "window_kev" in info:
-        info["events_outside_window"] += int(outside.sum())
+def _outside_window(estimates: Batch, window_kev: _Window, info: dict[str, Any]) -> Array:
+    energy = estimates["energy_kev"]
+    if window_kev is None:
+        return np.zeros(len(energy), bool)
+    outside = (energy > 0) & ((energy < window_kev[0]) | (energy > window_kev[1]))
+    info["events_outside_window"] += int(outside.sum())
     return outside
 
 
@@ -130,24 +102,23 @@ def _singles(origin: str, threshold_kev: float, model: Estimator, batch: Batch) 
     return concatenate([find_singles(own, take(batch, rows) | {"light": x}, threshold_kev) for own, rows, x in parts])
 
 
-def _numbered(batches: Iterable[Batch]) -> Iterator[Batch]:
-    start = 0
-    for batch in batches:
-        rows = np.arange(start, start := start + rows_in(batch))
-        yield {"event_id": rows, "module": 0 * rows} | batch
+def _identified(batches: Iterable[Batch]) -> Iterator[Batch]:
+    for start, batch in numbered(batches):
+        rows = start + np.arange(rows_in(batch))
+        yield {"event_id": rows, "module": np.zeros_like(rows)} | batch
 
 
 def _lines(
-    run: _Runner, events: Events, scanner: Detector, threshold_kev: float, info: dict[str, Any]
+    run: _Runner, events: Events, scanner: Detector, threshold_kev: float, window_kev: _Window, info: dict[str, Any]
 ) -> Iterator[Batch]:
     if scanner.modules > 1 and not ("event_id" in events and "module" in events):
         raise InputError(f"{events.origin}: pairing events needs their event_id and module. Add both.")
     found = run(
-        partial(_singles, events.origin, threshold_kev), _numbered(_with_progress(events, scanner, [*IDENTITY]))
+        partial(_singles, events.origin, threshold_kev), _identified(_with_progress(events, scanner, [*IDENTITY]))
     )
     above, made, left_over = 0, 0, Counter[str]()
-    for singles in whole_coincidences(found, events):
-        lines, unpaired = pair_singles(take(singles, ~_outside_window(singles, info)), scanner.placement)
+    for singles in whole_coincidences(found) if _ids_rise(events) else [concatenate(list(found))]:
+        lines, unpaired = pair_singles(take(singles, ~_outside_window(singles, window_kev, info)), scanner.placement)
         above, made = above + rows_in(singles), made + rows_in(lines)
         left_over.update(unpaired)
         if rows_in(lines):
@@ -159,5 +130,14 @@ def _lines(
         )
     if not scanner.readout.is_ring:
         info["events_below_threshold"] = len(events) - above
-    info |= {"lines": made, "threshold_kev": threshold_kev, **left_over}
-    info |= {key: events.info[key] for key in ("source", "seconds", "primaries") if key in events.info}
+    info |= {"lines": made, **left_over}
+
+
+def _ids_rise(events: Events) -> bool:
+    before = np.empty(0, np.int64)
+    for batch in events.batches(["event_id"]) if "event_id" in events else ():
+        ids = batch["event_id"]
+        if np.any(ids[1:] < ids[:-1]) or np.any(ids[0] < before):
+            return False
+        before = ids[-1:]
+    return True

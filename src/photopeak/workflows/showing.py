@@ -1,22 +1,15 @@
-"""The `show` command."""
+"""A summary and a figure of anything that a file can hold."""
 
-import re
-from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
 
-from photopeak._core.cache import cache_folder
 from photopeak._core.errors import InputError
-from photopeak._core.files import replacing
 from photopeak.data.events import Events
 from photopeak.data.image import Image
 from photopeak.data.scan import Measurement, Record, Scan, SkyMap, SystemMatrix, shape_text
 from photopeak.data.sinogram import Sinogram
-from photopeak.detector.description import PRESETS
-from photopeak.detector.model import Detector, DetectorLike, Settings, load_detector
 from photopeak.positioning.estimator import Estimator
 from photopeak.report.calibration_figures import draw_counts, draw_scan
 from photopeak.report.conditioning_figures import draw_conditioning
@@ -26,52 +19,14 @@ from photopeak.report.geometry_figure import draw_detector
 from photopeak.report.image_figures import draw_projections
 from photopeak.report.sinogram_figure import draw_sinogram
 from photopeak.report.sky_figures import draw_sky
-from photopeak.report.style import png
-from photopeak.report.summary import describe_detector, describe_info
-from photopeak.workflows.files import PathLike, Stored, load, output_path
+from photopeak.report.summary import describe_info
+from photopeak.workflows.files import Stored
 
 _DRAWN_ROWS = 5000
 
 
-@dataclass(frozen=True)
-class Shown:
-    """A notebook displays the figure."""
-
-    summary: dict[str, Any]
-    figure: Figure
-    picture: Path
-
-    def _repr_png_(self) -> bytes:
-        return png(self.figure)
-
-
-def show(
-    subject: DetectorLike | Stored,
-    *,
-    output: PathLike | None = None,
-    set: Settings = None,
-    force: bool = False,
-) -> Shown:
-    """A summary and a picture of a detector, of one of our files, or of what such a file holds."""
-    path = output_path(output, force, (".png", ".pdf", ".svg"))
-    if (
-        isinstance(subject, str | Path)
-        and str(subject) not in PRESETS
-        and (Path(subject).suffix.lower() not in ("", ".toml") or Path(subject).is_dir())
-    ):
-        name, thing = Path(subject).name, load(subject)
-    elif isinstance(subject, Stored):
-        name, thing = type(subject).__name__, subject
-    else:
-        detector = load_detector(subject, set)
-        return _saved(describe_detector(detector), draw_detector(detector), path, detector.name)
-    if set:
-        raise InputError(f"--set changes a detector, and {name} is none. Leave it out.")
-    return _saved(*_describe(thing), path, name)
-
-
-def _describe(thing: Stored) -> tuple[dict[str, Any], Figure]:
-    info = describe_info(thing.info)
+def describe_stored(thing: Stored) -> tuple[dict[str, Any], Figure]:
+    info = describe_info(thing.info) | {key: thing.info[key] for key in ["provenance"] if key in thing.info}
     if isinstance(thing, Estimator):
         is_measured = "modules" in thing.info
         figure = (
@@ -101,8 +56,7 @@ def _describe(thing: Stored) -> tuple[dict[str, Any], Figure]:
     summary = {"kind": thing.KIND} | info | {thing.KIND: len(thing), "columns": thing.names}
     rows = thing.read(slice(_DRAWN_ROWS))
     if isinstance(thing, Events):
-        detector: Detector | None = load_detector(thing.info["detector"]) if "detector" in thing.info else None
-        return summary, draw_events(rows, detector)
+        return summary, draw_events(rows, thing.acquisition.detector)
     return summary, draw_lines(rows["endpoints"])
 
 
@@ -118,12 +72,3 @@ def _draw_record(record: Record) -> Figure:
         return draw_scan(record.theta_deg, record.phi_deg, record.response)
     assert isinstance(record, Measurement)
     return draw_counts(record.counts)
-
-
-def _saved(summary: dict[str, Any], figure: Figure, path: Path | None, name: str) -> Shown:
-    if path is None:
-        path = cache_folder() / "pictures" / (re.sub(r"[^\w-]+", "-", name)[:60] + ".png")
-        path.parent.mkdir(parents=True, exist_ok=True)
-    with replacing(path) as scratch:
-        figure.savefig(scratch)
-    return Shown(summary, figure, path)

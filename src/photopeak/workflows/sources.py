@@ -2,22 +2,22 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
-from photopeak._core.errors import InputError, existing_file, suggest
+from photopeak._core.errors import InputError, suggest
+from photopeak._core.files import companion_file, file_digest, input_file
 from photopeak.data.image import Image
+from photopeak.data.table import Table
 from photopeak.detector.description import read_toml
+from photopeak.detector.isotopes import ISOTOPES
 from photopeak.detector.model import Detector, load_detector
 from photopeak.detector.phantoms import nu4_image_quality, nu4_points
-from photopeak.detector.sources import Source, Voxels
+from photopeak.detector.sources import Source, SourceLike, Voxels
 from photopeak.simulation.base.random import EVENTS
 from photopeak.simulation.simulator import Simulator
-from photopeak.simulation.sources.decays import ISOTOPES
 from photopeak.workflows.files import obtain
-
-SourceLike: TypeAlias = str | Path | Mapping[str, Any]
 
 _BUILT_IN = {"fov": {"kind": "cylinder"}, "nu4-iq": nu4_image_quality()} | {
     kind: {"kind": kind} for kind in ("beam", "pencil", "flood", "parallel", "rods", "background")
@@ -49,6 +49,37 @@ def resolve_source(detector: Detector, source: SourceLike, **changes: Any) -> tu
     return detector, detector.description.sources["given"]
 
 
+def density_digest(source: Source) -> str | None:
+    """Of a voxel phantom's density file: its size and SHA-256."""
+    if not (isinstance(source, Voxels) and source.density_file):
+        return None
+    path = Path(source.density_file)
+    return f"{path.stat().st_size}:{file_digest(path)}"
+
+
+def carried_phantom(lines: Table) -> Source | None:
+    """The phantom that simulated lines carry.
+
+    The lines may come from anyone. A density file that they name is therefore read only if it is the very one that
+    was simulated, which the sender then had already, or if it lies beside them.
+    """
+    phantom, digest = lines.acquisition.phantom, lines.acquisition.density_digest
+    if not (isinstance(phantom, Voxels) and phantom.density_file):
+        return phantom
+    named = Path(phantom.density_file)
+    is_same_size = bool(digest) and named.is_file() and str(digest).startswith(f"{named.stat().st_size}:")
+    if is_same_size and density_digest(phantom) == digest:
+        return phantom
+    try:
+        beside = companion_file(Path(lines.origin), phantom.density_file)
+    except InputError:
+        raise InputError(
+            f"{lines.origin} names the density image '{named}', which is not in its folder. Put it there, or give "
+            "--mu-map: an attenuation image, the phantom's TOML file, or none."
+        ) from None
+    return phantom.model_copy(update={"density_file": str(beside)})
+
+
 def _source_table(detector: Detector, name: str) -> dict[str, Any]:
     own = {key: source.model_dump(exclude_none=True) for key, source in detector.description.sources.items()}
     named = _BUILT_IN | own
@@ -58,7 +89,7 @@ def _source_table(detector: Detector, name: str) -> dict[str, Any]:
         place = {"kind": "points", "points_mm": [[0, 0, 0]]} if detector.sees_pairs else {"kind": "flood"}
         return {**place, "isotope": name}
     if name.lower().endswith(".toml"):
-        table = read_toml(existing_file(name))
+        table = read_toml(input_file(name))
         files = [key for key in ("activity_file", "density_file") if isinstance(table.get(key), str)]
         return table | {key: str(Path(name).parent / table[key]) for key in files}
     kind, *points = name.split(":")

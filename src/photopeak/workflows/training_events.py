@@ -11,12 +11,13 @@ from photopeak.data.events import Events
 from photopeak.data.light import light_batches
 from photopeak.data.table import Batch, rows_in
 from photopeak.detector.model import Detector
+from photopeak.detector.sources import SourceLike
 from photopeak.positioning.examples import LABELS
 from photopeak.positioning.run import Run
 from photopeak.simulation.base.random import TRAINING
 from photopeak.simulation.chunks import stream_events
 from photopeak.simulation.simulator import Simulator
-from photopeak.workflows.sources import SourceLike, build_simulator
+from photopeak.workflows.sources import build_simulator
 
 _CORE_MINUTES_WORTH_A_TABLE, _EVENTS_WORTH_A_TABLE = 8.0, 250_000
 _TRACED_FIRST = 20_000

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from importlib.util import find_spec
 
 from photopeak._core.errors import InputError, check_device
+from photopeak._core.invocation import warn
 
 
 class Disagreement(Exception):
@@ -41,7 +42,7 @@ def passes(device: str, check: Callable[[], object]) -> bool:
 def _give_up(device: str, reason: str) -> bool:
     if device == "cuda":
         raise InputError(f"device: the GPU cannot be used, since {reason}. Use --device cpu.")
-    print(f"Running on the CPU. The GPU is not used, since {reason}.", file=sys.stderr, flush=True)
+    warn(f"Running on the CPU. The GPU is not used, since {reason}.")
     return False
 
 

@@ -8,26 +8,16 @@ from typing import NamedTuple
 import numpy as np
 
 from photopeak._core.arrays import MOST_CHANNELS, Array
-from photopeak._core.errors import InputError, existing_file
+from photopeak._core.errors import InputError
+from photopeak._core.files import input_file
 from photopeak.detector.model import Detector
 from photopeak.detector.schema import MOST_MODULES
-from photopeak.formats.base.delimited import DelimitedText, plain_name
+from photopeak.formats.base.delimited import DelimitedText
+from photopeak.formats.base.names import CHANNEL_TABLE, all_names, find_columns, plain_name
+from photopeak.options.positioning import GROUP_NS, PIXEL_MM
 
 IGNORED, UNKNOWN = -1, -2
-CHANNEL_NAMES = ("channel", "channel_id", "channelid", "ch", "chan", "daq_channel")
 _HIGHEST_CHANNEL = 2**24
-_NAMES = {
-    "channel": (*CHANNEL_NAMES, "id"),
-    "module": ("module", "region", "regionid"),
-    "sensor": ("sensor", "index", "sipm", "pixel"),
-    "row": ("row", "ix", "xi"),
-    "column": ("column", "col", "iy", "yi", "iz"),
-    "gain": ("gain",),
-    "factor": ("factor", "correction"),
-    "pedestal": ("pedestal", "ped", "offset", "baseline"),
-    **{name: (name, f"{name}id", f"{name}_id") for name in ("port", "slave", "chip")},
-    **{axis: (f"{axis}_mm", axis) for axis in "xyz"},
-}
 _PETSYS_MAP = ["port", "slave", "chip", "channel", "module", "row", "column", "x", "y", "z"]
 
 
@@ -42,18 +32,19 @@ class ChannelMap(NamedTuple):
 
 
 @dataclass(frozen=True)
-class ReadSettings:
-    """What a reader may need beyond the file."""
+class FileSettings:
+    """What a reader or writer may need beyond the file."""
 
     detector: Detector | None = None
     map: Path | None = None
     gains: Path | None = None
     tree: str | None = None
-    group_ns: float = 20.0
+    group_ns: float = GROUP_NS
+    pixel_mm: float = PIXEL_MM
 
     @cached_property
     def mapped(self) -> ChannelMap | None:
-        return None if self.map is None else self._with_gains(_read_map(existing_file(self.map), self.detector))
+        return None if self.map is None else self._with_gains(_read_map(input_file(self.map), self.detector))
 
     def channels(self, sensors: int) -> ChannelMap:
         """Without a map, the readout's numbers are those of so many sensors."""
@@ -61,14 +52,14 @@ class ReadSettings:
         return self.mapped or self._with_gains(plain)
 
     def _with_gains(self, channels: ChannelMap) -> ChannelMap:
-        return channels if self.gains is None else _read_gains(existing_file(self.gains), channels)
+        return channels if self.gains is None else _read_gains(input_file(self.gains), channels)
 
 
 class _Sheet:
     def __init__(self, path: Path, without_header: dict[int, list[str]]) -> None:
-        text = DelimitedText(path, headings={name for names in _NAMES.values() for name in names})
+        text = DelimitedText(path, headings=all_names(CHANNEL_TABLE))
         names = list(map(plain_name, text.names or []))
-        places = {key: names.index(name) for key, known in _NAMES.items() for name in known[::-1] if name in names}
+        places = {key: names.index(name) for key, name in find_columns(CHANNEL_TABLE, names).items()}
         if not places and len(text.filled) in without_header:
             places = dict(zip(without_header[len(text.filled)], text.filled, strict=True))
         if not places:

@@ -10,6 +10,7 @@ import numpy as np
 
 from photopeak._core.arrays import Array
 from photopeak._core.errors import InputError
+from photopeak.formats.base.names import plain_name
 
 _SAMPLE_LINES = 200
 _BLOCK_CHARACTERS = 1 << 22
@@ -187,11 +188,6 @@ def _filled_lines(start: int, chunk: str) -> Iterator[tuple[int, str]]:
     for number, line in enumerate(chunk.split("\n"), start):
         if line.strip(' \t,;|"'):
             yield number, line.strip(" ").replace(_MINUS, "-")
-
-
-def plain_name(name: str) -> str:
-    """A heading such as "X (mm)" as x_mm."""
-    return re.sub(r"[\s\[\]()_-]+", "_", name.lower()).strip("_")
 
 
 def _separator(line: str) -> str:

@@ -1,30 +1,24 @@
 """Hit lists, with one row for each channel that triggered, and their way into light patterns."""
 
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from photopeak._core.arrays import MOST_CHANNELS, Array
 from photopeak._core.errors import InputError
+from photopeak.data.acquisition import Acquisition
+from photopeak.data.coincidences import whole_events
 from photopeak.data.events import Events
 from photopeak.data.stream import Stream, count
 from photopeak.data.table import MOST_BYTES_IN_MEMORY, Batch, Table, concatenate, rows_in, take
 from photopeak.detector.schema import MOST_MODULES
-from photopeak.formats.base.channel_map import CHANNEL_NAMES, IGNORED, UNKNOWN, ChannelMap, ReadSettings
+from photopeak.formats.base.channel_map import IGNORED, UNKNOWN, ChannelMap, FileSettings
+from photopeak.formats.base.names import CHARGE, HIT_LIST, NS_PER_UNIT, find_columns
 
 BLOCK_HITS = 2**17
 _BATCH_CELLS = 2**21
-_NS_PER_UNIT = {"time_ns": 1.0, "time_ps": 1e-3, "time_us": 1e3, "time_ms": 1e6, "time_s": 1e9}
-_NAMES = {
-    "channel": CHANNEL_NAMES,
-    "charge": ("charge", "q", "qdc", "adc", "amplitude", "signal", "energy", "light", "value", "tot"),
-    "event": ("event_id", "event", "eventid", "evt"),
-    "time": (*_NS_PER_UNIT, "time", "timestamp", "t"),
-    "module": ("module",),
-    **{axis: (f"{axis}_mm", axis) for axis in "xyz"},
-}
 # A block of hits has `channel`, `charge`, `row` for messages, and `event`, which is equal in neighbouring rows of
 # one event. It ends where an event does. It may have `time_ns`, `module`, `x`, `y` and `z`.
 Blocks = Callable[[], Iterator[Batch]]
@@ -32,9 +26,9 @@ Blocks = Callable[[], Iterator[Batch]]
 
 def hit_columns(names: Sequence[str]) -> dict[str, str] | None:
     """Which of these plain names holds what; None if they are not a hit list's."""
-    found = {key: name for key, known in _NAMES.items() for name in known[::-1] if name in names}
+    found = find_columns(HIT_LIST, names)
     for name in names:  # such as charge_pc or energy_a.u.
-        if name.partition("_")[0] in _NAMES["charge"][:-3]:
+        if name.partition("_")[0] in CHARGE:
             found.setdefault("charge", name)
     return found if {"channel", "charge"} <= set(found) else None
 
@@ -48,12 +42,12 @@ def joined_labels(batch: Batch) -> Batch:
 
 
 def read_hits(
-    origin: str, columns: dict[str, str], blocks: Blocks, settings: ReadSettings, unit: str = "row"
+    origin: str, columns: dict[str, str], blocks: Blocks, settings: FileSettings, unit: str = "row"
 ) -> Stream:
     """`blocks` have the keys of `columns`, and `row`, and may end anywhere."""
     if not {"event", "time"} & set(columns):
         raise InputError(f"{origin}: nothing says which hits belong together. Add a column event_id or time_ns.")
-    ns = _NS_PER_UNIT.get(columns.get("time", ""))
+    ns = NS_PER_UNIT.get(columns.get("time", ""))
     info: dict[str, Any] = {}
 
     def checked() -> Iterator[Batch]:
@@ -75,19 +69,6 @@ def read_hits(
         return by_time(checked(), None if ns is None else settings.group_ns / ns, origin, unit, info)
 
     return gather(origin, grouped, settings, unit, info)
-
-
-def whole_events(blocks: Iterable[Batch], last_start: Callable[[Batch], int]) -> Iterator[Batch]:
-    """Blocks again, with each one's last event, which may go on, moved to the next."""
-    tail: Batch | None = None
-    for block in blocks:
-        block = block if tail is None else concatenate([tail, block])
-        start = last_start(block)
-        tail = take(block, slice(start, None))
-        if start:
-            yield take(block, slice(start))
-    if tail is not None:
-        yield tail
 
 
 def _starts(event: Array) -> Array:
@@ -168,7 +149,11 @@ def _natural_gap(steps: Array, origin: str) -> float:
     )
 
 
-def gather(origin: str, blocks: Blocks, settings: ReadSettings, unit: str, info: dict[str, Any]) -> Stream:
+class _Gathered(Stream):
+    """Of hits, whose channels go through the map and the gains as they are read."""
+
+
+def gather(origin: str, blocks: Blocks, settings: FileSettings, unit: str, info: dict[str, Any]) -> Stream:
     """One pattern for each module that an event's hits lie in."""
 
     def batches() -> Iterator[Batch]:
@@ -177,14 +162,15 @@ def gather(origin: str, blocks: Blocks, settings: ReadSettings, unit: str, info:
             sensors = min(max((int(block["channel"].max()) for block in blocks()), default=0) + 1, MOST_CHANNELS)
             info.clear()
         channels = settings.channels(sensors)
-        info.update({"hits": 0} | ({"channel_map": settings.map.name} if settings.map else {}))
+        info["hits"] = 0
         for block in blocks():
             yield from _patterns(block, channels, settings, f"{origin}, {unit}", info)
 
-    return Stream(Events, batches(), origin, info, is_wired=True)
+    acquisition = Acquisition(channel_map=settings.map.name if settings.map else None, from_hits=True)
+    return _Gathered(Events, batches(), origin, info, acquisition)
 
 
-def _places(hits: Batch, channels: ChannelMap, settings: ReadSettings, where: str) -> Array:
+def _places(hits: Batch, channels: ChannelMap, settings: FileSettings, where: str) -> Array:
     numbers = hits["channel"]
     place = channels.place.take(numbers, mode="clip")
     if place.min() == UNKNOWN or numbers.min() < 0 or numbers.max() >= len(channels.place):
@@ -199,7 +185,7 @@ def _places(hits: Batch, channels: ChannelMap, settings: ReadSettings, where: st
 
 
 def _patterns(
-    hits: Batch, channels: ChannelMap, settings: ReadSettings, where: str, info: dict[str, Any]
+    hits: Batch, channels: ChannelMap, settings: FileSettings, where: str, info: dict[str, Any]
 ) -> Iterator[Batch]:
     count(info, "hits", rows_in(hits))
     hits = hits | {"place": _places(hits, channels, settings, where)}
@@ -273,20 +259,21 @@ def _add_second_hits(light: Array, cell: Array, charge: Array, time: Array, info
     count(info, "hits_summed", len(distinct) - len(np.unique(cell[distinct])))
 
 
-def rewired(found: Table | Stream, settings: ReadSettings) -> Table | Stream:
+def through_channel_map(found: Table | Stream, settings: FileSettings) -> Table | Stream:
     """Dense patterns through a map and gains. Their columns are the map's channels, in rising order."""
-    if not (settings.map or settings.gains) or (stream := Stream.of(found)).is_wired:
+    if not (settings.map or settings.gains) or isinstance(found, _Gathered):
         return found
-    if settings.map and "channel_map" in stream.info:  # `convert` has seen to it
+    stream = Stream.of(found)
+    if settings.map and stream.acquisition.channel_map:  # `convert` has seen to it
         if settings.gains:
             raise InputError(f"{stream.origin} went through a map already. Leave --map out, and list gains by sensor.")
         return found
-    info = stream.info if stream is found else dict(stream.info)
-    info |= {"channel_map": settings.map.name} if settings.map else {}
+    if settings.map:
+        stream.update(channel_map=settings.map.name)
 
-    def batches() -> Iterator[Batch]:
+    def mapped(batches: Iterator[Batch]) -> Iterator[Batch]:
         channels, start = None, 0
-        for batch in stream.batches():
+        for batch in batches:
             if "light" not in batch:
                 raise InputError(f"{stream.origin} holds no light, so it takes no --map or --gains. Leave them out.")
             light = batch.pop("light")
@@ -307,7 +294,7 @@ def rewired(found: Table | Stream, settings: ReadSettings) -> Table | Stream:
             wired[:, place[place >= 0]] = values[:, place >= 0]
             if channels.modules > 1:  # a row for each module that has any light
                 lit = np.count_nonzero(wired.reshape(len(light), channels.modules, -1), axis=2) > 0
-                count(info, "events_left_out", np.sum(~lit.any(axis=1)))
+                count(stream.info, "events_left_out", np.sum(~lit.any(axis=1)))
                 event, module = np.nonzero(lit)
                 batch = take({"event_id": start + np.arange(len(light))} | batch, event) | {
                     "module": module.astype(np.int16)
@@ -316,4 +303,5 @@ def rewired(found: Table | Stream, settings: ReadSettings) -> Table | Stream:
             start += len(light)
             yield batch | {"light": wired}
 
-    return Stream(Events, batches(), stream.origin, info)
+    stream.pipe(mapped)
+    return stream

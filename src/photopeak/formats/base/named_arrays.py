@@ -1,5 +1,6 @@
 """Files of named arrays: NumPy's .npz and MATLAB's .mat, old and v7.3. Nothing is ever unpickled."""
 
+import json
 import math
 import warnings
 import zipfile
@@ -14,6 +15,9 @@ import numpy as np
 from photopeak._core.arrays import Array
 from photopeak._core.errors import InputError, reading
 from photopeak.data.table import MOST_BYTES_IN_MEMORY
+from photopeak.formats.base.hdf5 import open_hdf5
+
+_OURS, _MOST_COMMENT_BYTES = b"photopeak ", 65_000
 
 
 def read_named_arrays(path: Path) -> dict[str, Array]:
@@ -80,7 +84,7 @@ def _mat_bytes(path: Path) -> int:
         sizes = {"double": 8, "int64": 8, "uint64": 8, "single": 4, "int32": 4, "uint32": 4}
         return sum(math.prod(map(int, shape)) * sizes.get(kind, 2) for _, shape, kind in whosmat(str(path)))
     found: list[int] = []
-    with h5py.File(path, locking=False) as file:
+    with open_hdf5(path) as file:
         file.visititems(lambda _, item: found.append(getattr(item, "nbytes", 0)))
     return sum(found)
 
@@ -93,3 +97,20 @@ def _fields(struct: Mapping[str, Any]) -> Iterator[tuple[str, Array]]:
             values = np.asarray(value)
             if not values.dtype.hasobject:
                 yield name, values
+
+
+def write_npz(path: Path, arrays: Mapping[str, Any], provenance: Any = None) -> None:
+    """The provenance is the archive's comment, so that `np.load` gives only the arrays."""
+    np.savez(path, allow_pickle=False, **arrays)
+    if provenance is not None:
+        if len(comment := json.dumps(provenance).encode()) > _MOST_COMMENT_BYTES:
+            comment = json.dumps({key: provenance[key] for key in ("command", "versions")}).encode()
+        with zipfile.ZipFile(path, "a") as archive:
+            archive.comment = _OURS + comment
+
+
+def npz_info(path: Path) -> dict[str, Any]:
+    """What `write_npz` put beside the arrays."""
+    with zipfile.ZipFile(path) as archive:
+        comment = archive.comment
+    return {"provenance": json.loads(comment.removeprefix(_OURS))} if comment.startswith(_OURS) else {}

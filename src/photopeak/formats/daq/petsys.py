@@ -13,11 +13,12 @@ import numpy as np
 
 from photopeak._core.arrays import Array
 from photopeak._core.errors import InputError
+from photopeak.data.coincidences import whole_events
 from photopeak.data.stream import Stream, count
 from photopeak.data.table import Batch, concatenate, rows_in, take
-from photopeak.formats.base.channel_map import ReadSettings
+from photopeak.formats.base.channel_map import FileSettings
 from photopeak.formats.base.delimited import DelimitedText
-from photopeak.formats.base.hits import BLOCK_HITS, Blocks, gather, read_hits, whole_events
+from photopeak.formats.base.hits import BLOCK_HITS, Blocks, gather, read_hits
 
 _HIT = [("time", "<i8"), ("charge", "<f4"), ("channel", "<i4")]
 _NUMBERED = [("n", "u1"), ("j", "u1"), *_HIT]  # hit j of n
@@ -40,7 +41,7 @@ def fields_among(names: Collection[str]) -> dict[str, str] | None:
     return None
 
 
-def read_binary(path: Path, settings: ReadSettings) -> Stream:
+def read_binary(path: Path, settings: FileSettings) -> Stream:
     with path.open("rb") as file:
         sample = file.read(_SAMPLE_BYTES)
     for layout in (_COINCIDENCE, _GROUP, _SINGLE):
@@ -99,7 +100,7 @@ def _records(path: Path, layout: np.dtype[Any]) -> Iterator[Batch]:
             yield {name: records[name] for name in layout.names or ()} | {"row": start + 1 + np.arange(len(records))}
 
 
-def read_records(origin: str, fields: int, blocks: Blocks, settings: ReadSettings, unit: str) -> Stream:
+def read_records(origin: str, fields: int, blocks: Blocks, settings: FileSettings, unit: str) -> Stream:
     """`blocks` have FIELDS[fields], and `row`."""
     if fields == len(_HIT):
         return read_hits(origin, {"channel": "channel", "charge": "energy", "time": "time_ps"}, blocks, settings, unit)
@@ -186,7 +187,7 @@ def _compact_binary(path: Path, sides: int) -> Iterator[Batch]:
             rest, events, seen = data[used:], int(hits["event"][-1]) + 1, seen + len(fits)
 
 
-def read_compact_text(path: Path, settings: ReadSettings) -> Stream | None:
+def read_compact_text(path: Path, settings: FileSettings) -> Stream | None:
     """A line with the number of hits on each side, then a line for each hit. None if the file is not like that."""
     with path.open(encoding="utf-8-sig", errors="replace") as file:
         head = [cells for line in file.read(4096).splitlines() if (cells := line.split())][:2]
@@ -228,7 +229,7 @@ def _compact_text(path: Path, sides: int) -> Iterator[Batch]:
         yield block(hits)
 
 
-def read_text(path: Path, text: DelimitedText, settings: ReadSettings) -> Stream | None:
+def read_text(path: Path, text: DelimitedText, settings: FileSettings) -> Stream | None:
     """None if this table, which has no names, is no hit list."""
     if len(text.filled) not in FIELDS:
         return None

@@ -9,17 +9,17 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.spatial import KDTree
 
 from photopeak._core.arrays import Array
 from photopeak._core.errors import InputError, suggest
+from photopeak.data.acquisition import Acquisition
 from photopeak.data.events import Events
 from photopeak.data.lines import Lines
 from photopeak.data.stream import Stream, count
 from photopeak.data.table import MOST_BYTES_IN_MEMORY, Batch, concatenate, rows_in, take
 from photopeak.detector.locate import locate
 from photopeak.detector.model import Detector
-from photopeak.formats.base.channel_map import ReadSettings
+from photopeak.formats.base.channel_map import FileSettings
 from photopeak.formats.base.extras import needs_package
 from photopeak.formats.base.named_arrays import too_large
 from photopeak.formats.daq import petsys
@@ -83,7 +83,7 @@ def _quantities(side: dict[str, list[str]], arrays: dict[str, Array]) -> Batch:
     return found
 
 
-def read_root(path: Path, settings: ReadSettings) -> Stream:
+def read_root(path: Path, settings: FileSettings) -> Stream:
     uproot = needs_package("uproot", "gate", path)
     file = uproot.open(path.open("rb"), array_cache=None)  # an open file, so that no name is taken for an address
     names = [
@@ -142,13 +142,13 @@ def _one(path: Path, trees: list[_Tree]) -> _Tree:
     return trees[0]
 
 
-def _needed(path: Path, settings: ReadSettings) -> Detector:
+def _needed(path: Path, settings: FileSettings) -> Detector:
     if settings.detector is None:
         raise InputError(f"{path} holds GATE's hits, which need the modules' places. Use `convert --detector`.")
     return settings.detector
 
 
-def _read_petsys(path: Path, tree: Any, branches: set[str], settings: ReadSettings) -> Stream:
+def _read_petsys(path: Path, tree: Any, branches: set[str], settings: FileSettings) -> Stream:
     spelt = {branch.lower(): branch for branch in branches}
     fields = petsys.fields_among(spelt) or {"time": "time", "charge": "energy", "channel": "channelid"}
     names = {field: spelt[name] for field, name in fields.items()}
@@ -185,11 +185,11 @@ def _read_singles(path: Path, tree: _Tree, detector: Detector | None) -> Stream:
                 rows["module"], rows["position"] = locate(detector, rows["position"])
             yield {name: rows[name] for name in Events.COLUMNS if name in rows}
 
-    return Stream(Events, batches(), str(path), {"trees": [tree.name]} | _described(detector))
+    return Stream(Events, batches(), str(path), {"trees": [tree.name]}, _seen_by(detector))
 
 
-def _described(detector: Detector | None) -> dict[str, Any]:
-    return {"detector": detector.tables()} if detector else {}
+def _seen_by(detector: Detector | None) -> Acquisition:
+    return Acquisition(scanner=detector.tables() if detector else None)
 
 
 def _truth(path: Path, trees: list[_Tree], detector: Detector, info: dict[str, Any]) -> Batch | None:
@@ -238,18 +238,18 @@ def _truth(path: Path, trees: list[_Tree], detector: Detector, info: dict[str, A
 
 
 def _read_deposits(path: Path, tree: _Tree, detector: Detector) -> Stream:
-    info = {"trees": [tree.name]} | _described(detector)
+    info: dict[str, Any] = {"trees": [tree.name]}
     truth = _truth(path, [tree], detector, info)
     if truth is None:
         raise InputError(
             f"{path}: no hit lies in a crystal of {detector.origin}. Describe the modules where GATE has them."
         )
-    return Stream(Events, [truth], str(path), info)
+    return Stream(Events, [truth], str(path), info, _seen_by(detector))
 
 
 def _read_optical(path: Path, trees: list[_Tree], deposits: list[_Tree], detector: Detector) -> Stream:
     """A photon counts once, on the sensor that it ends on. Threads interleave events, so all are held."""
-    info: dict[str, Any] = {"trees": [tree.name for tree in trees]} | _described(detector)
+    info: dict[str, Any] = {"trees": [tree.name for tree in trees]}
     patterns: dict[tuple[int, int], Array] = {}
     for tree in trees:
         # Where photons leave energy at all, a step without any is a reflection.
@@ -291,11 +291,13 @@ def _read_optical(path: Path, trees: list[_Tree], deposits: list[_Tree], detecto
     for name, column in (truth or {}).items():
         if name not in events:  # a pattern without a deposit takes the row added here
             events[name] = np.concatenate([column, column[:1] * (0 if "deposit" in name else np.nan)])[rows_of]
-    return Stream(Events, [events], str(path), info)
+    return Stream(Events, [events], str(path), info, _seen_by(detector))
 
 
 def _sensors_under(detector: Detector, points: Array) -> tuple[Array, Array]:
     """Each point's module, and the channel whose square it lies on or just behind; -1 if there is none."""
+    from scipy.spatial import KDTree  # slow to import
+
     module, local = locate(detector, points)
     readout, sensor = detector.readout, detector.description.sensor
     axes = np.zeros((detector.channels, 3, 3))

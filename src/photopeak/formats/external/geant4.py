@@ -7,6 +7,7 @@ import h5py
 import numpy as np
 
 from photopeak._core.arrays import Array
+from photopeak.data.acquisition import Acquisition
 from photopeak.data.events import Events
 
 _NAMES = {
@@ -40,4 +41,4 @@ def is_geant4_events(file: h5py.File) -> bool:
 def read_geant4_events(path: Path, file: h5py.File) -> Events:
     light = file["counts"] if "counts" in file else _Faces([file[name] for name in _ON_CHIP_FACES])
     columns = {"light": light} | {ours: file[theirs] for theirs, ours in _NAMES.items()}
-    return Events(columns, {"primaries": int(file.attrs["n_primaries"])}, str(path))
+    return Events(columns, {}, str(path), Acquisition(decays=int(file.attrs["n_primaries"])))

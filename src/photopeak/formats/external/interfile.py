@@ -6,6 +6,7 @@ that offset is the middle plane's z, while the offsets in x and y are the first 
 
 import json
 import math
+import os
 import re
 from pathlib import Path
 from typing import Any
@@ -14,7 +15,8 @@ import numpy as np
 
 from photopeak._core.arrays import Array
 from photopeak._core.errors import InputError, reading
-from photopeak._core.files import replacing
+from photopeak._core.files import check_output, companion_file, replacing
+from photopeak.data.acquisition import FROM_INFO, Acquisition, described
 from photopeak.data.image import Grid, Image
 from photopeak.data.sinogram import Segment, Sinogram
 from photopeak.data.table import MOST_BYTES_IN_MEMORY
@@ -29,6 +31,14 @@ def data_path(header: Path) -> Path:
     return header.with_suffix("." + header.suffix[2:])
 
 
+def check_data_file(header: Path, force: bool) -> None:
+    """The output is the header, so `force` replaces a data file only if it is that header's."""
+    data = data_path(header)
+    if os.path.lexists(data) and not (header.is_file() and _Header(header).text("name of data file", "") == data.name):
+        raise InputError(f"{data} exists, and is not the data file of {header}. Choose another name, or move it away.")
+    check_output(data, force, [""])
+
+
 class _Header:
     """Keys ignore letter case, spaces, underscores and exclamation marks."""
 
@@ -39,6 +49,9 @@ class _Header:
         self.ours: dict[str, Any] = next((json.loads(x.removeprefix(_OURS)) for x in lines if x.startswith(_OURS)), {})
         pairs = (line.partition(":=") for line in lines if not line.lstrip().startswith(";"))
         self._values = {_plain(key): value.strip() for key, _, value in pairs if value.strip()}
+
+    def described(self) -> tuple[dict[str, Any], Acquisition]:
+        return described(self.ours.get("info", {}), FROM_INFO, str(self.path))
 
     def text(self, key: str, default: str | None = None) -> str:
         value = self._values.get(_plain(key), default)
@@ -74,10 +87,8 @@ class _Header:
             raise InputError(f"{self.path}: 'number format' is '{name}'. Use float, or signed or unsigned integer.")
         code = f"{_NUMBER_KINDS[name]}{self.number('number of bytes per pixel'):.0f}"
         kind = np.dtype(("<" if order == "littleendian" else ">") + code)
-        data = self.path.parent / self.text("name of data file")
+        data = companion_file(self.path, self.text("name of data file"))
         start = int(self.number("data offset in bytes[1]", self.number("data offset in bytes", 0)))
-        if not data.is_file():
-            raise InputError(f"{self.path} names the data file {data}, which does not exist. Keep the two together.")
         if (found := data.stat().st_size) < start + size * kind.itemsize:
             raise InputError(
                 f"{data} is cut off: {self.path} needs {start + size * kind.itemsize:,} bytes, and it has {found:,}."
@@ -103,7 +114,7 @@ def _image(header: _Header) -> Image:
     origin[2] -= (shape[2] - 1) / 2 * voxel[2]
     scales = np.array(header.numbers("image scaling factor[1]", 1), np.float32)  # one, or one for each plane
     values = header.values(math.prod(shape)).reshape(shape[::-1]).T * scales
-    return Image(np.ascontiguousarray(values), Grid(tuple(shape), voxel, origin), header.ours.get("info", {}))
+    return Image(np.ascontiguousarray(values), Grid(tuple(shape), voxel, origin), *header.described())
 
 
 def _sinogram(header: _Header) -> Sinogram:
@@ -153,7 +164,7 @@ def _sinogram(header: _Header) -> Sinogram:
         int(header.positive("number of rings")),
         offset,
         tuple(header.ours.get("centre_mm", (0.0, 0.0, 0.0))),
-        header.ours.get("info", {}),
+        *header.described(),
     )
 
 
@@ -202,7 +213,7 @@ def write_image(path: Path, image: Image) -> None:
         keys[f"scaling factor (mm/pixel) [{k + 1}]"] = float(image.grid.voxel_mm[k])
     for k, offset in enumerate([*image.grid.origin_mm[:2], image.grid.centres(2).mean()]):
         keys[f"first pixel offset (mm) [{k + 1}]"] = round(float(offset), 6) + 0.0
-    _write(path, "Image", keys, {"info": image.info}, list(image.values.T))
+    _write(path, "Image", keys, {"info": image.acquisition.reported_in(image.info)}, list(image.values.T))
 
 
 def write_sinogram(path: Path, sinogram: Sinogram) -> None:
@@ -241,5 +252,5 @@ def write_sinogram(path: Path, sinogram: Sinogram) -> None:
         "End scanner parameters": "",
         "effective central bin size (cm)": sinogram.bin_mm / 10,
     }
-    ours = {"centre_mm": list(map(float, sinogram.centre_mm)), "info": sinogram.info}
+    ours = {"centre_mm": list(map(float, sinogram.centre_mm)), "info": sinogram.acquisition.reported_in(sinogram.info)}
     _write(path, "Emission", keys, ours, [segment.values for segment in segments])

@@ -9,20 +9,19 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from scipy.ndimage import distance_transform_edt
 
 from photopeak._core.arrays import Array
 from photopeak._core.errors import InputError
+from photopeak._core.files import replacing
 from photopeak.data.lines import Lines
 from photopeak.data.stream import Stream, count
 from photopeak.data.table import Batch, concatenate, rows_in, take
 from photopeak.detector.locate import locate
-from photopeak.detector.model import Detector, load_detector
+from photopeak.detector.model import Detector
 from photopeak.detector.placement import turned
-from photopeak.formats.base.channel_map import ReadSettings
+from photopeak.formats.base.channel_map import FileSettings
 from photopeak.formats.base.extras import needs_package
 
-PIXEL_MM = 1.0
 _ENERGY_EDGES_KEV = np.arange(0, 1501, 10, dtype=np.float32)
 _MOST_PIXELS = 10**6  # in a module
 _MOST_OUTSIDE_MM = 5.0  # an estimated end may lie a little outside its crystal
@@ -34,6 +33,8 @@ class _Pixels:
     """A grid over one sector, along x, y and z of the first."""
 
     def __init__(self, detector: Detector, pixel_mm: float) -> None:
+        from scipy.ndimage import distance_transform_edt  # slow to import
+
         solid, placement = detector.solid, detector.placement
         self._detector, corners = detector, solid.centre + solid.local_bounds @ solid.frames[0]
         self._low, extent = corners.min(axis=0), np.ptp(corners, axis=0)
@@ -100,13 +101,12 @@ def _header(petsird: Any, detector: Detector, pixels: _Pixels, edges: Array, has
     return petsird.Header(scanner=scanner)
 
 
-def write_petsird(path: Path, name: Path, batches: Iterable[Batch], info: dict[str, Any]) -> None:
-    """`info` has the detector, and may have `pixel_mm` and `seconds`. `name` is for messages."""
-    petsird, parts = needs_package("petsird", "petsird", name), iter(batches)
-    if "detector" not in info:
+def write_petsird(name: Path, stream: Stream, settings: FileSettings) -> None:
+    petsird, parts, info = needs_package("petsird", "petsird", name), stream.batches(), stream.info
+    if (detector := stream.acquisition.detector) is None:
         raise InputError(f"{name}: PETSIRD needs the crystals that the lines end in. Use `convert --detector`.")
-    detector, first = load_detector(info["detector"]), next(parts)
-    pixels = _Pixels(detector, info.get("pixel_mm", PIXEL_MM))
+    first = next(parts)
+    pixels = _Pixels(detector, settings.pixel_mm)
     edges = _ENERGY_EDGES_KEV if "energies_kev" in first else _ENERGY_EDGES_KEV[[0, -1]]
     if len(pixels.placements) * len(pixels.centres) * (len(edges) - 1) > 2**32:
         raise InputError(f"{name}: PETSIRD cannot number so many pixels. Raise --pixel-mm.")
@@ -135,13 +135,16 @@ def write_petsird(path: Path, name: Path, batches: Iterable[Batch], info: dict[s
                     raise InputError(f"{name}: PETSIRD's times end after 49 days. Count time_ns from the run's start.")
             yield {"bins": bins, "ms": ms, "gantry": gantry, "delayed": batch.get("delayed", 0 * ms) > 0}
 
+    def end_ms() -> int:
+        return round((stream.acquisition.start_ns or 0) / 1e6 + 1000 * (stream.acquisition.elapsed_s or 0))
+
     def blocks() -> Iterator[Any]:
-        angle, stop, end = 0.0, 0, round(1000 * info.get("seconds", 0))
+        angle, stop = 0.0, 0
         for lines in filter(rows_in, numbered()):
             changes = np.flatnonzero((np.diff(lines["ms"]) != 0) | (np.diff(lines["gantry"]) != 0)) + 1
             for a, b in itertools.pairwise([0, *changes.tolist(), rows_in(lines)]):
                 ms = int(lines["ms"][a])
-                stop = ms + 1 if "time_ns" in first else end
+                stop = ms + 1 if "time_ns" in first else end_ms()
                 interval = petsird.TimeInterval(start=ms, stop=stop)
                 if lines["gantry"][a] != angle:
                     angle = lines["gantry"][a]
@@ -155,7 +158,7 @@ def write_petsird(path: Path, name: Path, batches: Iterable[Batch], info: dict[s
                     for rows in (~lines["delayed"][a:b], lines["delayed"][a:b])
                 )
                 yield events(interval, prompts, delayed)
-        if end > stop:
+        if (end := end_ms()) > stop:
             yield events(petsird.TimeInterval(start=stop, stop=end), [[[]]], [[[]]])
 
     def events(interval: Any, prompts: Any, delayed: Any) -> Any:
@@ -164,7 +167,7 @@ def write_petsird(path: Path, name: Path, batches: Iterable[Batch], info: dict[s
         )
         return petsird.TimeBlock.EventTimeBlock(block)
 
-    with path.open("wb") as file:
+    with replacing(name) as scratch, scratch.open("wb") as file:
         writer = petsird.BinaryPETSIRDWriter(file)  # leaving it as a context would hide an error behind its own
         writer.write_header(_header(petsird, detector, pixels, edges, "delayed" in first))
         writer.write_time_blocks(blocks())
@@ -190,9 +193,9 @@ class _ModuleType:
         return _moved(self._placements[module], self._centres[element]), self.energies[energy]
 
 
-def read_petsird(path: Path, _: ReadSettings) -> Stream:
+def read_petsird(path: Path, _: FileSettings) -> Stream:
     """Ends lie in the middle of their pixels, moved as the gantry and the bed were."""
-    petsird, info = needs_package("petsird", "petsird", path), {}
+    petsird = needs_package("petsird", "petsird", path)
 
     def batches() -> Iterator[Batch]:
         with path.open("rb") as file:
@@ -214,9 +217,9 @@ def read_petsird(path: Path, _: ReadSettings) -> Stream:
                 elif isinstance(block, petsird.EventTimeBlock):
                     first_ms = block.time_interval.start if first_ms is None else first_ms
                     if block.time_interval.stop > first_ms:
-                        info["seconds"] = (block.time_interval.stop - first_ms) / 1000
+                        stream.update(seconds=(block.time_interval.stop - first_ms) / 1000, start_ns=1e6 * first_ms)
                     if singles := sum(map(len, block.single_events)):
-                        count(info, "singles_left_out", singles)
+                        count(stream.info, "singles_left_out", singles)
                     held += _lines(block, types, gantries, bed)
                     if len(held) > 1000 or sum(rows_in(part) for part in held[-8:]) > 2**15:
                         yield {name: column for name, column in concatenate(held).items() if name not in dropped}
@@ -224,7 +227,8 @@ def read_petsird(path: Path, _: ReadSettings) -> Stream:
             if held:
                 yield {name: column for name, column in concatenate(held).items() if name not in dropped}
 
-    return Stream(Lines, batches(), str(path), info)
+    stream = Stream(Lines, batches(), str(path))
+    return stream
 
 
 def _lines(block: Any, types: list[_ModuleType], gantries: Array, bed: Array) -> Iterator[Batch]:

@@ -13,12 +13,12 @@ from photopeak._core.errors import InputError, reading
 from photopeak._core.files import replacing
 from photopeak._core.plain import plain
 from photopeak._core.stamp import check_version, stamp
+from photopeak.data.agreement import CONDITIONS
 from photopeak.data.scan import Measurement, Record, Scan, SkyMap, SystemMatrix
 from photopeak.data.table import MOST_BYTES_IN_MEMORY
-from photopeak.formats.base.named_arrays import read_named_arrays, too_large
+from photopeak.formats.base.hdf5 import open_hdf5
+from photopeak.formats.base.named_arrays import read_named_arrays, too_large, write_npz
 
-RECORD_SUFFIXES = (".h5", ".hdf5", ".npz", ".mat")
-CONDITIONS = ("isotope", "window_kev", "activity_bq", "distance_mm")
 _KINDS: dict[str, type[Record]] = {kind.KIND: kind for kind in (Scan, SystemMatrix, Measurement, SkyMap)}
 _MARKS = {"counts", "response", "theta_deg"}
 _UNITS = {"deg": "degrees", "seconds": "s", "s": "s", "response": "counts/s", "counts": "1", "background": "1"}
@@ -26,15 +26,9 @@ _UNITS = {"deg": "degrees", "seconds": "s", "s": "s", "response": "counts/s", "c
 
 def read_record(path: Path) -> Record | None:
     """None if the file holds something else."""
-    if path.is_dir():
-        from photopeak.formats.plain.scan_folder import read_scan_folder
-
-        return read_scan_folder(path)
     suffix = path.suffix.lower()
-    if suffix not in RECORD_SUFFIXES or not path.is_file():
-        return None
     with reading(path, f"a {suffix} file"):
-        if suffix in (".h5", ".hdf5"):
+        if suffix not in (".npz", ".mat"):
             return _read_hdf5(path)
         if suffix == ".npz":
             with path.open("rb") as stream, np.lib.npyio.NpzFile(stream) as file:
@@ -45,7 +39,7 @@ def read_record(path: Path) -> Record | None:
 
 
 def _read_hdf5(path: Path) -> Record | None:
-    with h5py.File(path, locking=False) as file:
+    with open_hdf5(path) as file:
         if file.attrs.get("photopeak_kind") not in _KINDS:
             return None
         check_version(path, file.attrs)
@@ -67,7 +61,7 @@ def record_from(arrays: dict[str, Any], origin: str) -> Record:
             f"{origin} has no {absent[0]}, only {', '.join(arrays) or 'nothing'}. A {kind.KIND} needs "
             f"{', '.join(needed)}."
         )
-    given = {field.name: np.asarray(arrays[field.name]) for field in fields if field.name in arrays}
+    given: dict[str, Any] = {field.name: np.asarray(arrays[field.name]) for field in fields if field.name in arrays}
     return kind(**given, info=_info(arrays, origin), origin=origin)
 
 
@@ -89,7 +83,8 @@ def _info(arrays: dict[str, Any], origin: str) -> dict[str, Any]:
 
 def write_record(path: Path, record: Record) -> None:
     arrays: dict[str, Array] = {name: value for name, value in vars(record).items() if isinstance(value, np.ndarray)}
-    info = json.dumps(plain(record.info))
+    reported = plain(record.acquisition.reported_in(record.info))
+    info = json.dumps(reported)
     with replacing(path) as scratch:
         if scratch.suffix in (".h5", ".hdf5"):
             with h5py.File(scratch, "w") as file:
@@ -97,9 +92,9 @@ def write_record(path: Path, record: Record) -> None:
                     file.create_dataset(name, data=values).attrs["units"] = _UNITS.get(name.rpartition("_")[2], "1")
                 file.attrs.update(stamp(record.KIND), info=info)
             return
-        arrays |= {name: np.array(record.info[name]) for name in CONDITIONS if name in record.info}
+        arrays |= {name: np.array(reported[name]) for name in CONDITIONS if name in reported}
         if scratch.suffix == ".npz":
-            np.savez(scratch, allow_pickle=False, **arrays, info=np.array(info))
+            write_npz(scratch, arrays | {"info": np.array(info)})
         else:
             from scipy.io import savemat
 

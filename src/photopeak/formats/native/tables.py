@@ -1,28 +1,53 @@
 """Our own file format for tables. docs/files.md describes it."""
 
+import itertools
 import json
-from collections.abc import Iterable
+import tempfile
+from collections import deque
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import h5py
 
+from photopeak._core.files import replacing
 from photopeak._core.stamp import check_version, stamp
 from photopeak.data.events import Events
 from photopeak.data.lines import Lines
+from photopeak.data.stream import Stream
 from photopeak.data.table import Batch, Table
 
 _KINDS = {kind.KIND: kind for kind in (Events, Lines)}
-_CHUNK_BYTES = 2**22
+_CHUNK_BYTES, _MOST_BYTES_HELD = 2**22, 2**26
 
 
-def write_hdf5(path: Path, kind: type[Table], batches: Iterable[Batch], info: dict[str, Any]) -> None:
+def write_hdf5(path: Path, stream: Stream) -> None:
+    with replacing(path) as scratch:
+        _write(scratch, stream)
+
+
+def as_table(found: Table | Stream) -> Table:
+    """A stream goes to memory if it is small, and otherwise to a temporary file."""
+    if isinstance(found, Table):
+        return found
+    batches, held, size = found.batches(), deque[Batch](), 0
+    while size <= _MOST_BYTES_HELD and (batch := next(batches, None)):
+        held.append(batch)
+        size += sum(column.nbytes for column in batch.values())
+    found.parts = itertools.chain((held.popleft() for _ in range(len(held))), batches)
+    if size <= _MOST_BYTES_HELD:
+        return found.collect()
+    scratch = tempfile.TemporaryFile()  # noqa: SIM115, it lasts as long as the table
+    _write(scratch, found)
+    return read_hdf5(Path(found.origin), h5py.File(scratch))
+
+
+def _write(target: Any, stream: Stream) -> None:
     """`info` is stored last, so the maker of the batches may still add to it."""
-    file = h5py.File(path, "w", rdcc_nbytes=0)
+    file, kind = h5py.File(target, "w", rdcc_nbytes=0), stream.kind
     try:
         datasets: dict[str, h5py.Dataset] = {}
-        for batch in batches:
+        for batch in stream.batches():
             for name, values in batch.items():
                 if name not in datasets:
                     row = values.shape[1:]
@@ -35,7 +60,7 @@ def write_hdf5(path: Path, kind: type[Table], batches: Iterable[Batch], info: di
                 start = len(datasets[name])
                 datasets[name].resize(start + len(values), axis=0)
                 datasets[name][start:] = values
-        file.attrs.update(stamp(kind.KIND), info=json.dumps(info))
+        file.attrs.update(stamp(kind.KIND), info=json.dumps(stream.acquisition.reported_in(stream.info)))
         file.flush()
     finally:
         with suppress(RuntimeError):  # on a full disk closing fails too, and would hide the cause

@@ -1,8 +1,7 @@
 """Events, hits and lines as arrays: NumPy's, MATLAB's and other people's HDF5. Nothing is ever unpickled."""
 
 import math
-from collections.abc import Iterable, Iterator
-from dataclasses import replace
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -12,18 +11,17 @@ from numpy.lib import format as npy
 
 from photopeak._core.arrays import Array
 from photopeak._core.errors import InputError
+from photopeak._core.files import replacing
+from photopeak.data.acquisition import Acquisition
 from photopeak.data.events import Events
 from photopeak.data.lines import Lines
 from photopeak.data.stream import Stream
 from photopeak.data.table import MOST_BYTES_IN_MEMORY, Batch, Table, concatenate, rows_in
-from photopeak.formats.base.channel_map import ReadSettings
-from photopeak.formats.base.delimited import plain_name
+from photopeak.formats.base.channel_map import FileSettings
 from photopeak.formats.base.hits import BLOCK_HITS, hit_columns, joined_labels, read_hits
-from photopeak.formats.base.named_arrays import read_named_arrays, too_large
+from photopeak.formats.base.named_arrays import npz_info, read_named_arrays, too_large, write_npz
+from photopeak.formats.base.names import LABEL_ARRAYS, LIGHT_ARRAYS, plain_name
 from photopeak.formats.daq import petsys
-
-_LIGHT_NAMES = ("patterns", "signals", "charges", "counts", "adc", "data", "events")
-_LABEL_NAMES = ("positions", "label", "labels", "pos")
 
 
 def bare_column(row_shape: tuple[int, ...]) -> tuple[type[Table], str]:
@@ -36,22 +34,22 @@ def from_matrix(values: Any, origin: str) -> Table:
     return kind({name: values}, origin=origin)
 
 
-def from_arrays(arrays: dict[str, Any], origin: str, settings: ReadSettings | None = None) -> Table | Stream:
+def from_arrays(arrays: dict[str, Any], origin: str, settings: FileSettings | None = None) -> Table | Stream:
     """Named arrays. Beside `light`, a `position` without a `sigma` is the true one."""
-    arrays, settings = {plain_name(name): values for name, values in arrays.items()}, settings or ReadSettings()
+    arrays, settings = {plain_name(name): values for name, values in arrays.items()}, settings or FileSettings()
     for values in list(arrays.values()):  # the fields of a table count as arrays
         arrays |= {
             plain_name(name): _Field(values, name) for name in getattr(getattr(values, "dtype", 0), "names", ()) or ()
         }
     arrays = {name: values if hasattr(values, "dtype") else np.asarray(values) for name, values in arrays.items()}
     arrays = {name: values for name, values in arrays.items() if not values.dtype.names}
-    for name in set(_LABEL_NAMES) & set(arrays):
+    for name in set(LABEL_ARRAYS) & set(arrays):
         arrays.setdefault("position", arrays.pop(name))
     if hits := _hit_list(arrays, origin, settings):
         return hits
     kind = Lines if "endpoints" in arrays else Events
     tables = [name for name, values in arrays.items() if len(values.shape) > 1 and name not in kind.COLUMNS]
-    tables = [name for name in tables if name in _LIGHT_NAMES] or tables
+    tables = [name for name in tables if name in LIGHT_ARRAYS] or tables
     if len(tables) == 1 and kind is Events and "light" not in arrays and "sigma" not in arrays:
         if len(arrays) == 1:
             return read_matrix(arrays[tables[0]], origin, settings)
@@ -66,7 +64,8 @@ def from_arrays(arrays: dict[str, Any], origin: str, settings: ReadSettings | No
             f"{origin} holds {', '.join(arrays) or 'no numbers'}. Name the arrays light and position; or event_id, "
             "channel and charge."
         )
-    return kind(columns, {"paired": bool(arrays["paired"][()])} if "paired" in arrays else {}, origin)
+    paired = bool(arrays["paired"][()]) if "paired" in arrays else None
+    return kind(columns, {}, origin, Acquisition(paired=paired))
 
 
 def _labels(arrays: dict[str, Any], rows: int) -> dict[str, Any]:
@@ -81,7 +80,7 @@ def _labels(arrays: dict[str, Any], rows: int) -> dict[str, Any]:
     return joined_labels({axis: np.broadcast_to(values, rows) for axis, values in axes.items()})
 
 
-def read_matrix(values: Any, origin: str, settings: ReadSettings) -> Table | Stream:
+def read_matrix(values: Any, origin: str, settings: FileSettings) -> Table | Stream:
     """Where light is wanted, three columns are time, charge and channel."""
     if values.dtype.names:
         return from_arrays({"": values}, origin, settings)
@@ -92,7 +91,7 @@ def read_matrix(values: Any, origin: str, settings: ReadSettings) -> Table | Str
     return from_matrix(values, origin)
 
 
-def _hit_list(arrays: dict[str, Any], origin: str, settings: ReadSettings) -> Stream | None:
+def _hit_list(arrays: dict[str, Any], origin: str, settings: FileSettings) -> Stream | None:
     flat = [name for name, values in arrays.items() if len(values.shape) == 1]
     fields = petsys.fields_among(flat)
     if not (columns := fields or hit_columns(flat)):
@@ -125,7 +124,8 @@ def _hit_list(arrays: dict[str, Any], origin: str, settings: ReadSettings) -> St
         b | {"first_position": labels[np.searchsorted(numbers, b["event_id"]).clip(max=len(labels) - 1)]}
         for b in stream.batches()
     )
-    return replace(stream, parts=parts)
+    stream.parts = parts
+    return stream
 
 
 class _Field:
@@ -158,15 +158,18 @@ class _NpyRows:
         return np.array(npy.open_memmap(self._path, "r")[rows], self.dtype.newbyteorder("="), order="C")
 
 
-def read_npy(path: Path, settings: ReadSettings) -> Table | Stream:
+def read_npy(path: Path, settings: FileSettings) -> Table | Stream:
     return read_matrix(_NpyRows(path), str(path), settings)
 
 
-def read_named(path: Path, settings: ReadSettings) -> Table | Stream:
-    return from_arrays(read_named_arrays(path), str(path), settings)
+def read_named(path: Path, settings: FileSettings) -> Table | Stream:
+    found = from_arrays(read_named_arrays(path), str(path), settings)
+    if path.suffix.lower() == ".npz":
+        found.info |= npz_info(path)
+    return found
 
 
-def read_datasets(path: Path, file: h5py.File, settings: ReadSettings) -> Table | Stream:
+def read_datasets(path: Path, file: h5py.File, settings: FileSettings) -> Table | Stream:
     """Somebody else's HDF5. Datasets go by their own names, whichever group they are in."""
     found: dict[str, h5py.Dataset] = {}
 
@@ -178,11 +181,11 @@ def read_datasets(path: Path, file: h5py.File, settings: ReadSettings) -> Table 
     return from_arrays(found, str(path), settings)
 
 
-def write_npy(path: Path, batches: Iterable[Batch]) -> None:
+def write_npy(path: Path, stream: Stream) -> None:
     """The one column that matters: endpoints, estimated positions, light, or true positions."""
     rows = 0
-    with path.open("wb") as file:
-        for batch in batches:
+    with replacing(path) as scratch, scratch.open("wb") as file:
+        for batch in stream.batches():
             values = next(batch[n] for n in ("endpoints", "position", "light", "first_position") if n in batch)
             rows += len(values)
             # NumPy pads its header so that the first axis can grow in place.
@@ -193,16 +196,17 @@ def write_npy(path: Path, batches: Iterable[Batch]) -> None:
             values.tofile(file)
 
 
-def write_npz(path: Path, name: Path, batches: Iterable[Batch], info: dict[str, Any]) -> None:
+def write_columns(path: Path, stream: Stream) -> None:
     held, size = [], 0
-    for batch in batches:
+    for batch in stream.batches():
         held.append(batch)
         size += sum(column.nbytes for column in batch.values())
         if size > MOST_BYTES_IN_MEMORY:
-            raise too_large(name)
+            raise too_large(path)
     arrays = concatenate(held)
     if "light" in arrays and "first_position" in arrays and "position" not in arrays:
         arrays["position"] = arrays.pop("first_position")
-    if "paired" in info:
-        arrays["paired"] = np.array(info["paired"])
-    np.savez(path, allow_pickle=False, **arrays)
+    if stream.acquisition.paired is not None:
+        arrays["paired"] = np.array(stream.acquisition.paired)
+    with replacing(path) as scratch:
+        write_npz(scratch, arrays, stream.info.get("provenance"))

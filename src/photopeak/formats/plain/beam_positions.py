@@ -7,10 +7,11 @@ from typing import NamedTuple
 import numpy as np
 
 from photopeak._core.arrays import Array
-from photopeak._core.errors import InputError, existing_file
-from photopeak.formats.base.delimited import DelimitedText, plain_name
+from photopeak._core.errors import InputError
+from photopeak._core.files import input_file
+from photopeak.formats.base.delimited import DelimitedText
+from photopeak.formats.base.names import BEAM_POSITIONS, all_names, find_columns, plain_name
 
-_FILE_NAMES = ("file", "filename", "file_name", "name", "path")
 # x12.5, X_-3, y=4,5mm, zm2p5. The size in "8x8" is told apart below.
 _LABEL = re.compile(r"(?:pos)?([xyz])[_= ]?([-+mnp]?)(\d+(?:[.,p]\d+)?)(mm|cm|um)?", re.IGNORECASE)
 _MM_PER_UNIT = {"mm": 1.0, "cm": 10.0, "um": 1e-3}
@@ -51,17 +52,16 @@ def _in_name(path: Path) -> Array:
 
 
 def beams_from_table(table: Path, paths: list[Path]) -> list[Beam]:
-    headings = {*_FILE_NAMES, *"xyz", "x_mm", "y_mm", "z_mm"}
-    text = DelimitedText(existing_file(table), headings=headings)
+    text = DelimitedText(input_file(table), headings=all_names(BEAM_POSITIONS))
     names = list(map(plain_name, text.names or []))
-    files = [names.index(name) for name in _FILE_NAMES if name in names]
-    places = {k: names.index(name) for k, axis in enumerate("xyz") for name in (axis, f"{axis}_mm") if name in names}
-    if not files or not places:
+    found = find_columns(BEAM_POSITIONS, names)
+    places = {k: names.index(found[axis]) for k, axis in enumerate("xyz") if axis in found}
+    if "file" not in found or not places:
         raise InputError(f"{table} needs a column `file`, and one or more of x_mm, y_mm and z_mm. Add them.")
     columns = [*places.values()] + ([names.index("module")] if "module" in names else [])
     lines, values = map(np.concatenate, zip(*text.blocks(columns), strict=True))
     listed: dict[str, list[tuple[tuple[str, ...], int, Beam]]] = {}
-    for name, line, row in zip(text.text(files[0]), lines, values, strict=True):
+    for name, line, row in zip(text.text(names.index(found["file"])), lines, values, strict=True):
         position, module = np.full(3, np.nan), row[-1] if "module" in names else None
         position[list(places)] = row[: len(places)]
         if not np.isfinite(position).any() or np.isinf(position).any():

@@ -1,5 +1,7 @@
 """Events, hits and lines as flat tables with one number per cell: CSV and Parquet."""
 
+import itertools
+import json
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
@@ -10,13 +12,15 @@ import numpy as np
 
 from photopeak._core.arrays import Array
 from photopeak._core.errors import InputError
+from photopeak._core.files import replacing
 from photopeak.data.events import Events
 from photopeak.data.lines import Lines
 from photopeak.data.stream import Stream
 from photopeak.data.table import Batch, Table
-from photopeak.formats.base.channel_map import ReadSettings
-from photopeak.formats.base.delimited import DelimitedText, plain_name
+from photopeak.formats.base.channel_map import FileSettings
+from photopeak.formats.base.delimited import DelimitedText
 from photopeak.formats.base.hits import hit_columns, joined_labels, read_hits
+from photopeak.formats.base.names import plain_name
 from photopeak.formats.daq import petsys
 from photopeak.formats.plain.arrays import bare_column
 
@@ -40,10 +44,11 @@ _HEADINGS: dict[type[Table], dict[str, list[str]]] = {
         **{name: [name] for name in ("event_id", "time_ns", "delayed", "gantry_deg")},
     },
 }
+_PROVENANCE = b"photopeak_provenance"
 _FEWEST_CHANNELS = 4  # fewer unknown columns are somebody's notes
 
 
-def read_csv(path: Path, settings: ReadSettings) -> Stream:
+def read_csv(path: Path, settings: FileSettings) -> Stream:
     if compact := petsys.read_compact_text(path, settings):
         return compact
     text = DelimitedText(path)
@@ -55,7 +60,7 @@ def read_csv(path: Path, settings: ReadSettings) -> Stream:
     return Stream(kind, ({name: block.astype(np.float32)} for block in text.read(text.filled)), str(path))
 
 
-def read_parquet(path: Path, settings: ReadSettings) -> Stream:
+def read_parquet(path: Path, settings: FileSettings) -> Stream:
     import pyarrow.parquet
 
     file = pyarrow.parquet.ParquetFile(path)
@@ -67,10 +72,13 @@ def read_parquet(path: Path, settings: ReadSettings) -> Stream:
             rows = np.arange(start, start := start + len(batch))
             yield rows, np.array([batch[name].to_numpy(zero_copy_only=False).astype(float) for name in wanted]).T
 
-    return _read_named(path, ["" if name.startswith("__index") else name for name in names], blocks, settings, "row")
+    stream = _read_named(path, ["" if name.startswith("__index") else name for name in names], blocks, settings, "row")
+    if provenance := (file.metadata.metadata or {}).get(_PROVENANCE):
+        stream.info["provenance"] = json.loads(provenance)
+    return stream
 
 
-def _read_named(path: Path, names: list[str], blocks: _Blocks, settings: ReadSettings, unit: str) -> Stream:
+def _read_named(path: Path, names: list[str], blocks: _Blocks, settings: FileSettings, unit: str) -> Stream:
     names = list(map(plain_name, names))
 
     def chosen(columns: dict[str, str]) -> Iterator[Batch]:
@@ -158,23 +166,34 @@ def _flatten(kind: type[Table], batch: Batch) -> Any:
     return pyarrow.table(cells)
 
 
-def write_csv(path: Path, kind: type[Table], batches: Iterable[Batch]) -> None:
+def _flat_tables(stream: Stream) -> Iterator[Any]:
+    for batch in stream.batches():
+        if stream.acquisition.paired is False:
+            # Here a shared event_id means a pair, which one photon that scatters between modules is not.
+            batch = {name: column for name, column in batch.items() if name != "event_id"}
+        yield _flatten(stream.kind, batch)
+
+
+def write_csv(path: Path, stream: Stream) -> None:
     import pyarrow.csv
 
-    with path.open("wb") as file:
-        for k, batch in enumerate(batches):
-            table = _flatten(kind, batch)
+    with replacing(path) as scratch, scratch.open("wb") as file:
+        for k, table in enumerate(_flat_tables(stream)):
             if k == 0:
                 file.write(f"{','.join(table.column_names)}\n".encode())
             pyarrow.csv.write_csv(table, file, pyarrow.csv.WriteOptions(include_header=False))
 
 
-def write_parquet(path: Path, kind: type[Table], batches: Iterable[Batch]) -> None:
+def write_parquet(path: Path, stream: Stream) -> None:
     import pyarrow.parquet
 
-    tables = (_flatten(kind, batch) for batch in batches)
+    tables = _flat_tables(stream)
     first = next(tables)
-    with pyarrow.parquet.ParquetWriter(path, first.schema, use_dictionary=False) as writer:
-        writer.write_table(first)
-        for table in tables:
+    with (
+        replacing(path) as scratch,
+        pyarrow.parquet.ParquetWriter(scratch, first.schema, use_dictionary=False) as writer,
+    ):
+        for table in itertools.chain([first], tables):
             writer.write_table(table)
+        if "provenance" in stream.info:
+            writer.add_key_value_metadata({_PROVENANCE: json.dumps(stream.info["provenance"])})

@@ -7,20 +7,14 @@ import numpy as np
 
 from photopeak._core.arrays import Array
 from photopeak._core.errors import InputError, reading
+from photopeak._core.files import companion_file, input_file
 from photopeak.data.scan import MOST_DIRECTIONS, MOST_VALUES, Scan, shape_text
-from photopeak.formats.base.delimited import DelimitedText, plain_name
+from photopeak.formats.base.delimited import DelimitedText
 from photopeak.formats.base.named_arrays import read_named_arrays
+from photopeak.formats.base.names import SCAN_DIRECTIONS, all_names, find_columns, plain_name
 
 _TEXT = (".csv", ".tsv", ".txt", ".dat")
 _COUNTS = (".npy", ".npz", ".mat", *_TEXT)
-_HEADINGS = {
-    "theta_deg": ("theta_deg", "theta"),
-    "phi_deg": ("phi_deg", "phi"),
-    "seconds": ("seconds", "time_s", "exposure_s", "live_time_s"),
-    "start_s": ("start_s",),
-    "half_life_s": ("half_life_s",),
-    "file": ("file", "filename", "file_name"),
-}
 
 
 def read_scan_folder(folder: Path) -> Scan:
@@ -31,7 +25,7 @@ def read_scan_folder(folder: Path) -> Scan:
             f"{folder} has {len(tables)} tables with a theta_deg column. Give it one CSV of file, theta_deg, "
             "phi_deg and seconds."
         )
-    columns, names = _read_angles(tables[0])
+    columns, names = _read_angles(input_file(tables[0]))
     files.remove(tables[0])
     files = _in_numbered_order(tables[0], files, len(columns["seconds"])) if names is None else _named(tables[0], names)
     first = read_counts(files[0])
@@ -55,7 +49,7 @@ def read_scan_folder(folder: Path) -> Scan:
 
 def read_counts(path: Path) -> Array:
     """One array: a .npy, a table of numbers, or the `counts` or only array of an .npz or .mat."""
-    suffix = path.suffix.lower()
+    suffix = input_file(path).suffix.lower()
     with reading(path, "counts"):
         if suffix in _TEXT:
             text = DelimitedText(path)
@@ -82,9 +76,9 @@ def _names_theta(path: Path) -> bool:
 
 def _read_angles(path: Path) -> tuple[dict[str, Array], list[str] | None]:
     with reading(path, "a table"):
-        text = DelimitedText(path, [name for names in _HEADINGS.values() for name in names])
+        text = DelimitedText(path, all_names(SCAN_DIRECTIONS))
         header = [plain_name(name) for name in text.names or []]
-        places = {ours: header.index(n) for ours, names in _HEADINGS.items() for n in names[::-1] if n in header}
+        places = {ours: header.index(name) for ours, name in find_columns(SCAN_DIRECTIONS, header).items()}
         if absent := [name for name in ("theta_deg", "phi_deg", "seconds") if name not in places]:
             raise InputError(f"{path} has no column {absent[0]}. It needs theta_deg, phi_deg and seconds.")
         names = text.text(places.pop("file")) if "file" in places else None
@@ -97,19 +91,17 @@ def _read_angles(path: Path) -> tuple[dict[str, Array], list[str] | None]:
 
 
 def _named(table: Path, names: list[str]) -> list[Path]:
-    by_lower_case = {file.name.lower(): file for file in table.parent.iterdir()}
-    files = [table.parent / name.replace("\\", "/") for name in names]
-    files = [
-        file if file.is_file() else by_lower_case.get(name.lower(), file)
-        for file, name in zip(files, names, strict=True)
-    ]
-    seen = set()
-    for row, file in enumerate(files, 1):
-        if not file.is_file() or file in seen:
-            cause = "is named twice" if file in seen else "does not exist"
-            raise InputError(f"{table}, row {row}: the file '{names[row - 1]}' {cause}. Mend the name.")
-        seen.add(file)
-    return files
+    by_lower_case = {file.name.lower(): file.name for file in table.parent.iterdir()}
+    files: dict[Path, int] = {}
+    for row, name in enumerate(names, 1):
+        spelt = name if (table.parent / name).is_file() else by_lower_case.get(name.lower(), name)
+        try:
+            file = companion_file(table, spelt)
+        except InputError as error:
+            raise InputError(str(error).replace(f"{table} names", f"{table}, row {row}, names")) from None
+        if files.setdefault(file, row) != row:
+            raise InputError(f"{table}, row {row}: the file '{name}' is named twice. Mend the name.")
+    return list(files)
 
 
 def _in_numbered_order(table: Path, files: list[Path], rows: int) -> list[Path]:

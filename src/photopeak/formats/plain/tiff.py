@@ -4,21 +4,21 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
-import tifffile
 
 from photopeak._core.arrays import MOST_CHANNELS
 from photopeak._core.errors import InputError
 from photopeak.data.events import Events
 from photopeak.data.stream import Stream
 from photopeak.data.table import Batch
-from photopeak.formats.base.channel_map import ReadSettings
+from photopeak.formats.base.channel_map import FileSettings
 
 _PAPERS_SHAPE, _ANNPET_SHAPE = (12, 16), (14, 4, 16)
 _PAGES = 1024
 
 
-def read_tiff(path: Path, settings: ReadSettings) -> Stream:
+def read_tiff(path: Path, settings: FileSettings) -> Stream:
     """The AnnPET paper's 12 x 16 images hold the facet that was hit and one to each side. They become facet 0's."""
+    import tifffile  # slow to import
 
     def batches() -> Iterator[Batch]:
         with tifffile.TiffFile(path) as file:

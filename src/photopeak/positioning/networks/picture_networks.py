@@ -13,9 +13,9 @@ from photopeak._core.arrays import Array
 from photopeak._core.devices import torch_device
 from photopeak._core.errors import InputError
 from photopeak.data.table import Batch
+from photopeak.options.positioning import DR_CNNS, OWN_METHOD
 from photopeak.positioning.estimator import Estimator, constant_uncertainty, kev_per_count
 from photopeak.positioning.examples import label_anchors
-from photopeak.positioning.methods import DR_CNNS, OWN
 from photopeak.positioning.networks.drcnn import DrCnn
 from photopeak.positioning.networks.loop import Examples, Learner, learn
 from photopeak.positioning.networks.pictures import Pictures
@@ -39,7 +39,7 @@ _AT_ONCE = 256
 
 
 def _recipe(method: str) -> _Recipe:
-    return _ANNPET if method in DR_CNNS else _ON_CHIP._replace(least_side=0) if method == OWN else _ON_CHIP
+    return _ANNPET if method in DR_CNNS else _ON_CHIP._replace(least_side=0) if method == OWN_METHOD else _ON_CHIP
 
 
 class _Scaled(nn.Module):
@@ -79,7 +79,7 @@ class _Scaled(nn.Module):
 
 def _body(method: str, faces: int) -> nn.Module:
     if method in DR_CNNS:
-        return DrCnn(faces, *DR_CNNS[method])
+        return DrCnn(faces, int(method.removeprefix("drcnn").removesuffix("_plain")), not method.endswith("_plain"))
     try:
         import timm
     except ImportError:

@@ -10,12 +10,20 @@ from photopeak._core.arrays import Array
 from photopeak._core.errors import InputError
 from photopeak.data.image import Grid, Image
 from photopeak.data.sinogram import Sinogram
-from photopeak.options.reconstruct import PetOptions
+from photopeak.options.reconstruct import ReconstructOptions
 from photopeak.reconstruction.operators.projector import line_integrals
 from photopeak.reconstruction.pet.binning import bridge_gaps, correct, count_lines, local_sinogram, scanner_sinogram
 from photopeak.reconstruction.pet.cylinder import widest_gap_deg
 from photopeak.reconstruction.pet.fbp import fbp
-from photopeak.reconstruction.pet.field import check_size, lattice_grid, share_inside, union, usual_voxel_mm, view_box
+from photopeak.reconstruction.pet.field import (
+    check_size,
+    field_box,
+    lattice_grid,
+    share_inside,
+    union,
+    usual_voxel_mm,
+    view_box,
+)
 from photopeak.reconstruction.pet.frame import Frame, subject_box, subject_voxels
 from photopeak.reconstruction.pet.sart import sart
 from photopeak.reconstruction.pet.sinogram_input import REBINNING_BLUR_BINS, SART_ITERATIONS, refuse_gap, sart_stack
@@ -26,8 +34,10 @@ _SLOPE_QUANTILES, _MOST_SLOPE = (0.25, 0.9), 1.0  # the least and the most of th
 _MOST_HALF_BIN_VOXELS = 16_000_000
 
 
-def binned_image(frames: list[Frame], options: PetOptions, origin: str) -> tuple[list[Array], Grid, dict[str, Any]]:
-    method, model = options.method, frames[0].model
+def binned_image(
+    frames: list[Frame], options: ReconstructOptions, origin: str
+) -> tuple[list[Array], Grid, dict[str, Any]]:
+    method, model = options.pet_method, frames[0].model
     view, endpoints = (
         model.scanner.view,
         max((frame.lines for frame in frames), key=len).sample(_SAMPLE_LINES).endpoints,
@@ -38,16 +48,17 @@ def binned_image(frames: list[Frame], options: PetOptions, origin: str) -> tuple
             origin,
         )
     bin_mm = options.bin_mm or usual_voxel_mm(view) / (2 if method == "sart" and model.scanner.is_continuous else 1)
-    centre, radius, length, inside = _cylinder(frames, options.field)
+    field = field_box(options.field_mm)
+    centre, radius, length, inside = _cylinder(frames, field)
     slope = _steepest(
         endpoints, options.max_angle_deg, _MOST_SLOPE if method == "fbp" else REBINNING_BLUR_BINS * bin_mm / radius
     )
 
-    box = subject_box(frames) if options.field is None else options.field
+    box = subject_box(frames) if field is None else field
     is_halved = (
         method != "sart" and math.prod(lattice_grid(view, bin_mm / 2, box).shape) * len(frames) <= _MOST_HALF_BIN_VOXELS
     )
-    grid = check_size(lattice_grid(view, options.voxel_mm or bin_mm / (1 + is_halved), box), len(frames))
+    grid = check_size(lattice_grid(view, options.voxel_mm or (bin_mm / 2 if is_halved else bin_mm), box), len(frames))
     seen = np.hypot(grid.centres(0)[:, None], grid.centres(1))[..., None] < view.radius_mm
     images, binned = [], 0
     for frame in frames:
@@ -64,7 +75,7 @@ def binned_image(frames: list[Frame], options: PetOptions, origin: str) -> tuple
 
 
 def _cylinder(frames: list[Frame], field: Array | None) -> tuple[Array, float, float, Array]:
-    """Round the subject and the field: its centre, radius and length, and its share of each of the coarse image's voxels."""
+    """Round the subject and the field: its centre, radius and length, and its share of each coarse voxel."""
     view, coarse = frames[0].model.scanner.view, frames[0].model.coarse_grid
     box = subject_box(frames) if field is None else union([subject_box(frames), np.clip(field, *view_box(view))])
     centre, voxel = box.mean(axis=0), coarse.voxel_mm[0]
@@ -78,7 +89,7 @@ def _cylinder(frames: list[Frame], field: Array | None) -> tuple[Array, float, f
     return centre, radius, float(np.ptp(box[:, 2])), inside.astype(np.float32)
 
 
-def whole_sinogram(frame: Frame, options: PetOptions, info: dict[str, Any]) -> Sinogram:
+def whole_sinogram(frame: Frame, options: ReconstructOptions, info: dict[str, Any]) -> Sinogram:
     """Round the scanner's axis, as STIR has it."""
     scanner = frame.model.scanner
     slope = _steepest(frame.lines.sample(_SAMPLE_LINES).endpoints, options.max_angle_deg, _MOST_SLOPE)
@@ -123,10 +134,13 @@ def _steepest(endpoints: Array, max_angle_deg: float | None, most: float) -> flo
     return float(np.clip(np.clip(most, *np.quantile(slopes, _SLOPE_QUANTILES)), 1e-3, _MOST_SLOPE))
 
 
-def plane_image(frames: list[Frame], options: PetOptions, origin: str) -> tuple[list[Array], Grid, dict[str, Any]]:
+def plane_image(
+    frames: list[Frame], options: ReconstructOptions, origin: str
+) -> tuple[list[Array], Grid, dict[str, Any]]:
     """SART of the lines as they are seen along one axis, from their bare histogram. The image is one voxel thick."""
     axes = ["xyz".index(name) for name in options.plane or ""]
-    box = subject_box(frames) if options.field is None else options.field
+    field = field_box(options.field_mm)
+    box = subject_box(frames) if field is None else field
     centre, radius = box.mean(axis=0), float(np.hypot(*np.ptp(box, axis=0)[axes]) / 2)
     bins = 2 * math.ceil(radius / options.bin_mm) + 4 if options.bin_mm else _PLANE_BINS
     if bins > _MOST_PLANE_BINS:

@@ -23,6 +23,11 @@ def view_box(view: FieldOfView) -> Array:
     )
 
 
+def field_box(field_mm: Sequence[float] | None) -> Array | None:
+    """Of the limits as a user gives them: from and to, along x, y and z."""
+    return None if field_mm is None else np.asarray(field_mm, float).reshape(3, 2).T
+
+
 def overlap(first: Array, second: Array) -> Array | None:
     box = np.array([np.maximum(first[0], second[0]), np.minimum(first[1], second[1])])
     return box if np.all(box[0] < box[1]) else None

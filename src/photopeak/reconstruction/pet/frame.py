@@ -3,9 +3,10 @@
 Images here hold decays per mm3, as far as geometry and attenuation tell. `Frame.acceptance` is the rest.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -19,14 +20,31 @@ from photopeak.reconstruction.pet.list_mode_data import ListModeData
 from photopeak.reconstruction.pet.osem import active_voxels, osem
 from photopeak.reconstruction.pet.scanner import Scanner
 from photopeak.reconstruction.pet.sensitivity import attenuation_factor_image, sensitivity_image
-from photopeak.simulation.gamma.positron_range import positron_distances
-from photopeak.simulation.gamma.positrons import NON_COLLINEARITY_RAD
 
 _COARSE_VOXELS = 40_000  # in the field of view's box
 _COARSE_LINES, _COARSE_UPDATES, _COARSE_SUBSET_LINES = 300_000, 24, 15_000
 _COARSE_SMOOTHING_VOXELS, _BACKGROUND_SMOOTHING_VOXELS = 0.5, 1.3
 _SIMULATED_LINES = 20_000, 150_000  # the least and the most
 _RATE_ROUNDS, _RATE_TOLERANCE, _RATE_POWERS = 8, 0.012, (0.3, 2.0)
+
+
+class ScatterSimulation(NamedTuple):
+    """The lines [n, 6] of so many decays."""
+
+    decays: float
+    trues: Array
+    scattered: Array
+    randoms: Array
+
+
+class Positrons(NamedTuple):
+    isotope: str
+    distances_mm: Callable[[], Array]  # evenly spaced quantiles of their range in water, found when first needed
+    non_collinearity_rad: float
+
+
+# Of an activity image, at an activity in Bq or without times, until there are so many events.
+Simulate: TypeAlias = Callable[[Image, float | None, int], ScatterSimulation]
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,10 +54,11 @@ class SystemModel:
     scanner: Scanner
     mu: Image | None
     normalisation: Image | None
-    isotope: str | None
+    positrons: Positrons | None
     threshold_kev: float
     has_dead_time: bool  # the lines were recorded in time, so the description's acquisition applies
     scatter: bool
+    simulate: Simulate | None  # None without a description
     threads: int | None
     fine_projector: type[LineProjector] = LineProjector  # the coarse image is too small a job for a GPU
 
@@ -60,10 +79,10 @@ class SystemModel:
 
     def projector(self, grid: Grid, lines: ListModeData) -> LineProjector:
         kind = LineProjector if grid is self.coarse_grid else self.fine_projector
-        if not (self.isotope or lines.per_psf[1:].any()):
+        if not (self.positrons or lines.per_psf[1:].any()):
             return kind(grid, self.threads)
-        positrons = positron_distances(self.isotope) if self.isotope else None
-        tilt_mm = NON_COLLINEARITY_RAD * self.scanner.radius_mm / 2 if self.isotope else 0.0
+        positrons = self.positrons.distances_mm() if self.positrons else None
+        tilt_mm = self.positrons.non_collinearity_rad * self.scanner.radius_mm / 2 if self.positrons else 0.0
         return kind(grid, self.threads, psf_weights(grid.voxel_mm[0], lines.per_psf > 0, positrons, tilt_mm))
 
     @cached_property
@@ -128,10 +147,8 @@ class Frame:
         self.scatter_and_randoms.values[...] += weight * smoothed(image, sensitivity, _BACKGROUND_SMOOTHING_VOXELS)
 
     def _simulate(self, has_delayed: bool) -> None:
-        from photopeak.workflows.pet.scatter import simulate_scatter  # loads the simulator's kernels
-
         model, view = self.model, self.model.scanner.view
-        assert model.scanner.detector is not None
+        assert model.scanner.detector is not None and model.simulate is not None
         subject = Image(self.coarse_image.values * self.active, self._grid)
         geometric = model.sensitivity(self._grid, normalised=False)
         per_decay = float(np.vdot(subject.values, geometric) / subject.values.sum() / self._grid.voxel_mm3)
@@ -141,8 +158,7 @@ class Frame:
         activity_bq = len(self.lines) / per_decay / seconds if seconds else None
         before = step = 0.0
         for _ in range(_RATE_ROUNDS):
-            arguments = subject, model.mu, model.isotope, activity_bq, model.threshold_kev, events
-            simulated = simulate_scatter(model.scanner.detector, *arguments, model.threads)
+            simulated = model.simulate(subject, activity_bq, events)
             trues, scattered, randoms = kinds = [ListModeData.of(view, endpoints) for endpoints in simulated[1:]]
             if not len(trues):
                 raise InputError(

@@ -7,10 +7,11 @@ import numpy as np
 
 from photopeak._core.arrays import Array
 from photopeak.data.image import Grid, Image
-from photopeak.options.reconstruct import PetOptions
+from photopeak.options.reconstruct import ReconstructOptions
 from photopeak.reconstruction.operators.psf import ROW_SIGMAS_MM
 from photopeak.reconstruction.pet.field import (
     check_size,
+    field_box,
     lattice_grid,
     overlap,
     paste,
@@ -30,9 +31,9 @@ _MOST_FRAME_VOXELS = 40_000_000  # by default, of all frames together
 _START_FLOOR = 0.01  # of the mean, so that what the coarse image missed can still grow
 
 
-def mlem_image(frames: list[Frame], options: PetOptions) -> tuple[list[Array], Grid, dict[str, Any]]:
+def mlem_image(frames: list[Frame], options: ReconstructOptions) -> tuple[list[Array], Grid, dict[str, Any]]:
     """All frames get the grid and the number of updates that suit the fullest."""
-    field = options.field
+    field = field_box(options.field_mm)
     fullest = max(frames, key=lambda frame: len(frame.lines))
     model, view = fullest.model, fullest.model.scanner.view
     box = subject_box(frames)
@@ -58,7 +59,7 @@ def mlem_image(frames: list[Frame], options: PetOptions) -> tuple[list[Array], G
         images.append(frame.in_units(values, grid))
     info = {
         "uncertainty": bool(fullest.lines.per_psf[1:].any()),
-        "positron_range": model.isotope or "none",
+        "positron_range": model.positrons.isotope if model.positrons else "none",
         "fine_field_mm": fine.box.T.ravel().round(3).tolist(),
     }
     return images, grid, solver.info | info

@@ -7,6 +7,7 @@ import numpy as np
 
 from photopeak._core.arrays import Array
 from photopeak._core.errors import InputError, check_count
+from photopeak.data.acquisition import Acquisition
 from photopeak.data.lines import Lines
 from photopeak.data.table import Batch, take
 from photopeak.reconstruction.pet.list_mode_data import ListModeData
@@ -22,20 +23,8 @@ class Frames(NamedTuple):
     start_ns: float  # the time of second 0
 
 
-def time_span(lines: Lines) -> tuple[float, float | None]:
-    """When the acquisition began, in ns, and how long it took in seconds, if the lines tell."""
-    seconds = lines.info.get("seconds")
-    if "time_ns" not in lines:
-        return 0.0, seconds
-    times = [batch["time_ns"][np.isfinite(batch["time_ns"])] for batch in lines.batches(["time_ns"])]
-    ranges = np.array([(part.min(), part.max()) for part in times if len(part)], float).reshape(-1, 2)
-    first, last = ranges[:, 0].min(initial=np.inf), ranges[:, 1].max(initial=-np.inf)
-    if seconds:
-        return 0.0 if first >= 0 and last <= 1.000001e9 * seconds else first, seconds
-    return (first, (last - first) / 1e9) if last > first else (0.0, None)
-
-
-def time_frames(frames: int | Sequence[float], lines: Lines, start_ns: float, seconds: float | None) -> Frames:
+def time_frames(frames: int | Sequence[float], lines: Lines, acquisition: Acquisition) -> Frames:
+    start_ns, seconds = acquisition.start_ns or 0.0, acquisition.elapsed_s
     if "time_ns" not in lines or seconds is None:
         raise InputError(f"{lines.origin} has no times, so it cannot be cut into frames. Add a column time_ns.")
     if isinstance(frames, int | np.integer):
@@ -59,7 +48,11 @@ def read_list_mode(
         raise InputError(f"{lines.origin} holds over {MOST_LINES:,} lines, which is the limit. Split it.")
     count = len(frames.edges_s) - 1 if frames else 1
     sets = [ListModeData(scanner.view) for _ in range(2 * count)]
-    names = ["endpoints", "delayed", "gantry_deg", *["sigmas"] * uncertainty, *["time_ns"] * bool(frames)]
+    names = ["endpoints", "delayed", "gantry_deg"]
+    if uncertainty:
+        names.append("sigmas")
+    if frames:
+        names.append("time_ns")
     for batch in lines.batches(names):
         if scanner.turns_endpoints:
             batch = _in_scanner_frame(batch)
@@ -68,7 +61,8 @@ def read_list_mode(
             seconds = (batch["time_ns"] - frames.start_ns) / 1e9
             which = np.searchsorted(frames.edges_s[1:-1], seconds, "right")
             which[~((seconds >= frames.edges_s[0]) & (seconds <= frames.edges_s[-1] * (1 + 1e-12)))] = -2 * count
-        which += count * (batch.get("delayed", 0) != 0)
+        if "delayed" in batch:
+            which[batch["delayed"] != 0] += count
         present = np.flatnonzero(np.bincount(which[which >= 0]))
         for k in present:
             part = batch if np.all(which == k) else take(batch, which == k)
@@ -78,7 +72,7 @@ def read_list_mode(
         raise InputError(f"{lines.origin}: every line is marked as delayed. Give prompt lines a 0 there.")
     if not len(fullest):
         raise InputError(
-            f"{lines.origin}: no line crosses the field of view{' in these frames' * bool(frames)}. "
+            f"{lines.origin}: no line crosses the field of view{' in these frames' if frames else ''}. "
             "Give endpoints in mm in the scanner's frame, whose axis is z."
         )
     scanner.check_lines(fullest.sample(_CHECKED_LINES).endpoints, lines.origin)

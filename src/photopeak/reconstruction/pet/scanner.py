@@ -2,13 +2,15 @@
 
 import json
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from functools import cached_property
-from typing import Any
+from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 
 from photopeak._core.arrays import Array
 from photopeak._core.cached_tables import cached_table, table_name
+from photopeak._core.code_hash import code_hash
 from photopeak._core.errors import InputError
 from photopeak.data.image import Image
 from photopeak.data.lines import Lines
@@ -24,12 +26,22 @@ from photopeak.reconstruction.pet.sensitivity import (
     node_grid,
     points_in_bore,
 )
-from photopeak.simulation.gamma.pair_efficiency import PairEfficiency
 
 _SAMPLE_PLACES, _SAMPLE_ROWS = 20, 2500
 _DIRECTIONS, _MOST_DIRECTIONS = 1024, 8192
 _MOST_STOPS = 36  # more are averaged by as many of them
 _MOST_MISSES = 0.35  # the share of lines that may meet no crystal
+
+
+class DetectionChance(Protocol):
+    """That both photons of a pair are detected, with the gantry at rest. The simulator knows it."""
+
+    def along_lines(self, endpoints: Array) -> Array: ...
+
+    def at_points(self, points: Array, directions: Array, weights: Array) -> Array: ...
+
+
+ChanceOf: TypeAlias = Callable[[Detector, float], DetectionChance]  # given an energy threshold in keV
 
 
 class Scanner(ABC):
@@ -82,7 +94,7 @@ class _Described(Scanner):
     detector: Detector
 
     def __init__(
-        self, detector: Detector, sample: Batch, origin: str, threshold_kev: float, threads: int | None
+        self, detector: Detector, sample: Batch, origin: str, threshold_kev: float, chance_of: ChanceOf
     ) -> None:
         view = detector.field_of_view
         if view is None or not detector.sees_pairs:
@@ -98,7 +110,7 @@ class _Described(Scanner):
             )
         self.detector, self.view, self.is_continuous = detector, view, detector.solid.lattice is None
         self._threshold_kev = max(threshold_kev, (detector.description.acquisition.energy_window_kev or [0.0])[0])
-        self._chance = PairEfficiency(detector, self._threshold_kev, threads)
+        self._chance = chance_of(detector, self._threshold_kev)
         self._stops = np.array(detector.description.acquisition.gantry_deg or [0.0])
         if "gantry_deg" in sample:
             turned_back = turn_lines(endpoints, -sample["gantry_deg"])
@@ -128,13 +140,13 @@ class _Described(Scanner):
 
         geometry = description.model_dump(mode="json", include={"crystal", "guide", "modules", "repeat"})
         settings = [geometry, description.scintillator.model_dump(mode="json"), self._threshold_kev, nodes.shape]
+        settings.append(code_hash(type(self._chance).__module__))
         still = Image(cached_table(table_name("pairs", __name__, json.dumps(settings)), make), nodes)
         return averaged_over_stops(still, view, self._stops) if self._stops.any() else still
 
     @property
     def info(self) -> dict[str, Any]:
-        turn = {"endpoints_turned_by_gantry": True} if self.turns_endpoints else {}
-        return {"detector": self.detector.tables(), **turn}
+        return {"endpoints_turned_by_gantry": True} if self.turns_endpoints else {}
 
 
 def turn_lines(endpoints: Array, degrees: Array | float) -> Array:
@@ -143,17 +155,17 @@ def turn_lines(endpoints: Array, degrees: Array | float) -> Array:
 
 
 def find_scanner(
-    lines: Lines, detector: DetectorLike | None, set: Settings, threshold_kev: float, threads: int | None
+    lines: Lines, detector: DetectorLike | None, set: Settings, threshold_kev: float, chance_of: ChanceOf
 ) -> Scanner:
     sample = _sample(lines)
-    if (detector := detector or lines.info.get("detector")) is None:
+    if (detector := detector or lines.acquisition.detector) is None:
         if set:
             raise InputError(f"{lines.origin} does not say which detector saw it, so --set has none. Give --detector.")
         return _Assumed(fit_cylinder(sample["endpoints"], lines.origin))
     described = load_detector(detector, set)
     if "gantry_deg" in lines and described.description.acquisition.gantry_deg is None:
         described = load_detector(described, {"acquisition.gantry_deg": _gantry_stops(lines)})
-    return _Described(described, sample, lines.origin, threshold_kev, threads)
+    return _Described(described, sample, lines.origin, threshold_kev, chance_of)
 
 
 def _sample(lines: Lines) -> Batch:

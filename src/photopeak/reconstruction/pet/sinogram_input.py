@@ -10,27 +10,24 @@ from photopeak._core.errors import InputError
 from photopeak.data.image import Grid, Image
 from photopeak.data.sinogram import Sinogram
 from photopeak.detector.placement import FieldOfView
-from photopeak.options.reconstruct import PetOptions
+from photopeak.options.reconstruct import ReconstructOptions
 from photopeak.reconstruction.mlem import mlem
 from photopeak.reconstruction.operators.projector import Block, LineProjector
 from photopeak.reconstruction.pet.binning import bin_lines, rebin, up_to
 from photopeak.reconstruction.pet.cylinder import widest_gap_deg
 from photopeak.reconstruction.pet.fbp import fbp
-from photopeak.reconstruction.pet.field import check_size, lattice_grid, resample
+from photopeak.reconstruction.pet.field import check_size, field_box, lattice_grid, resample
 from photopeak.reconstruction.pet.sart import sart
 
 SART_ITERATIONS, _MLEM_ITERATIONS = 5, 20
 REBINNING_BLUR_BINS = 4.0  # at the rim, for the most oblique line that is rebinned
 _MOST_GAP_DEG = 15.0
 _MOST_MLEM_BINS = 30_000_000
-_OPTIONS = "method", "voxel_mm", "field_mm", "max_angle_deg", "iterations", "threads"
 
 
-def from_sinogram(sinogram: Sinogram, options: PetOptions, origin: str) -> Image:
+def from_sinogram(sinogram: Sinogram, options: ReconstructOptions, origin: str) -> Image:
     """In the sinogram's units per mm."""
-    method, threads = options.method, options.threads
-    if unfit := [name for name in options.given if name not in _OPTIONS] + ["method sinogram"] * (method == "sinogram"):
-        raise InputError(f"{unfit[0]} is for lines, but {origin} is a sinogram. Leave it out.")
+    method, threads = options.pet_method, options.threads
     views = np.any([(np.abs(segment.values) > 0).any(axis=(0, 2)) for segment in sinogram.segments], axis=0)
     if not views.any() or any(np.isinf(segment.values).any() for segment in sinogram.segments):
         raise InputError(f"{origin}: the sinogram is blank, or holds infinite values. Check its data file.")
@@ -46,8 +43,10 @@ def from_sinogram(sinogram: Sinogram, options: PetOptions, origin: str) -> Image
         "units": sinogram.info.get("units", "relative"),
     }
     if method == "mlem":
-        info["iterations"] = options.iterations or _MLEM_ITERATIONS
-        return Image(_binned_mlem(sinogram, grid, threads, info, origin), grid, info)
+        iterations = options.iterations or _MLEM_ITERATIONS
+        info["iterations"] = iterations
+        info["negative_bins"] = int(sum(np.sum(segment.values < 0) for segment in sinogram.segments))
+        return Image(_binned_mlem(sinogram, grid, iterations, threads, origin), grid, info)
     if method == "sart":
         info["iterations"] = options.iterations or SART_ITERATIONS
         return Image(sart_stack(sinogram, slope, grid, options), grid, info)
@@ -55,9 +54,9 @@ def from_sinogram(sinogram: Sinogram, options: PetOptions, origin: str) -> Image
     return Image(fbp(up_to(sinogram, slope) if method == "fbp" else rebin(sinogram, slope), grid, threads), grid, info)
 
 
-def _grid(sinogram: Sinogram, options: PetOptions) -> Grid:
+def _grid(sinogram: Sinogram, options: ReconstructOptions) -> Grid:
     """By default STIR's: voxels of one bin, and two planes for each ring."""
-    top, field = max(sinogram.heights_mm(segment)[-1] for segment in sinogram.segments), options.field
+    top, field = max(sinogram.heights_mm(segment)[-1] for segment in sinogram.segments), field_box(options.field_mm)
     if options.voxel_mm or field is not None:
         view = FieldOfView(sinogram.offsets_mm[-1], -top, top)
         grid = lattice_grid(
@@ -78,7 +77,7 @@ def refuse_gap(gap_deg: float, origin: str) -> None:
         )
 
 
-def sart_stack(sinogram: Sinogram, slope: float, grid: Grid, options: PetOptions) -> Array:
+def sart_stack(sinogram: Sinogram, slope: float, grid: Grid, options: ReconstructOptions) -> Array:
     """Plane by plane, after rebinning up to a slope."""
     flat = rebin(sinogram, slope)
     (segment,), (x, y, z) = flat.segments, flat.centre_mm
@@ -94,7 +93,7 @@ def sart_stack(sinogram: Sinogram, slope: float, grid: Grid, options: PetOptions
     return resample(Image(values, own), grid)
 
 
-def _binned_mlem(sinogram: Sinogram, grid: Grid, threads: int | None, info: dict[str, Any], origin: str) -> Array:
+def _binned_mlem(sinogram: Sinogram, grid: Grid, iterations: int, threads: int | None, origin: str) -> Array:
     """Negative bins count as empty."""
     if sum(segment.values.size for segment in sinogram.segments) > _MOST_MLEM_BINS:
         raise InputError(f"{origin} has over {_MOST_MLEM_BINS:,} bins, too many for MLEM. Use --method fbp.")
@@ -104,7 +103,6 @@ def _binned_mlem(sinogram: Sinogram, grid: Grid, threads: int | None, info: dict
         known = ~np.isnan(segment.values)
         blocks.append(Block.of(bin_lines(sinogram, (segment.lowest + segment.highest) / 2, *places)[known]))
         counts.append(segment.values[known])
-    info["negative_bins"] = int(sum(np.sum(part < 0) for part in counts))
     projector = LineProjector(grid, threads)
     sensitivity = projector.back([np.ones_like(part) for part in counts], blocks)
     x, y = (grid.centres(axis) - sinogram.centre_mm[axis] for axis in range(2))
@@ -116,4 +114,4 @@ def _binned_mlem(sinogram: Sinogram, grid: Grid, threads: int | None, info: dict
             [np.maximum(part, 0) / np.where(along > 1e-20, along, np.inf) for part, along in pairs], blocks
         )
 
-    return mlem(ratio, sensitivity, info["iterations"])
+    return mlem(ratio, sensitivity, iterations)

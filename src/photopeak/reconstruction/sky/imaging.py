@@ -2,19 +2,23 @@
 
 import dataclasses
 import math
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
 from photopeak._core.arrays import Array
-from photopeak._core.errors import InputError, check_count
-from photopeak._core.files import check_output
+from photopeak._core.errors import InputError
 from photopeak._core.parallel import thread_count
-from photopeak.data.agreement import RecordLike, check_conditions, obtain_record, same_bins
-from photopeak.data.scan import MOST_VALUES, Measurement, SkyMap, SystemMatrix, background_counts, shape_text
-from photopeak.formats.native.records import RECORD_SUFFIXES, write_record
+from photopeak.data.agreement import check_conditions, same_bins
+from photopeak.data.scan import (
+    MOST_VALUES,
+    Measurement,
+    SkyMap,
+    SystemMatrix,
+    background_counts,
+    shape_text,
+)
 from photopeak.reconstruction.sky.projector import SkyProjector, sky_maps
 from photopeak.reconstruction.sky.sources import SourceFinder
 
@@ -22,26 +26,19 @@ DEFAULT_ITERATIONS = 1000
 
 
 def reconstruct_sky(
-    counts: RecordLike,
-    matrix: RecordLike,
-    *,
-    background: RecordLike | None = None,
-    iterations: int | None = None,
-    output: str | Path | None = None,
-    threads: int | None = None,
-    force: bool = False,
+    measurement: Measurement,
+    system: SystemMatrix,
+    background: Measurement | None,
+    iterations: int | None,
+    threads: int | None,
 ) -> SkyMap:
     """`info["sources"]` lists the sources, strongest first; for several measurements, it has a list for each."""
     iterations = DEFAULT_ITERATIONS if iterations is None else iterations
-    check_count("iterations", iterations, most=1_000_000)
     threads = thread_count(threads)
-    if output is not None:
-        check_output(Path(output), force, RECORD_SUFFIXES, [counts, matrix, background])
-    measurement, system = obtain_record(counts, Measurement), obtain_record(matrix, SystemMatrix)
-    check_conditions(measurement.origin, measurement.info, system.origin, system.info)
+    check_conditions(measurement.origin, measurement.acquisition, system.origin, system.acquisition)
     shape = _leading_shape(measurement, system)
     if background is not None:
-        measurement = _with_background(measurement, obtain_record(background, Measurement), system)
+        measurement = _with_background(measurement, background, system)
     projector, rows, bins = SkyProjector(system), math.prod(shape), system.response[0].size
     if rows * math.prod(projector.shape) > MOST_VALUES:
         most = MOST_VALUES // math.prod(projector.shape)
@@ -64,10 +61,7 @@ def reconstruct_sky(
     info: dict[str, Any] = {"iterations": int(iterations), "bins_left_out": bins - len(projector.bins)}
     info |= {"measurements": rows, "sources": sources} if shape else {"sources": sources[0]}
     theta, phi = projector.grid.fine
-    made = SkyMap(theta, phi, images.reshape(*shape, *projector.shape), info=info)
-    if output is not None:
-        write_record(Path(output), made)
-    return made
+    return SkyMap(theta, phi, images.reshape(*shape, *projector.shape), info=info)
 
 
 def _leading_shape(measurement: Measurement, system: SystemMatrix) -> tuple[int, ...]:
@@ -87,6 +81,6 @@ def _with_background(measurement: Measurement, background: Measurement, system: 
     if measurement.background is not None:
         raise InputError(f"{measurement.origin} has its own background. Leave --background out.")
     _leading_shape(background, system)
-    check_conditions(background.origin, background.info, system.origin, system.info)
+    check_conditions(background.origin, background.acquisition, system.origin, system.acquisition)
     seconds: Array | None = background.seconds
     return dataclasses.replace(measurement, background=background.counts, background_seconds=seconds)

@@ -13,6 +13,7 @@ from numpy import uint32 as u32
 
 from photopeak._core.arrays import Array
 from photopeak._core.jit import inline, subroutine
+from photopeak.simulation.base.vectors import Vector
 
 # What a stream is for. Training has its own, so equal seeds never test a model on its training events.
 EVENTS, TRAINING = 0, 4
@@ -149,3 +150,18 @@ def draw_direction(state: Array) -> tuple[float, float, float]:
     z, (cos, sin) = 2 * draw_uniform(state) - 1, draw_on_circle(state)
     across = math.sqrt(1 - z * z)
     return across * cos, across * sin, z
+
+
+@subroutine
+def deflect(state: Array, direction: Vector, cosine: float) -> Vector:
+    """Turn by the angle with this cosine, towards a random azimuth."""
+    x, y, z = direction
+    sign = math.copysign(1.0, z)
+    k = -1 / (sign + z)  # with this, the two perpendiculars below have no singular direction
+    sine, (cos, sin) = math.sqrt(max(1 - cosine * cosine, 0.0)), draw_on_circle(state)
+    a, b = sine * cos, sine * sin
+    return (
+        cosine * x + a * (1 + sign * x * x * k) + b * x * y * k,
+        cosine * y + a * sign * x * y * k + b * (sign + y * y * k),
+        cosine * z - a * sign * x - b * y,
+    )

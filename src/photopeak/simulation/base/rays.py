@@ -5,8 +5,7 @@ from typing import Any
 
 from photopeak._core.arrays import Array
 from photopeak._core.jit import inline
-from photopeak.simulation.base.vectors import along, dot
-from photopeak.simulation.gamma.interactions import Vector
+from photopeak.simulation.base.vectors import Vector, along, dot
 
 
 @inline

@@ -1,8 +1,10 @@
 """Arithmetic on three coordinates, in whichever precision they come."""
 
-from typing import Any
+from typing import Any, TypeAlias
 
 from photopeak._core.jit import inline
+
+Vector: TypeAlias = tuple[float, float, float]
 
 
 @inline

@@ -7,7 +7,7 @@ import numpy as np
 from photopeak._core.arrays import Array
 from photopeak._core.jit import inline
 from photopeak.detector.sources import Volume
-from photopeak.simulation.gamma.interactions import Vector
+from photopeak.simulation.base.vectors import Vector
 
 # A shape is the unit cube, cylinder or ball, stretched. CRYSTAL stands for the modules' scintillator.
 BOX, CYLINDER, SPHERE, CRYSTAL = range(4)

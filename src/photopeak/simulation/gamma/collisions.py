@@ -6,47 +6,17 @@ paths are drawn for the densest and the surplus collisions are passed over (Wood
 """
 
 import math
-from typing import Any
 
 from photopeak._core.arrays import Array
-from photopeak._core.jit import inline, kernel, subroutine
+from photopeak._core.jit import inline, subroutine
 from photopeak.simulation.base.cells import NONE
+from photopeak.simulation.base.lookup import find_material, find_pixel
 from photopeak.simulation.base.matter import Matter
 from photopeak.simulation.base.random import draw_exponential, draw_uniform
 from photopeak.simulation.base.rays import chord, clip, may_hit, move_to_module, turn_to_module
-from photopeak.simulation.base.vectors import along, dot
-from photopeak.simulation.base.volumes import holds, in_unit_cube
-from photopeak.simulation.gamma.interactions import Vector
+from photopeak.simulation.base.vectors import Vector, along
 
 PHANTOM = -2  # in place of a module's number
-
-
-@inline
-def find_pixel(lattice: Any, point: Vector) -> int:
-    """The pixel that holds a point of a module, or NONE in the filler."""
-    u, v = dot(lattice.u, point) + lattice.u[3], dot(lattice.v, point) + lattice.v[3]
-    if max(abs(u - math.floor(u) - 0.5), abs(v - math.floor(v) - 0.5)) > lattice.half_pixel:
-        return NONE
-    return min(int(u), lattice.pixels[0] - 1) * lattice.pixels[1] + min(int(v), lattice.pixels[1] - 1)
-
-
-@subroutine
-def find_material(phantom: Array, density: Array, point: Vector) -> tuple[int, float]:
-    """The phantom's material at a point, or NONE, and its relative density."""
-    for k in range(len(phantom) - 1, 0, -1):
-        if holds(phantom[k], point):
-            if k > 1:
-                return phantom[k].material, 1.0
-            (a, b, c), (nx, ny, nz) = in_unit_cube(phantom[k], point), density.shape
-            voxel = int((a + 1) / 2 * (nx - 1e-9)), int((b + 1) / 2 * (ny - 1e-9)), int((c + 1) / 2 * (nz - 1e-9))
-            return phantom[k].material if density[voxel] > 0 else NONE, density[voxel]
-    return NONE, 0.0
-
-
-@kernel
-def densities_at(phantom: Array, density: Array, points: Array, found: Array) -> None:
-    for k in range(len(points)):
-        found[k] = find_material(phantom, density, (points[k, 0], points[k, 1], points[k, 2]))[1]
 
 
 @subroutine
@@ -100,13 +70,3 @@ def next_collision(
         if material != NONE:
             return distance, PHANTOM, material, NONE
     return nearest, found_module, found_material, found_cell
-
-
-@subroutine
-def find_cell(matter: Matter, point: Vector) -> int:
-    """The scintillating cell that holds a point of a module, or NONE."""
-    for c in range(len(matter.cells)):
-        enter, leave, hole_from, hole_to = chord(matter.cells[c], matter.slabs[c], point, (1.0, 0.0, 0.0))
-        if enter == 0 < leave and not hole_from == 0 < hole_to and matter.cells[c].scintillates:
-            return find_pixel(matter.lattice[0], point) if len(matter.lattice) else c
-    return NONE

@@ -12,8 +12,7 @@ from photopeak._core.jit import inline
 from photopeak.simulation.base.matter import Matter
 from photopeak.simulation.base.random import draw_direction
 from photopeak.simulation.base.rays import chord
-from photopeak.simulation.base.vectors import dot
-from photopeak.simulation.gamma.interactions import Vector
+from photopeak.simulation.base.vectors import Vector, dot
 from photopeak.simulation.gamma.slowing import step_at
 
 _LEAST_KEV = 150.0  # slower electrons get under 0.03 mm in a scintillator

@@ -1,17 +1,13 @@
 """What happens when a gamma ray meets an atom. Directions are unit vectors, energies are in keV."""
 
 import math
-from typing import TypeAlias
 
 from photopeak._core.arrays import Array
-from photopeak._core.jit import inline, subroutine
-from photopeak.simulation.base.random import draw_on_circle, draw_uniform
+from photopeak._core.jit import inline
+from photopeak.simulation.base.constants import ELECTRON_KEV
+from photopeak.simulation.base.random import draw_uniform
 from photopeak.simulation.gamma.cross_sections import CUT_KEV
 
-Vector: TypeAlias = tuple[float, float, float]
-
-ELECTRON_KEV = 510.99895
-FINE_STRUCTURE = 1 / 137.036
 _HC_KEV_ANGSTROM = 12.398420
 _KRAMERS_PER_KEV = 1e-6  # a stopping electron radiates this times Z times its energy, as a share of it
 
@@ -23,21 +19,6 @@ def _interpolate(x: float, xs: Array, ys: Array) -> float:
         middle = (low + high) // 2
         low, high = (middle, high) if xs[middle] < x else (low, middle)
     return ys[low] + (ys[high] - ys[low]) * (x - xs[low]) / (xs[high] - xs[low])
-
-
-@subroutine
-def deflect(state: Array, direction: Vector, cosine: float) -> Vector:
-    """Turn by the angle with this cosine, towards a random azimuth."""
-    x, y, z = direction
-    sign = math.copysign(1.0, z)
-    k = -1 / (sign + z)  # with this, the two perpendiculars below have no singular direction
-    sine, (cos, sin) = math.sqrt(max(1 - cosine * cosine, 0.0)), draw_on_circle(state)
-    a, b = sine * cos, sine * sin
-    return (
-        cosine * x + a * (1 + sign * x * x * k) + b * x * y * k,
-        cosine * y + a * sign * x * y * k + b * (sign + y * y * k),
-        cosine * z - a * sign * x - b * y,
-    )
 
 
 @inline

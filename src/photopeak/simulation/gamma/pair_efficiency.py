@@ -9,10 +9,11 @@ from photopeak._core.jit import kernel, subroutine
 from photopeak._core.parallel import ordered_map
 from photopeak.detector.model import Detector
 from photopeak.detector.schema import Material
+from photopeak.simulation.base.constants import ELECTRON_KEV
 from photopeak.simulation.base.matter import Matter, compile_matter
 from photopeak.simulation.base.rays import chord, may_hit, move_to_module, turn_to_module
+from photopeak.simulation.base.vectors import Vector
 from photopeak.simulation.gamma.cross_sections import COMPTON, PROCESSES, RAYLEIGH, energy_bin, gamma_tables
-from photopeak.simulation.gamma.interactions import ELECTRON_KEV, Vector
 
 _JOB_POINTS, _JOB_LINES = 256, 100_000
 _AGAIN = 1.3  # how much more of the crystal a photon meets once scattered forwards, being softer and aslant

@@ -7,14 +7,14 @@ import numpy as np
 from photopeak._core.arrays import Array
 from photopeak._core.cached_tables import cached_table, table_name
 from photopeak._core.jit import kernel
+from photopeak.detector.isotopes import POSITRONS
 from photopeak.detector.model import load_detector
 from photopeak.simulation.base.matter import Matter, compile_matter
 from photopeak.simulation.base.random import EVENTS, start_stream
 from photopeak.simulation.gamma.positrons import solid_walls, stop_positron
 from photopeak.simulation.gamma.slowing import slowing_steps
-from photopeak.simulation.sources.decays import ISOTOPES, POSITRON, QUANTILES, Emission, compile_emissions
+from photopeak.simulation.sources.decays import QUANTILES, compile_emissions
 
-POSITRONS: dict[str, Emission] = {name: e for name, decay in ISOTOPES.items() for e in decay if e.kind == POSITRON}
 _HISTORIES, _KEPT = 100_000, 2000
 
 

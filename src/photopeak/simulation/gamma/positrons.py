@@ -10,11 +10,11 @@ import numpy as np
 from photopeak._core.arrays import Array
 from photopeak._core.jit import inline, subroutine
 from photopeak.simulation.base.cells import NONE
+from photopeak.simulation.base.lookup import find_material
 from photopeak.simulation.base.matter import Matter
-from photopeak.simulation.base.random import draw_direction, draw_uniform
-from photopeak.simulation.base.vectors import along
-from photopeak.simulation.gamma.collisions import PHANTOM, find_material, next_collision
-from photopeak.simulation.gamma.interactions import Vector, deflect
+from photopeak.simulation.base.random import deflect, draw_direction, draw_uniform
+from photopeak.simulation.base.vectors import Vector, along
+from photopeak.simulation.gamma.collisions import PHANTOM, next_collision
 from photopeak.simulation.gamma.slowing import STEPS, kev_at, step_at
 
 NON_COLLINEARITY_RAD = math.radians(0.5) / 2.355  # 0.5 degrees FWHM, in each of two directions

@@ -12,8 +12,8 @@ import numpy as np
 from photopeak._core.arrays import Array
 from photopeak._core.jit import inline
 from photopeak.detector.schema import Material
+from photopeak.simulation.base.constants import ELECTRON_KEV, FINE_STRUCTURE
 from photopeak.simulation.gamma.cross_sections import atoms_per_barn_mm
-from photopeak.simulation.gamma.interactions import ELECTRON_KEV, FINE_STRUCTURE
 
 STEPS = 31  # down to 19 keV, from which 8 micrometres of water remain
 _TOP_KEV, _LOG_STEP = 2000.0, 0.15

@@ -8,20 +8,19 @@ import numpy as np
 from photopeak._core.arrays import Array
 from photopeak._core.jit import START, inline, kernel, subroutine
 from photopeak.data.events import ABSORBED, BACKGROUND, IN_PHANTOM, SCATTERED
+from photopeak.detector import isotopes
 from photopeak.detector.model import Detector
 from photopeak.simulation.base.cells import NONE
+from photopeak.simulation.base.constants import ELECTRON_KEV
 from photopeak.simulation.base.matter import Matter, with_phantom_limit
-from photopeak.simulation.base.random import draw_direction, draw_uniform, start_stream
+from photopeak.simulation.base.random import deflect, draw_direction, draw_uniform, start_stream
 from photopeak.simulation.base.rays import move_to_module
-from photopeak.simulation.base.vectors import along, scaled
+from photopeak.simulation.base.vectors import Vector, along, scaled
 from photopeak.simulation.gamma import cross_sections as process
 from photopeak.simulation.gamma.collisions import PHANTOM, next_collision
 from photopeak.simulation.gamma.cross_sections import CUT_KEV, GammaTables, energy_bin, gamma_tables
 from photopeak.simulation.gamma.electrons import kept_share
 from photopeak.simulation.gamma.interactions import (
-    ELECTRON_KEV,
-    Vector,
-    deflect,
     sample_bremsstrahlung,
     sample_compton,
     sample_fluorescence,
@@ -29,7 +28,6 @@ from photopeak.simulation.gamma.interactions import (
 )
 from photopeak.simulation.gamma.positrons import NON_COLLINEARITY_RAD, solid_walls, stop_positron
 from photopeak.simulation.gamma.slowing import slowing_steps, straight_reach
-from photopeak.simulation.sources import decays
 from photopeak.simulation.sources.decays import QUANTILES
 from photopeak.simulation.sources.emitters import Emitters, draw_decay
 
@@ -137,18 +135,18 @@ def _decay(transport: Transport, state: Array, stack: Array, deposits: Array, co
         emission, point, module, cell, left = source.emissions[k], birth, home_module, home_cell, 0.0
         direction = direction if k == first else draw_direction(state)
         if emission.chance < 1 and draw_uniform(state) > emission.chance:
-            left = emission.kev if emission.kind == decays.GAMMA_OR_ELECTRON else 0.0
-        elif emission.kind == decays.ELECTRON:
+            left = emission.kev if emission.kind == isotopes.GAMMA_OR_ELECTRON else 0.0
+        elif emission.kind == isotopes.ELECTRON:
             left = _beta_kev(state, emission.spectrum)
         else:
             kev, cosine = emission.kev, 1.0
-            if emission.kind == decays.POSITRON:
+            if emission.kind == isotopes.POSITRON:
                 kev = _beta_kev(state, emission.spectrum)
                 point, module, cell, left = stop_positron(matter, transport.steps, transport.walls, state, birth, kev)
                 if module == NONE:
                     continue
                 kev, cosine = ELECTRON_KEV, 1 + NON_COLLINEARITY_RAD**2 * math.log(draw_uniform(state))
-            if emission.kind in (decays.PAIR, decays.POSITRON):
+            if emission.kind in (isotopes.PAIR, isotopes.POSITRON):
                 waiting = _push(
                     stack, waiting, point, deflect(state, scaled(direction, -1.0), cosine), kev, (1, 1, origin)
                 )

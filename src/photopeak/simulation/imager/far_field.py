@@ -21,11 +21,11 @@ from photopeak._core.jit import kernel
 from photopeak._core.parallel import ordered_map
 from photopeak._core.progress import progress
 from photopeak.data.table import Batch
+from photopeak.detector.isotopes import ISOTOPES, POSITRON
 from photopeak.detector.model import Detector
 from photopeak.detector.sources import Parallel
-from photopeak.simulation.gamma.interactions import ELECTRON_KEV
+from photopeak.simulation.base.constants import ELECTRON_KEV
 from photopeak.simulation.simulator import Simulator
-from photopeak.simulation.sources.decays import ISOTOPES, POSITRON
 
 DEPTH_SLICES = 20
 _ENERGY_STEP, _STEPS_BELOW = 0.025, 20  # of the main line, which lies in the middle of a bin
@@ -45,7 +45,10 @@ class FarField:
         self.detector, self.lattice, self.isotope = detector, lattice, isotope
         self.size_mm = np.array([*np.multiply(lattice.pixels, lattice.pitch), detector.solid.thickness])
         self.to_array = detector.solid.frames[0] @ detector.placement.rotations[0].T
-        lines = [(e.chance, e.kev) if e.kind != POSITRON else (2 * e.chance, ELECTRON_KEV) for e in ISOTOPES[isotope]]
+        lines = [
+            (e.chance, e.kev) if e.kind != POSITRON else (2 * e.chance, ELECTRON_KEV)
+            for e in ISOTOPES[isotope].emissions
+        ]
         self.line_kev = max(lines)[1]
         above = math.ceil((min(max(kev for _, kev in lines) / self.line_kev, 1.5) - 1) / _ENERGY_STEP)
         self.energies_kev = self.line_kev * (1 + _ENERGY_STEP * np.arange(-_STEPS_BELOW, above + 1))

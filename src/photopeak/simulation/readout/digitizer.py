@@ -8,6 +8,7 @@ import numpy as np
 
 from photopeak._core.arrays import Array
 from photopeak._core.jit import kernel
+from photopeak.data.coincidences import CoincidenceWindow
 from photopeak.data.table import Batch, concatenate, rows_in, take
 from photopeak.detector.model import Detector
 from photopeak.simulation.gamma.truth import trigger_numbers
@@ -27,7 +28,7 @@ class Digitizer:
         self._opened, self._busy_until = np.full((2, triggers), -np.inf)
         self._opener = np.zeros(triggers, np.int64)
         self._waiting: Batch | None = None  # events whose gates are still open
-        self._window_opened, self._window_id = np.full(1, -np.inf), np.zeros(1, np.int64)
+        self._coincidences = CoincidenceWindow(self._settings.coincidence_ns)
 
     def __call__(self, batch: Batch) -> Batch:
         if self._rate:
@@ -38,10 +39,8 @@ class Digitizer:
             kev = kev + blur * self._blur.standard_normal(len(kev))
             batch = take(batch, (kev >= window[0]) & (kev <= window[1]))
         if self._rate:
-            batch["decay_id"] = batch["event_id"].copy()
-            _coincide(
-                batch["time_ns"], batch["event_id"], self._settings.coincidence_ns, self._window_opened, self._window_id
-            )
+            batch["decay_id"] = batch["event_id"]
+            batch["event_id"] = self._coincidences.ids(batch["time_ns"], batch["decay_id"])
         return batch
 
     def _add_times(self, batch: Batch, rate: float) -> Batch:
@@ -101,11 +100,3 @@ def _trigger(
             opener[k] = last_opener[t] if time < opened[t] + gate_ns else _LOST
         if is_free or paralysable:
             busy_until[t] = time + gate_ns + dead_ns
-
-
-@kernel
-def _coincide(times: Array, ids: Array, window_ns: float, opened: Array, window_id: Array) -> None:
-    for k in range(len(times)):
-        if times[k] > opened[0] + window_ns:
-            opened[0], window_id[0] = times[k], ids[k]
-        ids[k] = window_id[0]

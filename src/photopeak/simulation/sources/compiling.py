@@ -8,21 +8,13 @@ import numpy as np
 from photopeak._core.arrays import Array
 from photopeak._core.errors import InputError
 from photopeak.data.image import Image
+from photopeak.detector.isotopes import GAMMA, ISOTOPES, LU_176, PAIR, POSITRON, Emission
 from photopeak.detector.model import Detector
 from photopeak.detector.sources import Background, Source, Voxels
+from photopeak.simulation.base.lookup import densities_at
 from photopeak.simulation.base.matter import Matter, compile_matter
 from photopeak.simulation.base.volumes import compile_volumes
-from photopeak.simulation.gamma.collisions import densities_at
-from photopeak.simulation.sources.decays import (
-    GAMMA,
-    ISOTOPES,
-    LU_176,
-    PAIR,
-    POSITRON,
-    Emission,
-    compile_emissions,
-    lutetium_bq_per_mm3,
-)
+from photopeak.simulation.sources.decays import compile_emissions, lutetium_bq_per_mm3
 from photopeak.simulation.sources.emitters import EMITTER, ISOTROPIC, SITE, Emitters
 from photopeak.simulation.sources.regions import Region, crystal_region, source_regions, source_volumes
 
@@ -67,7 +59,7 @@ def compile_source(detector: Detector, source: Source, images: Mapping[str, Imag
     if background:
         rate = background + (0.0 if isinstance(source, Background) else rate or _ACTIVITY_BESIDE_BACKGROUND_BQ)
         parts.append((crystal_region(detector), len(covers), len(decays)))
-        decays.append(LU_176)
+        decays.append(LU_176.emissions)
 
     bounds = np.cumsum([0, *map(len, decays)])
     emitters, sites = np.zeros(len(parts), EMITTER), []
@@ -92,7 +84,7 @@ def _sites(region: Region, emitter: int) -> Array:
 
 def _emissions(source: Source) -> list[Emission]:
     if source.isotope:
-        return ISOTOPES[source.isotope]
+        return ISOTOPES[source.isotope].emissions
     kev, pairs = source.energy_kev or _ANNIHILATION_KEV, getattr(source, "pairs", False)
     return [Emission(PAIR if (kev == _ANNIHILATION_KEV if pairs is None else pairs) else GAMMA, kev, 1.0)]
 

@@ -8,13 +8,12 @@ import numpy as np
 from photopeak._core.arrays import Array
 from photopeak._core.jit import inline, subroutine
 from photopeak.simulation.base.cells import NONE
+from photopeak.simulation.base.lookup import find_cell
 from photopeak.simulation.base.matter import Matter
-from photopeak.simulation.base.random import draw_direction, draw_uniform
+from photopeak.simulation.base.random import deflect, draw_direction, draw_uniform
 from photopeak.simulation.base.rays import chord, move_to_module, move_to_scanner, turn_to_module
-from photopeak.simulation.base.vectors import along, scaled
+from photopeak.simulation.base.vectors import Vector, along, scaled
 from photopeak.simulation.base.volumes import BOX, CRYSTAL, holds, in_unit_shape
-from photopeak.simulation.gamma.collisions import find_cell
-from photopeak.simulation.gamma.interactions import Vector, deflect
 
 ISOTROPIC, PARALLEL, CONE, FAN = range(4)
 _MOST_TRIES = 1000

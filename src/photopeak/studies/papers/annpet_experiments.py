@@ -5,17 +5,18 @@ from typing import Any
 import numpy as np
 
 import photopeak
-from photopeak.data.events import BACKGROUND, THRESHOLD_KEV
+from photopeak.data.events import BACKGROUND
 from photopeak.data.image import Image
 from photopeak.data.lines import Lines
 from photopeak.metrics.position_error import miss_distances
 from photopeak.metrics.resolution import AXES
-from photopeak.positioning.methods import DR_CNNS
+from photopeak.options.positioning import DR_CNNS
+from photopeak.options.shared import THRESHOLD_KEV
 from photopeak.report.image_figures import draw_series
 from photopeak.report.style import METHOD_LABELS
 from photopeak.studies.chain import Chain
 from photopeak.studies.papers.networks import against_default
-from photopeak.studies.study import Rows, Section
+from photopeak.studies.section import Rows, Section
 
 _LABELS = METHOD_LABELS | {"true": "True positions"}
 _BINS_MM = 0.5, 0.25, 0.125  # the first is the paper's
@@ -34,10 +35,10 @@ def _widths(image: Image) -> dict[str, Any]:
 
 
 def resolution(chain: Chain) -> Section:
-    scale, models = chain.scale, {method: chain.model(method) for method in chain.study.methods}
+    scale, models = chain.scale, {method: chain.model(method) for method in chain.methods}
     rows: Rows = []
     intrinsic: Rows = []
-    for point in chain.study.points_mm or ():
+    for point in chain.points_mm or ():
         count = int(scale.lines * (1 if point == _MAIN_POINT else scale.other_share))
         found = chain.lines({"kind": "points", "points_mm": [point]}, count, models)
         place = {"Offset (mm)": int(point[0]), "z (mm)": int(point[2])}

@@ -11,26 +11,24 @@ import numpy as np
 
 import photopeak
 from photopeak._core.code_hash import code_hash
-from photopeak._core.errors import check_choice, check_device, check_seed
+from photopeak._core.errors import check_choice
 from photopeak._core.files import replacing
 from photopeak._core.parallel import thread_count
 from photopeak._core.plain import plain
-from photopeak.calibration.denoiser import read_denoiser
-from photopeak.calibration.paper_methods import NETWORKS, NetworkOptions, trained_denoiser
-from photopeak.data.agreement import obtain_record
+from photopeak.calibration.denoiser import read_denoiser, write_denoiser
+from photopeak.calibration.paper_methods import trained_denoiser
 from photopeak.data.scan import Scan, SystemMatrix, angle_between_deg, unit_vectors
 from photopeak.data.sky_grid import SkyGrid
 from photopeak.detector.model import Detector
 from photopeak.metrics.imager import measure_sky
 from photopeak.metrics.matrix_error import count_error, response_ssim
-from photopeak.reconstruction.sky.imaging import reconstruct_sky
+from photopeak.options.imager import NETWORKS, CalibrateOptions
+from photopeak.options.studies import RunOptions
 from photopeak.studies.papers import imager_scales as paper
-from photopeak.studies.papers.imager_scales import SCALES, ImagerScale
+from photopeak.studies.papers.imager_scales import EXPERIMENTS, SCALES, SHOWN_SOURCES, ImagerScale
 from photopeak.studies.workspace import Workspace
+from photopeak.workflows.files import obtain_record
 
-# The first unit has the long scan that trains the networks and serves as the reference.
-EXPERIMENTS = ("intra", "inter")
-SHOWN_SOURCES = (0, 15, 35)
 _FIRST_UNIT = 101
 _FILES = [
     "report.html",
@@ -51,28 +49,16 @@ _FILES = [
 ]
 
 
-def run_imager(
-    detector: Detector,
-    is_paper: bool,
-    *,
-    output: str | Path | None,
-    scale: str | ImagerScale,
-    seed: int,
-    threads: int | None,
-    device: str,
-    force: bool,
-) -> dict[str, Any]:
+def run_imager(detector: Detector, is_paper: bool, folder: Path, options: RunOptions) -> dict[str, Any]:
+    scale, seed, threads = options.scale, int(options.seed), thread_count(options.threads)
     if isinstance(scale, str):
         check_choice("scale", scale, SCALES)
         scale = SCALES[scale]
-    check_seed(seed)
-    check_device(device)
-    threads, folder = thread_count(threads), Path(output or f"{Path(detector.name).name}-run")
-    run = {"scale": dataclasses.asdict(scale), "seed": int(seed)}
+    run = {"scale": dataclasses.asdict(scale), "seed": seed}
     code = code_hash(__name__)
-    space = Workspace(folder, run | {"detector": detector.tables(), "code": code}, _FILES, force)
+    space = Workspace(folder, run | {"detector": detector.tables(), "code": code}, _FILES, options.force)
     for isotope in paper.ISOTOPES:
-        _Steps(space, detector, isotope, scale, seed, threads, device).run()
+        _Steps(space, detector, isotope, scale, seed, threads, options.device).run()
 
     from photopeak.studies.papers.imager_results import gather_results  # loads Matplotlib
 
@@ -91,14 +77,8 @@ class _Steps:
         threads: int,
         device: str,
     ) -> None:
-        self._space, self._isotope, self._scale, self._seed, self._threads, self._device = (
-            space,
-            isotope,
-            scale,
-            seed,
-            threads,
-            device,
-        )
+        self._space, self._isotope, self._scale = space, isotope, scale
+        self._seed, self._threads, self._device = seed, threads, device
         self._scan = partial(photopeak.scan, detector, isotope, seed=seed, threads=threads, force=True)
         self._calibrate = partial(photopeak.calibrate, seed=seed, threads=threads, device=device)
 
@@ -132,11 +112,20 @@ class _Steps:
         self._step("times.npz", "error against scan time", self._against_time)
 
     def _train(self, method: str, output: Path) -> None:
-        scale, epochs = self._scale, paper.EPOCHS[self._isotope][method]
-        options = NetworkOptions(None, output, scale.width, epochs, scale.learning_rate, scale.minutes, self._device)
-        trained_denoiser(
-            self._reference, paper.SHORT_SHARE, method, scale.pixel_deg, options, self._seed, self._threads
+        scale = self._scale
+        options = CalibrateOptions(
+            self._reference,
+            method=method,
+            pixel_deg=scale.pixel_deg,
+            width=scale.width,
+            epochs=paper.EPOCHS[self._isotope][method],
+            learning_rate=scale.learning_rate,
+            minutes=scale.minutes,
+            seed=self._seed,
+            threads=self._threads,
+            device=self._device,
         )
+        write_denoiser(output, trained_denoiser(self._reference, paper.SHORT_SHARE, options))
 
     def _thinned(self, full: Scan, share: float, repeat: int) -> Scan:
         """A random share of the long scan's events, as in the paper. Training draws others."""
@@ -192,7 +181,9 @@ class _Steps:
                 # Imaging takes each matrix at the scan's directions. They determine its images, and factor it.
                 nodes = _at_nodes(matrix, grid)
                 coarse = SystemMatrix(full.theta_deg, full.phi_deg, nodes.reshape(full.counts.shape), matrix.bad_bins)
-                sky = reconstruct_sky(sources, coarse, iterations=self._scale.iterations, threads=self._threads)
+                sky = photopeak.reconstruct(
+                    sources, matrix=coarse, iterations=self._scale.iterations, threads=self._threads
+                )
                 maps = measure_sky(sky, sources)["maps"]
                 fitted = np.array(
                     [[s[0]["theta_deg"], s[0]["phi_deg"]] if s else [np.nan] * 2 for s in sky.info["sources"]]

@@ -10,15 +10,15 @@ import photopeak
 from photopeak._core.arrays import Array
 from photopeak._core.plain import plain
 from photopeak.calibration.denoiser import read_denoiser
-from photopeak.calibration.paper_methods import NETWORKS
-from photopeak.data.agreement import obtain_record
 from photopeak.data.scan import Scan
 from photopeak.data.sky_grid import SkyGrid
+from photopeak.options.imager import NETWORKS
 from photopeak.report import calibration_figures as draw
 from photopeak.report.page import render_page
 from photopeak.report.sky_figures import draw_sky_grid
 from photopeak.studies.papers import imager_scales as paper
-from photopeak.studies.papers.imager import EXPERIMENTS, SHOWN_SOURCES
+from photopeak.studies.papers.imager_scales import EXPERIMENTS, SHOWN_SOURCES
+from photopeak.workflows.files import obtain_record
 
 LABELS = {
     "truth": "Truth",

@@ -2,6 +2,9 @@
 
 from dataclasses import dataclass
 
+# The first unit has the long scan that trains the networks and serves as the reference.
+EXPERIMENTS = ("intra", "inter")
+SHOWN_SOURCES = (0, 15, 35)
 ISOTOPES = ("Tc-99m", "Cs-137")
 FULL_SECONDS, SHORT_SHARE, SHORTEST_SHARE = 15.0, 0.1, 0.02
 TIME_SHARES = (0.01, SHORTEST_SHARE, SHORT_SHARE, 0.3, 1.0)

@@ -4,13 +4,14 @@ from typing import Any
 
 import numpy as np
 
-from photopeak.positioning.methods import TIMM_NETWORKS
+from photopeak.options.positioning import TIMM_NETWORKS
 from photopeak.report.image_figures import draw_series
 from photopeak.report.sweep_figures import draw_sweep
 from photopeak.studies.chain import Chain
 from photopeak.studies.papers import onchip_images, phantoms
 from photopeak.studies.papers.networks import against_default
-from photopeak.studies.study import Section, Study
+from photopeak.studies.section import Section
+from photopeak.studies.study import Study
 
 _PARTS = {"S14160-3050HS": 3, "S14160-4050HS": 4, "S14160-6050HS": 6}
 # Published: its Tables 8 to 11, and its sensitivities.
@@ -53,7 +54,7 @@ def sensitivity(chain: Chain) -> Section:
         }
         rows.append(
             {"Thickness (mm)": thickness}
-            | {name: share / events.info["primaries"] for name, share in shares.items()}
+            | {name: share / events.acquisition.decays for name, share in shares.items()}
             | {"Published": published}
         )
     text = "Decays of the F-18 line source that leave energy in two or more modules."

@@ -6,11 +6,12 @@ import numpy as np
 
 import photopeak
 from photopeak._core.arrays import Array
+from photopeak.data.acquisition import Acquisition
 from photopeak.data.lines import Lines
 from photopeak.data.table import Batch, concatenate, take
 from photopeak.report.image_figures import draw_curves, draw_series, draw_slabs
 from photopeak.studies.chain import Chain
-from photopeak.studies.study import Rows, Section
+from photopeak.studies.section import Rows, Section
 
 _GRID_FIELD, _SPHERES_FIELD = (-3, 3, -12, 12, -33, 33), (-3, 3, -3, 3, -18, 18)
 _SART = {"method": "sart", "plane": "yz", "field_mm": _GRID_FIELD}  # 400 bins, 400 views and five iterations
@@ -91,8 +92,9 @@ class _Phantom:
             ]
             lines = chain.lines(source | {"volumes": own}, int((1.1 if len(members) > 1 else 2) * share * most) + 100)
             self._pools.append(lines["network"].read(slice(None)))
-            rates.append(share * len(lines["network"]) / lines["network"].info["primaries"])
-        self.info = {"detector": chain.detector.tables(), "source": source}
+            rates.append(share * len(lines["network"]) / (lines["network"].acquisition.decays or 1))
+        self.source = source
+        self.acquisition = Acquisition.from_info({"detector": chain.detector.tables(), "source": source}, "spheres")
         self.shares, self.lines_per_decay = np.divide(rates, sum(rates)), sum(rates)
         self.decay_shares = np.divide(decays, sum(decays))
         self.radii = [f"{volumes[k]['radius_mm']:g} mm" for k in hot]
@@ -107,10 +109,12 @@ class _Phantom:
 def spheres(chain: Chain) -> Section:
     scale, random = chain.scale, np.random.default_rng(chain.seed)
     counts = [count for count in _LINE_COUNTS if count <= scale.lines] or [scale.lines]
-    phantom = _Phantom(chain, max(counts[-1], _POOL * _HIDDEN_LINES * bool(scale.runs)))
+    phantom = _Phantom(chain, max(counts[-1], _POOL * _HIDDEN_LINES if scale.runs else 0))
 
     def measured(batch: Batch, options: dict[str, Any]) -> tuple[Any, list[dict[str, Any]]]:
-        image = chain.reconstruct(Lines(batch, phantom.info), **{"field_mm": _SPHERES_FIELD} | options)
+        image = chain.reconstruct(
+            Lines(batch, acquisition=phantom.acquisition), **{"field_mm": _SPHERES_FIELD} | options
+        )
         return image, photopeak.measure("spheres", image)["spheres"]
 
     snr: Rows = []
@@ -165,9 +169,9 @@ def kinetics(chain: Chain) -> Section:
         frame["time_ns"] = 1e9 * _FRAME_S * (k + random.random(len(frame["endpoints"])))
     edges = (_FRAME_S * np.arange(_FRAMES + 1)).tolist()
     options = {"frames": edges, "seconds": edges[-1], "field_mm": _SPHERES_FIELD}
-    image = chain.reconstruct(Lines(concatenate(frames), phantom.info), **options)
+    image = chain.reconstruct(Lines(concatenate(frames), acquisition=phantom.acquisition), **options)
     # Each region is a whole organ with a margin, so that no activity spills out of it.
-    organs = [v | {"radius_mm": 2.9} for v in phantom.info["source"]["volumes"] if v.get("radius_mm") == 2]
+    organs = [v | {"radius_mm": 2.9} for v in phantom.source["volumes"] if v.get("radius_mm") == 2]
     result = photopeak.measure("activity", image, source={"kind": "phantom", "volumes": organs})
     shares = factors.T * phantom.decay_shares[:-1, None] + phantom.decay_shares[-1] / len(organs)
     true = shares * each / phantom.lines_per_decay / _FRAME_S

@@ -6,13 +6,13 @@ import numpy as np
 from scipy import ndimage
 
 import photopeak
-from photopeak.data.events import THRESHOLD_KEV
 from photopeak.data.image import Image
 from photopeak.data.lines import Lines
 from photopeak.data.true_lines import true_lines
+from photopeak.options.shared import THRESHOLD_KEV
 from photopeak.report.image_figures import draw_quality_regions, draw_series, draw_slabs
 from photopeak.studies.chain import Chain
-from photopeak.studies.study import Rows, Section
+from photopeak.studies.section import Rows, Section
 
 _RODS = {"kind": "rods", "diameters_mm": [0.4, 0.5, 0.6, 0.75, 1.0, 1.35], "radius_mm": 7.0, "length_mm": 4.0}
 _ROD_ITERATIONS = {True: (2, 4, 8), False: (1, 2, 4)}  # by whether sigmas are used, which slows convergence
@@ -27,7 +27,11 @@ def nu4_sensitivity(chain: Chain) -> Section:
     assert view is not None
     for z in np.linspace(view.z_low_mm, view.z_high_mm, 11)[1:-1]:
         events = chain.simulate(f"nu4-point:0,0,{z}", chain.scale.lines // 2, optics="none")
-        found.append(Lines(true_lines(events.read(slice(None)), chain.detector, THRESHOLD_KEV)[0], events.info))
+        found.append(
+            Lines(
+                true_lines(events.read(slice(None)), chain.detector, THRESHOLD_KEV)[0], acquisition=events.acquisition
+            )
+        )
     result = photopeak.measure("nu4-sensitivity", *found)
     curve = np.array([(point["position_mm"][2], point["absolute_percent"]) for point in result["points"]]).T
     return Section(
@@ -109,7 +113,9 @@ def quantitation(chain: Chain) -> Section:
     lines = chain.lines(source, chain.scale.lines)["network"]
     true, rows, images = 1000 * _DECAYS_PER_S / (np.pi * radius**2 * length), [], {}
     for name, options in _QUANTITATIVE.items():
-        image = images[name] = chain.reconstruct(lines, seconds=lines.info["primaries"] / _DECAYS_PER_S, **options)
+        image = images[name] = chain.reconstruct(
+            lines, seconds=(lines.acquisition.decays or 0) / _DECAYS_PER_S, **options
+        )
         x, y, z = np.broadcast_arrays(*np.ix_(*image.grid.axes))
         out, along = np.hypot(x, y) / (radius - 2), np.abs(z) / (length / 2 - 2)
         parts = {"Whole": out >= 0, "Core": out < 0.5, "Rim": out > 0.8, "Middle": along < 0.3, "Ends": along > 0.7}

@@ -13,7 +13,8 @@ from photopeak.data.image import Grid, Image
 from photopeak.data.lines import Lines
 from photopeak.detector.model import Detector, load_detector
 from photopeak.detector.phantoms import half_size, paint
-from photopeak.detector.sources import Volume, Voxels
+from photopeak.detector.sources import SourceLike, Volume, Voxels
+from photopeak.formats.base.channel_map import FileSettings
 from photopeak.reconstruction.operators.projector import LineProjector
 from photopeak.reconstruction.pet.field import lattice_grid, overlap, resample, smoothed, union, view_box, widened
 from photopeak.reconstruction.pet.line_input import read_list_mode
@@ -21,8 +22,8 @@ from photopeak.reconstruction.pet.scanner import Scanner
 from photopeak.reconstruction.pet.sensitivity import attenuation_factor_image, sensitivity_image
 from photopeak.simulation.gamma.pair_efficiency import attenuation_per_mm
 from photopeak.simulation.sources.regions import source_volumes
-from photopeak.workflows.files import load, obtain
-from photopeak.workflows.sources import SourceLike, resolve_source
+from photopeak.workflows.files import obtain, read_stored
+from photopeak.workflows.sources import carried_phantom, resolve_source
 
 WATER_PER_MM = 0.0096  # at 511 keV
 _MU_VOXELS = 500_000
@@ -36,7 +37,7 @@ _ANY_PRESET = "block"  # lends its library of materials where there is no descri
 def attenuation_map(given: Any, lines: Lines, scanner: Scanner) -> tuple[Image | None, str]:
     """Per mm, and a few words on where it came from. By default it is the phantom that simulated lines carry."""
     if given is None:
-        found = _phantom_map(lines.info["source"], scanner) if "source" in lines.info else None
+        found = _phantom_map(phantom, scanner) if (phantom := _carried(lines)) else None
         return found, "from the simulated phantom" if found else "none"
     if isinstance(given, str) and given == "none":
         return None, "none"
@@ -61,6 +62,11 @@ def attenuation_map(given: Any, lines: Lines, scanner: Scanner) -> tuple[Image |
     if found := _within_view(Image(values / mm, image.grid), scanner):
         return found, f"from a map, read as per {unit}"
     raise InputError(f"{name} holds nothing in the field of view. Give it an affine in mm, in the scanner's frame.")
+
+
+def _carried(lines: Lines) -> dict[str, Any] | None:
+    phantom = carried_phantom(lines)
+    return phantom.model_dump(mode="json", exclude_none=True) if phantom else None
 
 
 def _checked_values(image: Image, name: str) -> Array:
@@ -113,7 +119,7 @@ def _bounds(volumes: list[Volume]) -> Array:
 
 def normalisation_map(given: Any, source: SourceLike | None, scanner: Scanner, threads: int | None) -> Image:
     """The measured sensitivity over the one that the geometry gives, with a mean of 1."""
-    found = load(given) if isinstance(given, str | Path) else given
+    found = read_stored(Path(given), FileSettings()) if isinstance(given, str | Path) else given
     grid = lattice_grid(scanner.view, 2 * scanner.view.radius_mm / _NORMALISATION_VOXELS_ACROSS)
     expected = sensitivity_image(scanner.sensitivity, scanner.view, grid)
     if isinstance(found, Image):
@@ -147,7 +153,7 @@ def _uniform_scan(
     lines: Lines, source: SourceLike | None, scanner: Scanner, grid: Grid, geometric: Array, threads: int | None
 ) -> tuple[Array, Array, int]:
     """The sensitivity at which MLEM would leave the scan's true image as it is; the expected one; and the count."""
-    source = source or lines.info.get("source")
+    source = source or _carried(lines)
     if source is None:
         raise InputError(
             f"{lines.origin} does not say what was scanned. Give --normalisation-source: a phantom's TOML file, "

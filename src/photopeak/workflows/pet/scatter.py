@@ -1,46 +1,34 @@
 """What geometry cannot tell, from simulating a rough image: scatter, randoms, and the pairs that are lost."""
 
-from typing import NamedTuple
-
 import numpy as np
 
-from photopeak._core.arrays import Array
 from photopeak.data.image import Image
 from photopeak.data.table import concatenate
 from photopeak.data.true_lines import RANDOM, SCATTERED, TRUE, true_lines
+from photopeak.detector.isotopes import ISOTOPES, POSITRONS
 from photopeak.detector.model import Detector
 from photopeak.detector.sources import Voxels
+from photopeak.reconstruction.pet.frame import ScatterSimulation
 from photopeak.simulation.chunks import stream_events
-from photopeak.simulation.gamma.positron_range import POSITRONS
 from photopeak.simulation.simulator import Simulator
-from photopeak.simulation.sources.decays import ISOTOPES
 from photopeak.workflows.pet.maps import WATER_PER_MM
 
 _SEED = 511_511_511  # not one that a user would give `simulate`
 
 
-class ScatterSimulation(NamedTuple):
-    """The lines [n, 6] of so many decays."""
-
-    decays: float
-    trues: Array
-    scattered: Array
-    randoms: Array
-
-
 def simulate_scatter(
     detector: Detector,
-    activity: Image,
     mu: Image | None,
     isotope: str | None,
-    activity_bq: float | None,
     threshold_kev: float,
-    events: int,
     threads: int | None,
+    activity: Image,
+    activity_bq: float | None,
+    events: int,
 ) -> ScatterSimulation:
     """Lines between true interactions. With an `activity_bq`, dead time and randoms come in."""
     # A rough image would spill positrons out of a small phantom, so plain pairs stand in where they can.
-    is_pure = isotope is not None and len(ISOTOPES[isotope]) == 1
+    is_pure = isotope is not None and len(ISOTOPES[isotope].emissions) == 1
     pairs_per_decay = POSITRONS[isotope].chance if isotope and is_pure else 1.0
     images = {"activity": activity} | ({"density": _clear_of_crystals(mu, detector)} if mu else {})
     source = Voxels.model_validate(

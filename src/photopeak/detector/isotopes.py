@@ -1,0 +1,64 @@
+"""Radionuclides. Half-lives, energies and branching ratios are ENSDF's; lines under 2% are left out."""
+
+import re
+from typing import NamedTuple
+
+# GAMMA_OR_ELECTRON is a transition that leaves its energy on the spot whenever it gives no gamma ray.
+GAMMA, PAIR, POSITRON, ELECTRON, GAMMA_OR_ELECTRON = range(5)
+_HOUR, _YEAR = 3600.0, 3.15576e7
+
+
+class Emission(NamedTuple):
+    """The emissions of one decay are drawn independently."""
+
+    kind: int
+    kev: float  # a beta spectrum's endpoint
+    chance: float
+    daughter_z: int = 0
+
+
+class Isotope(NamedTuple):
+    half_life_s: float
+    emissions: list[Emission]
+
+    @property
+    def positron(self) -> Emission | None:
+        return next((emission for emission in self.emissions if emission.kind == POSITRON), None)
+
+
+ISOTOPES = {
+    "F-18": Isotope(1.8288 * _HOUR, [Emission(POSITRON, 633.9, 0.9673, 8)]),
+    "Ga-68": Isotope(1.1285 * _HOUR, [Emission(POSITRON, 1899.1, 0.8891, 30), Emission(GAMMA, 1077.4, 0.032)]),
+    "Na-22": Isotope(2.6018 * _YEAR, [Emission(POSITRON, 546.8, 0.8996, 10), Emission(GAMMA, 1274.5, 0.9994)]),
+    "Tc-99m": Isotope(6.0072 * _HOUR, [Emission(GAMMA, 140.5, 0.89)]),
+    "Cs-137": Isotope(30.08 * _YEAR, [Emission(GAMMA, 661.7, 0.851), Emission(GAMMA, 32.1, 0.056)]),
+    "Co-57": Isotope(
+        0.744 * _YEAR, [Emission(GAMMA, 122.06, 0.856), Emission(GAMMA, 136.47, 0.1068), Emission(GAMMA, 14.41, 0.0916)]
+    ),
+    "Co-60": Isotope(5.271 * _YEAR, [Emission(GAMMA, 1173.2, 0.9985), Emission(GAMMA, 1332.5, 0.9998)]),
+    "Am-241": Isotope(432.6 * _YEAR, [Emission(GAMMA, 59.54, 0.359), Emission(GAMMA, 26.34, 0.024)]),
+}
+POSITRONS = {name: isotope.positron for name, isotope in ISOTOPES.items() if isotope.positron}
+LU_176 = Isotope(  # in every lutetium crystal
+    1.1866e18,
+    [
+        Emission(ELECTRON, 597.3, 1.0, 72),
+        Emission(GAMMA_OR_ELECTRON, 306.8, 0.936),
+        Emission(GAMMA_OR_ELECTRON, 201.8, 0.78),
+        Emission(GAMMA_OR_ELECTRON, 88.3, 0.145),
+    ],
+)
+
+
+def find_isotope(name: str) -> Isotope | None:
+    """However it is spelt."""
+    return next((isotope for known, isotope in ISOTOPES.items() if is_same_isotope(name, known)), None)
+
+
+def is_same_isotope(first: str, second: str) -> bool:
+    """True of Tc-99m, 99mTc and tc99m."""
+
+    def key(name: str) -> list[str]:
+        return re.findall(r"\d", name) + sorted(re.findall(r"[a-z]", name.lower()))
+
+    return key(first) == key(second)
