@@ -22,11 +22,12 @@ from photopeak.data.true_lines import true_lines
 from photopeak.options.positioning import DR_CNNS, TIMM_NETWORKS
 
 TESTS = Path(__file__).resolve().parents[1] / "tests"
+_CHECKS = "core/cuda_cases", "simulation/test_optics", "simulation/test_gammas", "simulation/test_simulate"
 
 
 def checks(_):
     """The kernels against the CPU's. The comparisons with Geant4 then take the GPU, as every default does."""
-    files = [TESTS / f"{name}.py" for name in ("cuda_cases", "test_optics", "test_gammas", "test_simulate")]
+    files = [TESTS / f"{name}.py" for name in _CHECKS]
     photopeak.flash("annpet", (33, 0, 0), device="cuda")
     subprocess.run([sys.executable, "-m", "pytest", "-q", *files], check=True)
 

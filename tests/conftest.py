@@ -1,4 +1,5 @@
 import copy
+import dataclasses
 import json
 import sys
 from pathlib import Path
@@ -117,9 +118,23 @@ def brief_calibration(monkeypatch):
     """With minutes to spare, a calibration ends by these counts, and does not depend on the machine's speed."""
     from photopeak.positioning.lab import twin
     from photopeak.positioning.networks import loop
-    from photopeak.workflows import lab_calibration as adapt
+    from photopeak.workflows import lab_calibration
 
     monkeypatch.setattr(twin, "_MOST_TRACED", 250)
-    monkeypatch.setattr(adapt, "_TABLE", 0)
-    monkeypatch.setattr(adapt, "_MOST_TWIN_EVENTS", 80_000)
+    monkeypatch.setattr(lab_calibration, "_TABLE", 0)
+    monkeypatch.setattr(lab_calibration, "_MOST_TWIN_EVENTS", 80_000)
     monkeypatch.setattr(loop, "_MOST_EPOCHS", 4)
+
+
+@pytest.fixture
+def brief_training(monkeypatch):
+    """Training ends by counts and not by the clock, so that what it learns does not depend on the machine's speed."""
+    from photopeak.api import train
+
+    def counted(detector, labelled, floods, options, *more):
+        examples = options.examples if labelled else 8000
+        brief = dataclasses.replace(options, minutes=1000, steps=150, examples=examples, optics="trace")
+        return trained_model(detector, labelled, floods, brief, *more)
+
+    trained_model = train.trained_model
+    monkeypatch.setattr(train, "trained_model", counted)

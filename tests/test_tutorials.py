@@ -14,10 +14,10 @@ import photopeak
 ROOT = Path(__file__).parents[1]
 
 
-def follow(cli, name, minutes=1000):
-    """Each command's JSON by its name, and Python's variables. With many `minutes`, training ends by its counts."""
+def follow(cli, name):
+    """Each command's JSON by its name, and Python's variables. With many minutes, training ends by its counts."""
     results = {}
-    text = re.sub(r"(minutes[ =])[\d.]+", rf"\g<1>{minutes}", (ROOT / "docs" / name).read_text())
+    text = re.sub(r"(minutes[ =])[\d.]+", r"\g<1>1000", (ROOT / "docs" / name).read_text())
     for kind, file, block in re.findall(r"```(\w+) ?(\S*)\n(.*?)```", text, re.DOTALL):
         if file:
             Path(file).write_text(block)
@@ -50,8 +50,8 @@ def test_from_gate_to_an_image(cli):
     assert len(photopeak.load("lines.petsird")) == len(photopeak.load("lines.h5")) > 500
 
 
-def test_choosing_a_thickness(cli):
-    thin, thick = follow(cli, "tutorial-design.md", minutes=0.08)["sweep"]["points"]
+def test_choosing_a_thickness(cli, brief_training):
+    thin, thick = follow(cli, "tutorial-design.md")["sweep"]["points"]
     assert thick["sensitivity"] / thin["sensitivity"] == pytest.approx(2, rel=0.15) and thick["mae_mm"] > thin["mae_mm"]
 
 
@@ -60,10 +60,10 @@ def test_calibrating_an_imager_and_finding_two_sources(cli):
     assert np.ravel(found) == pytest.approx([35, 127, 60, 300], abs=5)  # half the scan's step
 
 
-def test_the_first_examples_of_the_commands_and_of_python(cli):
-    peak = follow(cli, "commands.md", minutes=0.07)["measure"]["peaks"][0]
+def test_the_first_examples_of_the_commands_and_of_python(cli, brief_training):
+    peak = follow(cli, "commands.md")["measure"]["peaks"][0]
     Path("image.nii").unlink()
-    for found in (peak, follow(cli, "python.md", minutes=0.07)["widths"]):
+    for found in (peak, follow(cli, "python.md")["widths"]):
         assert found["position_mm"] == pytest.approx([5, 0, 0], abs=1)
 
 

@@ -8,17 +8,25 @@ import numpy as np
 import pytest
 
 import photopeak
-from photopeak.cli import main
+from photopeak.cli.commands import COMMANDS
+from photopeak.options.declaration import declared
 
-COMMANDS = [c.callback for group in main.app.registered_groups for c in group.typer_instance.registered_commands]
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_each_option_reaches_the_help_and_python_with_one_default(cli, name):
+    function, page = getattr(photopeak, name), " ".join(cli(name, "--help").out.split())
+    for option in declared(COMMANDS[name][0]):
+        parameter = inspect.signature(function).parameters[option.name]
+        assert option.option.is_variadic or parameter.default in (option.default, parameter.empty)
+        assert option.option.help in function.__doc__ and option.option.help.split()[0] in page
+        assert option.option.is_argument or f"--{option.name.replace('_', '-')}" in page
 
 
-@pytest.mark.parametrize("command", COMMANDS, ids=lambda command: command.__name__)
-def test_each_command_has_a_function_with_the_same_defaults(command):
-    function = inspect.signature(getattr(photopeak, command.__name__)).parameters
-    for name, option in inspect.signature(command).parameters.items():
-        if name != "json" and option.default is not option.empty and function[name].kind is not option.VAR_POSITIONAL:
-            assert option.default == function[name].default, name
+@pytest.mark.parametrize(("name", "value"), [("seed", -1), ("threads", 0), ("device", "gpu"), ("optics", "fast")])
+def test_an_option_is_checked_alike_in_python_and_on_the_command_line(cli, name, value):
+    with pytest.raises(photopeak.InputError, match=name) as refusal:
+        photopeak.simulate("block", **{name: value})
+    assert cli("simulate", "block", f"--{name}", value, "-o", "e.h5").error == f"Error: {refusal.value}"
 
 
 def test_help_imports_nothing_heavy():

@@ -124,11 +124,13 @@ def shifted_channels(fill):
         ("none", cuda_gammas, "find_deposits", lambda _: lambda *job: 1 / 0, "division by zero"),
     ],
 )
-def test_a_faulty_gpu_is_never_used(monkeypatch, capsys, random_table, optics, module, name, fault, words):
+def test_a_faulty_gpu_is_never_used(monkeypatch, random_table, optics, module, name, fault, words):
     monkeypatch.setattr(choice, "_driver_finds_gpu", lambda: True)
     monkeypatch.setattr(module, name, fault(getattr(module, name)))
-    cpu, auto = (photopeak.simulate("annpet", "beam", 5, optics=optics, device=device) for device in ("cpu", "auto"))
-    assert auto.info["device"] == "cpu" and words in capsys.readouterr().err
+    cpu = photopeak.simulate("annpet", "beam", 5, optics=optics, device="cpu")
+    with pytest.warns(photopeak.PhotopeakWarning, match=words):
+        auto = photopeak.simulate("annpet", "beam", 5, optics=optics, device="auto")
+    assert auto.info["device"] == "cpu"
     assert all(np.array_equal(cpu[column], auto[column], equal_nan=True) for column in cpu.names)
     with pytest.raises(InputError, match=f"{words}.*--device cpu"):
         photopeak.simulate("annpet", "beam", 5, optics=optics, device="cuda")

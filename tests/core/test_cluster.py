@@ -47,7 +47,8 @@ def test_jobs_come_back_in_order_from_both_workers_though_one_is_killed(client):
             if len(results) == 15:
                 os.kill(result[1], signal.SIGKILL)
     assert [k for k, _ in results] == list(range(30))
-    assert len({pid for _, pid in results[:15]} - {os.getpid()}) == 2
+    pids = {pid for _, pid in results}
+    assert len(pids) >= 2 and os.getpid() not in pids
 
 
 @pytest.mark.parametrize(

@@ -44,7 +44,8 @@ def test_stirs_projections_of_it_peak_on_the_lines_through_the_blob(name):
 @pytest.mark.parametrize(("theirs", "ours"), [("image.hv", "ours.hv"), ("projected.hs", "ours.hs")])
 def test_we_write_the_headers_that_stir_was_seen_to_read(tmp_path, theirs, ours):
     thing = photopeak.convert(STIR / theirs, output=tmp_path / ours)
-    assert (tmp_path / ours).read_text() == (STIR / ours).read_text()
+    # The last line is a comment, with our info.
+    assert (tmp_path / ours).read_text().splitlines()[:-1] == (STIR / ours).read_text().splitlines()[:-1]
     back = photopeak.load(tmp_path / ours)
     for a, b in zip(*(getattr(x, "segments", [x]) for x in (thing, back)), strict=True):
         assert np.array_equal(a.values, b.values)

@@ -25,7 +25,7 @@ def write_trees(path, **trees):
 def as_gate_9(name):
     found = uproot.open(GATE / "coincidences.root")[name].arrays(library="np")
     branches = {"runID": 0 * next(iter(found.values()))}
-    for k in "12" if name == "ListModeData" else [""]:
+    for k in "12" if name == "Coincidences" else [""]:
         branches |= {f"globalPos{a}{k}": found[f"PostPosition{k}_{a}"].astype("f4") for a in "XYZ"}
         branches |= {f"energy{k}": found[f"TotalEnergyDeposit{k}"].astype("f4"), f"eventID{k}": found[f"EventID{k}"]}
         branches[f"time{k}"] = found[f"GlobalTime{k}"] / 1e9
@@ -40,7 +40,7 @@ def test_gate_10s_coincidences_pass_through_the_source():
 
 
 def test_gate_9s_trees_give_the_same_under_any_name(tmp_path):
-    pairs = as_gate_9("ListModeData")
+    pairs = as_gate_9("Coincidences")
     late = {name: values[:10] for name, values in pairs.items()}
     path = write_trees(tmp_path / "nine.root", mine=pairs, delay=late, Singles_LYSO=as_gate_9("Singles"))
     nine, ten = photopeak.load(path), photopeak.load(GATE / "coincidences.root")

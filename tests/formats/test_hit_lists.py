@@ -14,9 +14,9 @@ import tifffile
 
 import photopeak
 from photopeak import InputError
-from photopeak.data import stream
 from photopeak.formats.base import delimited, hits
 from photopeak.formats.daq import petsys
+from photopeak.formats.native import tables
 from photopeak.formats.plain import arrays
 
 SENSORS = 64
@@ -29,7 +29,7 @@ def small_blocks(monkeypatch):
     for module in (arrays, hits, petsys):
         monkeypatch.setattr(module, "BLOCK_HITS", 1000)
     monkeypatch.setattr(delimited, "_BLOCK_CHARACTERS", 20_000)
-    monkeypatch.setattr(stream, "_MOST_BYTES_HELD", 50_000)
+    monkeypatch.setattr(tables, "_MOST_BYTES_HELD", 50_000)
 
 
 @pytest.fixture(scope="module")

@@ -8,8 +8,9 @@ from torch import nn
 
 import photopeak
 from photopeak import InputError
+from photopeak._core import training as training_loop
 from photopeak.options.positioning import DR_CNNS, TIMM_NETWORKS
-from photopeak.positioning.networks import loop, pool
+from photopeak.positioning.networks import pool
 from photopeak.positioning.networks.drcnn import DrCnn
 from photopeak.positioning.networks.picture_networks import _body
 
@@ -101,7 +102,7 @@ def test_an_interrupted_training_resumes_only_with_the_same_settings(
     photopeak.save(training, events := tmp_path / "events.h5")
     options, save = (
         {"steps": 200, "minutes": 1.5, "threads": 1, "output": tmp_path / "m.safetensors"},
-        loop._Training._save,
+        training_loop._Loop._save,
     )
 
     def save_and_stop(self, path):
@@ -110,9 +111,9 @@ def test_an_interrupted_training_resumes_only_with_the_same_settings(
             raise KeyboardInterrupt
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(loop, "_SAVING_SECONDS", 0)
-        patch.setattr(loop, "_SAVING_SHARE", np.inf)
-        patch.setattr(loop._Training, "_save", save_and_stop)
+        patch.setattr(training_loop, "_SAVING_SECONDS", 0)
+        patch.setattr(training_loop, "_SAVING_SHARE", np.inf)
+        patch.setattr(training_loop._Loop, "_save", save_and_stop)
         photopeak.train(BLOCK, events, **options)
     assert not options["output"].exists()
     model = photopeak.train(BLOCK, events, seed=seed, **options)

@@ -54,7 +54,7 @@ def test_a_uniform_box_gives_its_chords_also_to_rays_that_clip_an_edge():
     assert line_integrals(np.ones(GRID.shape), GRID, ends, 1) == pytest.approx(exact, rel=1e-5)
 
 
-@pytest.mark.parametrize("blurs", [BLURS[:1, :1], BLURS], ids=["plain", "blurred"])
+@pytest.mark.parametrize("psfs", [BLURS[:1, :1], BLURS], ids=["plain", "blurred"])
 def test_back_projection_is_the_adjoint_also_for_rays_that_clip_or_miss(psfs):
     random, lines = np.random.default_rng(1), random_lines(30_000, 32)[0]
     lines[-1, 3:] = lines[-1, :3]

@@ -7,6 +7,7 @@ from scipy import stats
 import photopeak
 from photopeak.detector.schema import Material
 from photopeak.simulation.base.matter import compile_matter
+from photopeak.simulation.base.random import deflect
 from photopeak.simulation.base.rays import chord
 from photopeak.simulation.gamma import interactions
 from photopeak.simulation.gamma.cross_sections import energy_bin, gamma_tables
@@ -57,7 +58,7 @@ def test_rayleigh_scattering_becomes_thomsons_for_long_waves():
 def test_deflection_keeps_the_angle_and_the_length():
     state = np.array([3, 4], np.uint32)
     for direction in [(0.0, 0.0, 1.0), (0.0, 0.0, -1.0), (0.6, 0.0, -0.8), (2 / 3, -1 / 3, 2 / 3)]:
-        turned = np.array([interactions.deflect(state, direction, 0.3) for _ in range(2000)])
+        turned = np.array([deflect(state, direction, 0.3) for _ in range(2000)])
         assert np.allclose(turned @ direction, 0.3) and np.allclose(np.linalg.norm(turned, axis=1), 1)
         assert np.abs(turned.mean(axis=0) - 0.3 * np.array(direction)).max() < 4 * np.sqrt(0.5 / 2000)
 

@@ -3,6 +3,7 @@ import pytest
 
 import photopeak
 from photopeak import Events, InputError
+from photopeak.data.stream import Stream
 from photopeak.simulation.base.random import TRAINING
 from photopeak.simulation.chunks import stream_events
 from photopeak.simulation.simulator import Simulator
@@ -28,7 +29,8 @@ def test_a_seed_gives_the_same_events_however_the_work_is_split(name, source, ch
     simulator = build_simulator(detector, source, "trace", 5)
     whole = photopeak.simulate(detector, source, 600, seed=5, threads=1, device="cpu")
     for threads, chunk in [(3, 1), (2, 37), (1, 5000)]:
-        assert_same(whole, Events.collect(stream_events(simulator, 600, threads, chunk_primaries=chunk)))
+        chunks = stream_events(simulator, 600, threads, chunk_primaries=chunk)
+        assert_same(whole, Stream(Events, chunks, name).collect())
     assert_same(whole.select(np.arange(600) < 50), photopeak.simulate(detector, source, 50, seed=5, device="cpu"))
 
 
@@ -105,17 +107,17 @@ def test_an_interrupted_run_leaves_no_file_and_resumes_from_its_chunks(tmp_path,
     for seed in (8, 9):  # the chunks of another seed must not be taken
         limit = 3000
         with pytest.raises(KeyboardInterrupt):
-            photopeak.simulate("annpet", events=4000, output=path, seed=seed)
+            photopeak.simulate("annpet", events=4000, output=path, seed=seed, device="cpu")
     assert [p.name for p in tmp_path.iterdir()] == [".events.h5.chunks"]
     for chunk in (tmp_path / ".events.h5.chunks").glob("*-0-*"):
         chunk.write_bytes(chunk.read_bytes()[:5000])
 
     kept, limit = max(started), np.inf
     started.clear()
-    resumed = photopeak.simulate("annpet", events=4000, output=path, seed=9)
+    resumed = photopeak.simulate("annpet", events=4000, output=path, seed=9, device="cpu")
     assert 0 in started and kept not in started
     assert list(tmp_path.iterdir()) == [path]
-    assert_same(resumed, photopeak.simulate("annpet", events=4000, seed=9))
+    assert_same(resumed, photopeak.simulate("annpet", events=4000, seed=9, device="cpu"))
 
 
 @pytest.mark.parametrize(
@@ -145,7 +147,7 @@ def test_an_interrupted_run_leaves_no_file_and_resumes_from_its_chunks(tmp_path,
             },
             "across",
         ),
-        ({"isotope": "I-131"}, "isotope is 'I-131'.*F-18"),
+        ({"isotope": "Xx-1"}, "isotope: 'Xx-1' is not known.*F-18"),
         ({"activity_bq": 1e12}, "events would fall in each gate"),
         ({"set": {"sensor.noise": True, "sensor.threshold_pe": 1e5}}, "sees no light.*threshold_pe"),
         ({"seconds": 1}, "no activity"),

@@ -1,3 +1,6 @@
+import json
+from pathlib import Path
+
 import numpy as np
 import pytest
 
@@ -14,6 +17,7 @@ SENSOR = {
     "crosstalk": 0.1,
     "afterpulse": 0.03,
 }
+SIMSIPM = json.loads((Path(__file__).parents[1] / "data" / "simsipm" / "moments.json").read_text())
 QUIET = {"dark_khz_per_mm2": 0, "crosstalk": 0, "afterpulse": 0, "cell_gain_spread": 0, "gate_ns": 5000}
 
 
@@ -23,43 +27,15 @@ def charges(photons, rows=400, **sensor):
     return Sipms(detector, 20_000).charges(light, np.arange(rows), zeros, zeros, 0, 0).astype(float)
 
 
-def simsipm_charges(photons, count):
-    sipm, onset = pytest.importorskip("SiPM", reason="SimSiPM has wheels for Linux only"), 250
-    properties = sipm.SiPMProperties()
-    for key, value in {
-        "Size": 3,
-        "Pitch": 50,
-        "Dcr": 500e3,
-        "Xt": 0.1,
-        "Ap": 0.03,
-        "Snr": 100,
-        "SignalLength": 1000,
-    }.items():
-        getattr(properties, f"set{key}")(value)
-    sensor, random, found = sipm.SiPMSensor(properties), np.random.default_rng(0), []
-    sensor.rng().seed(1)
-    for _ in range(count):
-        sensor.resetState()
-        sensor.addPhotons((onset + random.exponential(40, photons)).tolist())
-        sensor.runEvent()
-        found.append(sensor.signal().integral(onset - 1, 300, -1))
-    pulse = np.exp(-np.arange(2000) / 50) - np.exp(-np.arange(2000.0))
-    # It gives NaN now and then.
-    return np.array(found)[np.isfinite(found)] / (pulse.sum() / pulse.max())
-
-
 @pytest.mark.parametrize(
     ("photons", "recovery_from"),
     [(1, "last"), (10, "last"), (100, "last"), (1000, "last"), (3000, "first"), (10_000, "first")],
 )
 def test_charge_matches_simsipm(photons, recovery_from):
     """SimSiPM counts a cell's recovery from its first avalanche, which shows once cells fire three times."""
-    ours, theirs = (
-        charges(photons, recovery_from=recovery_from),
-        simsipm_charges(photons, 30_000 if photons < 1000 else 4000),
-    )
-    assert ours.mean() == pytest.approx(theirs.mean(), rel=0.02)
-    assert ours.std() == pytest.approx(theirs.std(), rel=0.05)
+    ours, theirs = charges(photons, recovery_from=recovery_from), SIMSIPM[str(photons)]
+    assert ours.mean() == pytest.approx(theirs["mean"], rel=0.02)
+    assert ours.std() == pytest.approx(theirs["sd"], rel=0.05)
 
 
 @pytest.mark.parametrize("photons", [5, 900, 15_000])

@@ -12,6 +12,7 @@ from photopeak.studies import sweep
 from photopeak.studies.papers import annpet, annpet_experiments, phantoms
 from photopeak.studies.scales import Scale
 
+pytestmark = pytest.mark.usefixtures("brief_training")
 TINY = Scale(test_events=3000, beam_minutes=0.05, imaging_minutes=0.05, point_events=6000)
 BRIEF = {"method": "com", "examples": 2000, "test_events": 1500, "source": "beam"}
 
@@ -24,6 +25,7 @@ def test_the_annpet_study_writes_its_report_and_resumes(tmp_path):
     results = photopeak.run("annpet", output=tmp_path, scale=TINY)
     page = (tmp_path / "report.html").read_text("utf-8")
     assert json.loads((tmp_path / "results.json").read_text()) == results
+    assert results["provenance"]["settings"]["study"] == "annpet"
     assert f"{results['headline']['network_mae_mm']:.2f} mm" in page and "Published" in page
     assert page.count('src="data:image/png') == 6 and not re.search(r'(src|href)="(?!data:)', page)
 

@@ -43,14 +43,6 @@ def check_not_negative(name: str, value: float) -> None:
         raise InputError(f"{name} is {value!r}. Give 0 or more.")
 
 
-def check_seed(seed: int) -> None:
-    check_count("seed", seed, least=0, most=2**63 - 1)
-
-
-def check_device(device: str) -> None:
-    check_choice("device", device, ("auto", "cpu", "cuda"))
-
-
 @contextmanager
 def reading(path: Path | str, what: str) -> Iterator[None]:
     """Turn whatever a library raises on a damaged file into one message that names the file."""

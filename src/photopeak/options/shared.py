@@ -4,8 +4,8 @@ import tomllib
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-from photopeak._core.errors import InputError, check_device, check_seed
-from photopeak.options.checks import whole
+from photopeak._core.errors import InputError
+from photopeak.options.checks import one_of, whole
 from photopeak.options.declaration import Option
 
 if TYPE_CHECKING:
@@ -64,9 +64,9 @@ Map = Annotated[str | Path | None, input_option("A channel map: a table with the
 Positions = Annotated[
     str | Path | None, input_option("A table of each file's beam position.", usual="from names such as x-12.5_z3")
 ]
-Seed = Annotated[int, Option("The same seed gives the same result on any number of threads.", check_seed)]
+Seed = Annotated[int, Option("The same seed gives the same result on any number of threads.", whole(0, 2**63 - 1))]
 Threads = Annotated[int | None, Option("How many cores to use.", whole(most=1024), usual="all")]
-Device = Annotated[str, Option("auto, cpu or cuda. auto takes a GPU if there is one.", check_device)]
+Device = Annotated[str, Option("auto, cpu or cuda. auto takes a GPU if there is one.", one_of(("auto", "cpu", "cuda")))]
 SchedulerAddress = Annotated[
     "Scheduler", Option("Spread the work over a Dask scheduler's workers.", words=str, metavar="ADDRESS")
 ]

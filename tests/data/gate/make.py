@@ -62,5 +62,5 @@ else:
         policy="EnergyWeightedCentroidPosition",
         **on_crystals,
     )
-    actor("CoincidenceSorterActor", "ListModeData", input_digi_collection="Singles", window=5 * ns, **on_crystals)
+    actor("CoincidenceSorterActor", "Coincidences", input_digi_collection="Singles", window=5 * ns, **on_crystals)
 sim.run()

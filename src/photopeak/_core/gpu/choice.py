@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable
 from importlib.util import find_spec
 
-from photopeak._core.errors import InputError, check_device
+from photopeak._core.errors import InputError
 from photopeak._core.invocation import warn
 
 
@@ -16,7 +16,6 @@ class Disagreement(Exception):
 
 def has_gpu(device: str) -> bool:
     """Whether there is one that `device` allows. With "cuda", its absence is an error."""
-    check_device(device)
     if device == "cpu":
         return False
     is_simulated = device == "cuda" and os.environ.get("NUMBA_ENABLE_CUDASIM") == "1"
