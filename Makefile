@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test
+.PHONY: compat demo test
 
 demo: .venv/installed
 	$(BIN)/photopeak run annpet
@@ -12,6 +12,15 @@ test: .venv/installed-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	$(BIN)/pytest
+
+# The tests, with the oldest and then the newest versions that pyproject.toml allows. Not part of CI.
+compat: compat-lowest-direct compat-highest
+
+compat-%: | $(BIN)/python
+	$(BIN)/pip install --quiet uv
+	$(BIN)/uv venv --quiet --clear --python $(PYTHON) .venv/$@
+	$(BIN)/uv pip install --quiet --python .venv/$@ --resolution $* --editable '.[dask,gate,petsird,timm]' 'pytest>=8.3'
+	.venv/$@/bin/pytest $(TESTS)
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

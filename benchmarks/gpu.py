@@ -3,7 +3,7 @@
     pip install -e '.[dev]'
     python benchmarks/gpu.py FOLDER [PART ...]
 
-Results are printed, and models kept in FOLDER. A paper's network stops after 9 minutes, and says how far it got.
+Results are printed, and models kept in FOLDER. A network stops after --minutes, and says how far it got.
 """
 
 import argparse
@@ -58,20 +58,21 @@ def projector(_):
         print(f"{device}: 20 iterations of {len(lines):,} lines in {seconds:.1f} s")
 
 
-def network(method, folder):
-    is_ring, path = method in (*DR_CNNS, "network"), folder / f"{method}.safetensors"
+def network(method, arguments):
+    is_ring, path = method in (*DR_CNNS, "network"), arguments.folder / f"{method}.safetensors"
     detector, examples, threshold = ("annpet", 3_000_000, 200) if is_ring else ("onchip", 1_000_000, 0)
-    options = {"source": "beam", "examples": examples, "minutes": 9, "device": "cuda"}
+    options = {"source": "beam", "examples": examples, "minutes": arguments.minutes, "device": "cuda"}
     model = photopeak.train(detector, method=method, output=path, force=True, **options)
     found = photopeak.position(model, photopeak.simulate(detector, "beam", 100_000), pairs=False)
     errors = photopeak.measure("position", found, threshold_kev=threshold)["mae_mm"]
     print(json.dumps({"method": method, "mae_mm": errors} | {key: model.info[key] for key in ("examples", "steps")}))
 
 
-def denoiser(method, folder):
+def denoiser(method, arguments):
     long, short = (photopeak.scan("imager4pi", "Cs-137", seconds, unit=k) for k, seconds in ((1, 15), (2, 1.5)))
-    options = {"width": 16, "epochs": 125, "minutes": 7, "device": "cuda", "force": True}
-    matrix = photopeak.calibrate(short, long, method=method, save_denoiser=folder / f"{method}.safetensors", **options)
+    options = {"width": 16, "epochs": 125, "minutes": arguments.minutes, "device": "cuda", "force": True}
+    path = arguments.folder / f"{method}.safetensors"
+    matrix = photopeak.calibrate(short, long, method=method, save_denoiser=path, **options)
     print(method, photopeak.measure("ssim", matrix, photopeak.scan("imager4pi", "Cs-137", 15, unit=2)))
 
 
@@ -82,10 +83,11 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("folder", type=Path)
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"{', '.join(parts)}; by default all")
+    parser.add_argument("--minutes", type=float, default=7, help="for each network")
     arguments = parser.parse_args()
     arguments.folder.mkdir(exist_ok=True)
     for name in arguments.parts or parts:
-        parts[name](arguments.folder)
+        parts[name](arguments)
 
 
 if __name__ == "__main__":

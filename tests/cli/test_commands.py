@@ -81,7 +81,7 @@ def test_the_chain_runs_on_plain_files(cli):
         ("train annpet nan.npy -o new.safetensors", "no true positions"),
         ("reconstruct nan.npy -o new.nii", "photopeak position"),
         ("measure position nan.npy", "no estimated positions"),
-        ("run annpet -o .", "report.html exists"),
+        ("run annpet -o .", "report.html is in the way"),
     ],
 )
 def test_bad_input_gets_one_message_and_changes_no_file(cli, com_file, words, message):

@@ -4,6 +4,7 @@ test_cuda.py runs these in Numba's CUDA simulator, and benchmarks/gpu.py on a re
 """
 
 import os
+import threading
 
 import numpy as np
 import pytest
@@ -30,6 +31,19 @@ WATER = {"kind": "sphere", "radius_mm": 8, "material": "water", "isotope": "Na-2
 @pytest.fixture(autouse=True)
 def brief_checks(monkeypatch):
     monkeypatch.setattr(simulator, "_CHECKED_EVENTS", 40)
+
+
+@pytest.fixture(autouse=True)
+def one_thread_at_a_time(monkeypatch):
+    """The simulator runs a block as Python threads, and Numba's compiler can trip over those that start meanwhile."""
+    if IS_SIMULATED:
+        from numba.cuda.simulator.kernel import BlockThread
+
+        def start_and_wait(thread):
+            threading.Thread.start(thread)
+            thread.join()
+
+        monkeypatch.setattr(BlockThread, "start", start_and_wait)
 
 
 @pytest.fixture

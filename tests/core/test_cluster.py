@@ -68,7 +68,7 @@ def test_workers_give_the_same_positions_and_lines(client, cli, com_file, monkey
     monkeypatch.setattr(table, "_BATCH_BYTES", 100_000)
     assert not cli("position", com_file, "events.h5", "-o", "out.h5", "--scheduler", client.scheduler.address).error
     there = photopeak.load("out.h5")
-    assert there.info == here.info
+    assert there.info | {"provenance": None} == here.info | {"provenance": None}
     assert all(np.allclose(here[name], there[name], atol=1e-4, equal_nan=True) for name in here.names)
 
 

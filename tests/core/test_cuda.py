@@ -88,8 +88,8 @@ def test_asking_for_an_absent_gpu_is_one_clear_error(cli, monkeypatch, command):
     assert not list(Path().iterdir())
 
 
-def test_a_gpu_without_the_extra_is_pointed_out(monkeypatch, capsys):
+def test_a_gpu_without_the_extra_is_pointed_out(monkeypatch):
     monkeypatch.setattr(choice, "_driver_finds_gpu", lambda: True)
     monkeypatch.setattr(choice, "find_spec", lambda name: None)
-    assert photopeak.simulate("annpet", events=5).info["device"] == "cpu"
-    assert "photopeak[cuda]" in capsys.readouterr().err
+    with pytest.warns(photopeak.PhotopeakWarning, match=r"photopeak\[cuda\]"):
+        assert photopeak.simulate("annpet", events=5).info["device"] == "cpu"

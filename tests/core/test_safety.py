@@ -34,7 +34,7 @@ def contents():
 @pytest.mark.parametrize("way", ["itself", "folder", "symlink", "hard link", "loaded", "dots"])
 def test_an_input_is_never_the_output(way):
     photopeak.save(photopeak.Lines({"endpoints": ENDS}), "inbox/a.h5")
-    os.symlink("inbox/a.h5", "soft.h5")
+    Path("soft.h5").symlink_to("inbox/a.h5")
     os.link("inbox/a.h5", "hard.h5")
     given = {"itself": "inbox/a.h5", "folder": "inbox", "symlink": "soft.h5", "hard link": "hard.h5"}
     given |= {"dots": "private/../inbox/a.h5", "loaded": photopeak.load("inbox/a.h5")}
@@ -55,7 +55,7 @@ def test_nor_is_a_file_that_a_header_or_a_phantom_names():
         200,
     )[0]
     before = contents()
-    with pytest.raises(InputError, match="also an input"):
+    with pytest.raises(InputError, match=r"a\.v exists, and is not the data file of a\.hv"):
         photopeak.convert("b.hv", output="a.hv", force=True)
     with pytest.raises(InputError, match="also an input"):
         photopeak.reconstruct(lines, "annpet", mu_map="phantom.toml", output="density.nii", force=True)
@@ -126,7 +126,7 @@ def test_hdf5_leads_to_no_other_file(way, stamped):
 @pytest.mark.parametrize("name", ["../private/a.v", "{}/private/a.v", "link.v"])
 def test_an_interfile_header_reads_only_from_its_own_folder(name):
     photopeak.save(IMAGE, "private/a.hv")
-    os.symlink("../private/a.v", "inbox/link.v")
+    Path("inbox/link.v").symlink_to("../private/a.v")
     Path("inbox/a.hv").write_text(Path("private/a.hv").read_text().replace(":= a.v", f":= {name.format(Path.cwd())}"))
     with pytest.raises(InputError, match="in its folder"):
         photopeak.load("inbox/a.hv")

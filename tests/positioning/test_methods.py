@@ -9,7 +9,7 @@ from torch import nn
 import photopeak
 from photopeak import InputError
 from photopeak._core import training as training_loop
-from photopeak.options.positioning import DR_CNNS, TIMM_NETWORKS
+from photopeak.options.positioning import TIMM_NETWORKS
 from photopeak.positioning.networks import pool
 from photopeak.positioning.networks.drcnn import DrCnn
 from photopeak.positioning.networks.picture_networks import _body
@@ -54,9 +54,8 @@ def test_the_centroid_by_hand(heads):
     assert found == pytest.approx([0.75 * a[0] + 0.25 * b[0], side[1], (a[2] + side[2]) / 2], abs=1e-3)
 
 
-@pytest.mark.parametrize("method", DR_CNNS)
-def test_the_dr_cnns_have_the_papers_layers_and_six_outputs(method):
-    layers, residual = DR_CNNS[method]
+@pytest.mark.parametrize(("layers", "residual"), [(5, True), (10, True), (20, True), (10, False)])
+def test_the_dr_cnns_have_the_papers_layers_and_six_outputs(layers, residual):
     network = DrCnn(1, layers, residual)
     sizes = [module.kernel_size[0] for module in network.modules() if isinstance(module, nn.Conv2d)]
     assert sizes.count(3) + 1 == layers and (1 in sizes) == residual
