@@ -8,6 +8,7 @@ import numpy as np
 
 from photopeak._core.errors import InputError
 from photopeak._core.files import input_file
+from photopeak.data.lines import Lines
 from photopeak.data.provenance import note_history
 from photopeak.data.stream import Stream, count
 from photopeak.data.table import Batch, rows_in
@@ -17,6 +18,7 @@ from photopeak.formats.plain.beam_positions import Beam, beams_from_names, beams
 from photopeak.formats.registry import TABLE_SUFFIXES, open_table
 
 _COUNTS = ("hits", "photons", "events_left_out", "singles_left_out")  # summed over files
+_LISTS = ("columns_left_out", "trees")
 
 
 def files_in(inputs: Sequence[str | Path], *but: str | Path | None) -> list[Path]:
@@ -27,7 +29,7 @@ def files_in(inputs: Sequence[str | Path], *but: str | Path | None) -> list[Path
         inside = sorted(path.iterdir()) if path.is_dir() else [input_file(path)]
         if path.is_dir():
             inside = [
-                file for file in inside if file.suffix.lower() in TABLE_SUFFIXES and not file.name.startswith(".")
+                file for file in inside if file.name.lower().endswith(TABLE_SUFFIXES) and file.name[0] not in ".~"
             ]
             if not (inside := [file for file in inside if file.resolve() not in skipped]):
                 raise InputError(f"{path} holds no file of events. Their names end in {', '.join(TABLE_SUFFIXES)}.")
@@ -48,8 +50,12 @@ def join(
     elif from_names and (not head or ("light" in head and "first_position" not in head)):
         beams = beams_from_names(filled)
 
+    def has_delayed(path: Path) -> bool:
+        return "delayed" in (Stream.of(open_table(path, settings)).first_batch() or {})
+
     def parts() -> Iterator[Batch]:
         run, without_events = _Run(filled[0], len(filled) > 1), len(paths) - len(filled)
+        run.has_delayed = "delayed" in head or (first.kind is Lines and any(map(has_delayed, filled[1:])))
         for k, path in enumerate(filled):
             stream = Stream.of(open_table(path, settings)) if k else first
             if beams:
@@ -61,6 +67,8 @@ def join(
             for key, value in stream.info.items():
                 if key.startswith(_COUNTS):
                     count(joined.info, key, value)
+                elif key in _LISTS:
+                    joined.info[key] = list(dict.fromkeys([*joined.info.get(key, ()), *value]))
                 else:
                     joined.info.setdefault(key, value)
         if without_events and len(paths) > 1:
@@ -81,22 +89,41 @@ class _Run:
 
     def __init__(self, first: Path, has_several: bool) -> None:
         self.timeline, self._first, self._has_several = Timeline(), first, has_several
-        self._next_id = 0
+        self._next_id, self.has_delayed = 0, False
+        self._origin_s: int | None = None
+        self._delayed = Timeline()
         self._shapes: dict[str, tuple[int, ...]] = {}
 
     def appended(self, stream: Stream, path: Path) -> Iterator[Batch]:
         if not self._has_several:
             yield from stream.batches()
             return
-        first_id = self._next_id
-        for batch in self.timeline.appended(stream):
+        first_id, head = self._next_id, stream.first_batch() or {}
+        if "time_ns" in head:
+            self._count_from_first_origin(stream)
+        # A file of delayed lines alone was taken during the prompts' time, and adds none.
+        timeline = self._delayed if "delayed" in head and head["delayed"].all() else self.timeline
+        for batch in timeline.appended(stream):
+            if self.has_delayed:
+                batch.setdefault("delayed", np.zeros(rows_in(batch), np.uint8))
             self._check_shapes(batch, path)
             if "event_id" in batch:
+                if int(batch["event_id"].max()) + first_id >= 2**63:
+                    raise InputError(f"{path}: its event numbers are too large to follow the others'. Count from 0.")
                 batch["event_id"] = batch["event_id"].astype(np.int64) + first_id
                 self._next_id = max(self._next_id, int(batch["event_id"].max()) + 1)
             if "light" in batch:  # the first file's type must hold the others' values too
                 batch["light"] = batch["light"].astype(np.float32)
             yield batch
+
+    def _count_from_first_origin(self, stream: Stream) -> None:
+        own = stream.info.get("time_origin_s", 0)
+        self._origin_s = own if self._origin_s is None else self._origin_s
+        if shift_ns := 1e9 * (own - self._origin_s):
+            stream.pipe(partial(map, lambda batch: batch | {"time_ns": batch["time_ns"] + shift_ns}))
+            start, pauses = stream.acquisition.start_ns, stream.acquisition.pauses_ns
+            pauses = tuple((begin + shift_ns, end + shift_ns) for begin, end in pauses)
+            stream.update(start_ns=None if start is None else start + shift_ns, pauses_ns=pauses)
 
     def _check_shapes(self, batch: Batch, path: Path) -> None:
         own = {name: column.shape[1:] for name, column in batch.items()}

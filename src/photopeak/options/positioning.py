@@ -98,7 +98,7 @@ class ConvertOptions(Options):
     pairs: Annotated[bool, Option("Make lines of the positions that share an event_id.")] = False
     threshold_kev: Threshold = THRESHOLD_KEV
     tree: Annotated[str | None, Option("The tree to read, if a ROOT file has several of a kind.")] = None
-    pixel_mm: Annotated[float, Option("The size of PETSIRD's virtual pixels.", check_positive)] = PIXEL_MM
+    pixel_mm: Annotated[float, Option("The size of PETSIRD's and CASToR's virtual pixels.", check_positive)] = PIXEL_MM
     set: Set = None
     force: Force = False
 

@@ -12,13 +12,14 @@ from photopeak._core.arrays import Array
 from photopeak._core.errors import InputError
 from photopeak.data.coincidences import CoincidenceWindow, is_line_end, pair_singles
 from photopeak.data.events import IDENTITY, Events
+from photopeak.data.jobs import Jobs
 from photopeak.data.lines import Lines
+from photopeak.data.sorting import sorted_rows
 from photopeak.data.stream import Stream, count
-from photopeak.data.table import Batch, concatenate, numbered, rows_in, take
+from photopeak.data.table import Batch, numbered, rows_in, take
 from photopeak.data.true_lines import true_singles
 from photopeak.detector.model import Detector
 from photopeak.detector.placement import Placement
-from photopeak.formats.base.hits import by_time
 from photopeak.formats.joining import of_module
 from photopeak.options.positioning import ConvertOptions
 
@@ -31,25 +32,27 @@ def converted(source: Stream, detector: Detector | None, options: ConvertOptions
     offset = None if options.stage_offset_mm is None else np.asarray(options.stage_offset_mm, float)
     batches = (_changed(batch, origin, detector, options.module, turn, offset) for batch in source.batches())
     found: Iterator[Batch] = batches
+    if kind is Events and options.pairs:
+        found = Jobs(info, place="module").kept_apart(found)
     if options.coincidence_ns is not None:
         found = _coincident(found, options.coincidence_ns, origin)
     if options.pairs and kind is Events:
         scanner = detector or source.acquisition.detector
-        kind, found = Lines, iter([_lines(found, scanner, options.threshold_kev, origin, info)])
+        kind, found = Lines, _lines(found, scanner, options.threshold_kev, origin, info)
         changes |= {"threshold_kev": options.threshold_kev, "paired": None}
 
     def parts() -> Iterator[Batch]:
         rows = 0
         for batch in found:
+            _refuse_loss(batch, path)
             rows += rows_in(batch)
             yield batch
         info[kind.KIND] = rows
         made.acquisition = replace(source.acquisition, **changes)  # which is complete only now
 
     made = Stream(kind, parts(), origin, info, replace(source.acquisition, **changes))
-    if (first := made.first_batch()) is None:
+    if made.first_batch() is None:
         raise InputError(f"{origin} holds no {kind.KIND}. Check that it is the right file, and the map.")
-    _refuse_loss(first, path)
     return made
 
 
@@ -98,19 +101,37 @@ def _coincident(batches: Iterator[Batch], window_ns: float, origin: str) -> Iter
         for start, batch in numbered(batches):
             if "time_ns" not in batch or "endpoints" in batch:
                 raise InputError(f"{origin} has no single events with times to find coincidences by. Add time_ns.")
-            yield batch | {"time": batch["time_ns"], "row": start + np.arange(rows_in(batch))}
+            if not (known := np.isfinite(batch["time_ns"])).all():
+                raise InputError(f"{origin}: event {start + known.argmin()} has no time. Give it one, or remove it.")
+            yield batch
 
-    window = CoincidenceWindow(window_ns)
-    for start, batch in numbered(by_time(timed(), 0.0, origin, "event", {})):
+    window, opener, number = CoincidenceWindow(window_ns), -1, -1
+    for start, batch in numbered(sorted_rows(timed(), "time_ns")):
         ids = window.ids(batch["time_ns"], start + np.arange(rows_in(batch)))
-        yield {name: batch[name] for name in batch if name in Events.COLUMNS} | {"event_id": ids}
+        numbers = number + np.cumsum(np.diff(ids, prepend=opener) > 0)
+        opener, number = ids[-1], numbers[-1]
+        yield batch | {"event_id": numbers}
 
 
 def _lines(
     batches: Iterator[Batch], scanner: Detector | None, threshold_kev: float, origin: str, info: dict[str, Any]
-) -> Batch:
+) -> Iterator[Batch]:
+    placement = scanner.placement if scanner else Placement(np.eye(3)[None], np.zeros((1, 3)))
+    made = 0
+    for singles in sorted_rows(_line_ends(batches, scanner, threshold_kev, origin, info), "event_id"):
+        lines, left_over = pair_singles(singles, placement)
+        for name, number in left_over.items():
+            count(info, name, number)
+        made += rows_in(lines)
+        yield lines
+    if not made:
+        raise InputError(f"{origin}: no two events above {threshold_kev:g} keV belong together. Try --coincidence-ns.")
+
+
+def _line_ends(
+    batches: Iterator[Batch], scanner: Detector | None, threshold_kev: float, origin: str, info: dict[str, Any]
+) -> Iterator[Batch]:
     """From estimated positions, or else from true ones."""
-    parts = []
     for batch in batches:
         if "event_id" not in batch or not {"position", "first_position"} & batch.keys():
             raise InputError(
@@ -126,12 +147,4 @@ def _lines(
             singles = true_singles(batch)
         usable = is_line_end(singles, threshold_kev)
         count(info, "events_below_threshold", np.sum(~usable[: rows_in(batch)]))  # any partners follow those
-        parts.append(take(singles, usable))
-    lines: Batch = {}
-    if sum(rows_in(part) for part in parts):
-        placement = scanner.placement if scanner else Placement(np.eye(3)[None], np.zeros((1, 3)))
-        lines, left_over = pair_singles(concatenate(parts), placement)
-        info |= left_over
-    if not lines or not rows_in(lines):
-        raise InputError(f"{origin}: no two events above {threshold_kev:g} keV belong together. Try --coincidence-ns.")
-    return lines
+        yield take(singles, usable)

@@ -8,12 +8,13 @@ from typing import NamedTuple
 import numpy as np
 
 from photopeak._core.arrays import MOST_CHANNELS, Array
-from photopeak._core.errors import InputError
+from photopeak._core.errors import InputError, reading
 from photopeak._core.files import input_file
+from photopeak._core.invocation import warn
 from photopeak.detector.model import Detector
 from photopeak.detector.schema import MOST_MODULES
-from photopeak.formats.base.delimited import DelimitedText
-from photopeak.formats.base.names import CHANNEL_TABLE, all_names, find_columns, plain_name
+from photopeak.formats.base.names import CHANNEL_TABLE, all_names, match_columns, note_left_out
+from photopeak.formats.base.sheets import open_sheet, whole_sheet
 from photopeak.options.positioning import GROUP_NS, PIXEL_MM
 
 IGNORED, UNKNOWN = -1, -2
@@ -46,6 +47,13 @@ class FileSettings:
     def mapped(self) -> ChannelMap | None:
         return None if self.map is None else self._with_gains(_read_map(input_file(self.map), self.detector))
 
+    @property
+    def expected_channels(self) -> int:
+        """Of a dense pattern in a file; 0 if nothing tells."""
+        if self.mapped:
+            return int(np.sum(self.mapped.place != UNKNOWN))
+        return self.detector.channels if self.detector else 0
+
     def channels(self, sensors: int) -> ChannelMap:
         """Without a map, the readout's numbers are those of so many sensors."""
         plain = ChannelMap(np.arange(sensors), np.zeros(sensors, "f4"), np.ones(sensors, "f4"), sensors, 0)
@@ -57,26 +65,43 @@ class FileSettings:
 
 class _Sheet:
     def __init__(self, path: Path, without_header: dict[int, list[str]]) -> None:
-        text = DelimitedText(path, headings=all_names(CHANNEL_TABLE))
-        names = list(map(plain_name, text.names or []))
-        places = {key: names.index(name) for key, name in find_columns(CHANNEL_TABLE, names).items()}
+        with reading(path, "a table"):
+            text = open_sheet(path, all_names(CHANNEL_TABLE))
+        names = text.names or []
+        found = match_columns(CHANNEL_TABLE, names, path)
+        # An `index` is the row's own number, unless nothing else says where a channel is.
+        is_placed = {"row", "column"} <= found.keys() or len(found.keys() & set("xyz")) > 1
+        if is_placed and "sensor" in found and names[found["sensor"].place] == "index":
+            del found["sensor"]
+        if "gain" in found and found["gain"].unit.startswith(("kev/", "mev/", "pe/")):
+            found["factor"] = found.pop("gain")  # light for each unit of the reading multiplies
+        places = {key: column.place for key, column in found.items()}
         if not places and len(text.filled) in without_header:
             places = dict(zip(without_header[len(text.filled)], text.filled, strict=True))
         if not places:
             wanted = " and ".join(without_header[2])
             raise InputError(f"{path}: the columns have no names that are known. Put {wanted} above them.")
         others = [k for k in text.filled if k not in places.values() and (not names or names[k])]
+        others = [k for k in others if not names or "index" not in names[k]]
         if len(places) == len(others) == 1 and "channel" not in places:
             places["channel"] = others[0]
         elif others and "channel" not in places and (len(places) == 1 or "sensor" not in places):
             raise InputError(f"{path} has no column `channel`, for the readout's numbers. Name it so.")
-        lines, values = map(np.concatenate, zip(*text.blocks(list(places.values())), strict=True))
-        self.path, self._lines, self.columns = path, lines, dict(zip(places, values.T, strict=True))
+        note_left_out({}, path, (names[k] for k in others if names and k not in places.values()))
+        with reading(path, "a table"):
+            self._lines, values = whole_sheet(text, list(places.values()))
+        scales = [found[key].scale if key in found else 1 for key in places]
+        self.path, self._row_word, self.columns = (
+            path,
+            text.row_word,
+            dict(zip(places, (values * scales).T, strict=True)),
+        )
 
     def refuse(self, wrong: Array, message: str, values: Array) -> None:
         if wrong.any():
             raise InputError(
-                f"{self.path}, line {self._lines[wrong.argmax()]}: " + message.format(values[wrong.argmax()])
+                f"{self.path}, {self._row_word} {self._lines[wrong.argmax()]}: "
+                + message.format(values[wrong.argmax()])
             )
 
     def whole(self, name: str, least: int, most: int) -> Array:
@@ -109,6 +134,12 @@ def _read_map(path: Path, detector: Detector | None) -> ChannelMap:
         module = np.unique(sheet.whole("module", 0, 2**16), return_inverse=True)[1]
     elif "module" in sheet.columns:
         module = sheet.whole("module", IGNORED, (detector.modules if detector else MOST_MODULES) - 1)
+    is_petsys = {"port", "row", "column"} <= sheet.columns.keys() and "sensor" not in sheet.columns
+    if is_petsys and not (sheet.columns["row"].any() or sheet.columns["column"].any()):  # as its own script writes it
+        warn(f"{path} gives its channels no places, so each region's sensors are taken to be in their channels' order.")
+        order = np.lexsort((numbers, module))
+        ranks = np.arange(len(order)) - np.searchsorted(module[order], module[order])
+        sheet.columns["sensor"] = ranks[np.argsort(order)]
     sensor, sensors = _sensors(sheet, module, detector)
     places = np.where((sensor < 0) | (module < 0), IGNORED, module * sensors + sensor)
     mend = "Give each its own" if "module" in sheet.columns else "Add a column `module` if there are several"

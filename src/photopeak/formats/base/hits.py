@@ -1,7 +1,7 @@
 """Hit lists, with one row for each channel that triggered, and their way into light patterns."""
 
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,13 +9,15 @@ import numpy as np
 from photopeak._core.arrays import MOST_CHANNELS, Array
 from photopeak._core.errors import InputError
 from photopeak.data.acquisition import Acquisition
-from photopeak.data.coincidences import whole_events
 from photopeak.data.events import Events
+from photopeak.data.jobs import Jobs
+from photopeak.data.sorting import sorted_rows
 from photopeak.data.stream import Stream, count
-from photopeak.data.table import MOST_BYTES_IN_MEMORY, Batch, Table, concatenate, rows_in, take
+from photopeak.data.table import Batch, Table, concatenate, rows_in, take
 from photopeak.detector.schema import MOST_MODULES
 from photopeak.formats.base.channel_map import IGNORED, UNKNOWN, ChannelMap, FileSettings
-from photopeak.formats.base.names import CHARGE, HIT_LIST, NS_PER_UNIT, find_columns
+from photopeak.formats.base.exact import Clock, whole_numbers
+from photopeak.formats.base.names import CHARGE, HIT_LIST, NS, Found, match_columns, plain_name
 
 BLOCK_HITS = 2**17
 _BATCH_CELLS = 2**21
@@ -24,13 +26,15 @@ _BATCH_CELLS = 2**21
 Blocks = Callable[[], Iterator[Batch]]
 
 
-def hit_columns(names: Sequence[str]) -> dict[str, str] | None:
-    """Which of these plain names holds what; None if they are not a hit list's."""
-    found = find_columns(HIT_LIST, names)
-    for name in names:  # such as charge_pc or energy_a.u.
-        if name.partition("_")[0] in CHARGE:
-            found.setdefault("charge", name)
-    return found if {"channel", "charge"} <= set(found) else None
+def hit_columns(origin: object, names: Sequence[str]) -> dict[str, Found] | None:
+    """Which of these headings holds what; None if they are not a hit list's."""
+    if "channel" not in match_columns({"channel": HIT_LIST["channel"]}, names, origin):
+        return None
+    found = match_columns(HIT_LIST, names, origin)
+    for k, name in enumerate(names):  # such as charge_raw
+        if plain_name(name).partition("_")[0] in CHARGE and not name[-1].isdigit():
+            found.setdefault("charge", Found(k, "", 1.0))
+    return found if "charge" in found else None
 
 
 def joined_labels(batch: Batch) -> Batch:
@@ -42,31 +46,42 @@ def joined_labels(batch: Batch) -> Batch:
 
 
 def read_hits(
-    origin: str, columns: dict[str, str], blocks: Blocks, settings: FileSettings, unit: str = "row"
+    origin: str,
+    columns: Mapping[str, Found],
+    blocks: Blocks,
+    settings: FileSettings,
+    unit: str = "row",
+    is_nearly_sorted: bool = False,
 ) -> Stream:
-    """`blocks` have the keys of `columns`, and `row`, and may end anywhere."""
+    """`blocks` have the keys of `columns`, and `row`, and may end anywhere.
+
+    Hits that a readout has left `is_nearly_sorted` by time need not go through a temporary file.
+    """
     if not {"event", "time"} & set(columns):
         raise InputError(f"{origin}: nothing says which hits belong together. Add a column event_id or time_ns.")
-    ns = NS_PER_UNIT.get(columns.get("time", ""))
+    ns = NS.get(columns["time"].unit) if "time" in columns else None
     info: dict[str, Any] = {}
 
     def checked() -> Iterator[Batch]:
+        clock = Clock(ns, info)
         for block in filter(rows_in, blocks()):
-            for name in {"channel", "event", "module", "time"} & set(block):
-                values = block[name]
-                wrong = (
-                    ~np.isfinite(values) if name == "time" else values.dtype.kind == "f" and values != np.rint(values)
-                )
-                if np.any(wrong):
-                    where = f"{origin}, {unit} {block['row'][np.argmax(wrong)]}"
-                    raise InputError(f"{where}: {columns[name]} is {values[np.argmax(wrong)]}. Mend the row.")
-                block[name] = values.astype(float if name == "time" and values.dtype.kind == "f" else np.int64)
+            for name in {"channel", "event", "module", "run"} & set(block):
+                block[name] = whole_numbers(block[name], name, f"{origin}, {unit}", block["row"])
+            for axis in set("xyz") & set(block):
+                block[axis] = block[axis] * columns[axis].scale
+            if "time" in block:
+                block["time"] = clock.elapsed(block["time"])
+                if not (known := np.isfinite(block["time"])).all():
+                    raise InputError(f"{origin}, {unit} {block['row'][known.argmin()]}: time is nan. Mend the row.")
+            if "run" in block and "event" in block:
+                block["event"] += block["run"] << 40
             yield block if ns is None else block | {"time_ns": block["time"] * ns}
 
     def grouped() -> Iterator[Batch]:
         if "event" in columns:
-            return _by_number(checked(), origin, unit)
-        return by_time(checked(), None if ns is None else settings.group_ns / ns, origin, unit, info)
+            return _by_number(Jobs(info, "event", "channel").kept_apart(checked()), origin)
+        hits = checked() if is_nearly_sorted else sorted_rows(checked(), "time")
+        return by_time(hits, None if ns is None else settings.group_ns / ns, origin, unit, info)
 
     return gather(origin, grouped, settings, unit, info)
 
@@ -75,34 +90,14 @@ def _starts(event: Array) -> Array:
     return np.flatnonzero(np.concatenate([[True], event[1:] != event[:-1]]))
 
 
-def _by_number(blocks: Iterator[Batch], origin: str, unit: str) -> Iterator[Batch]:
-    def scattered(block: Batch) -> Array:
-        starts = _starts(block["event"])
-        return np.delete(starts, np.unique(block["event"][starts], return_index=True)[1])
-
-    first = next(blocks, None)
-    if first is None:
-        return
-    if not len(scattered(first)):
-        for block in whole_events(itertools.chain([first], blocks), lambda b: int(_starts(b["event"])[-1])):
-            if len(again := scattered(block)):
-                raise InputError(
-                    f"{origin}, {unit} {block['row'][again[0]]}: event {block['event'][again[0]]} has hits further "
-                    "up too. Sort the file by event, and give each event its own number."
-                )
-            yield block
-        return
-    held = [first]
-    for block in blocks:
-        held.append(block)
-        if sum(map(rows_in, held)) * 64 > MOST_BYTES_IN_MEMORY:
-            raise InputError(f"{origin}: an event's hits are not together, and there are too many to sort. Sort them.")
-    hits = concatenate(held)
-    hits = take(hits, np.argsort(hits["event"], stable=True))
-    keys = hits["event"] * (hits["channel"].max() + 1) + hits["channel"] + (hits.get("module", 0) << 52)
-    if len(np.unique(keys)) < 0.9 * len(keys):
-        raise InputError(f"{origin}: event numbers come round again, with other hits. Give each event its own.")
-    yield hits
+def _by_number(blocks: Iterator[Batch], origin: str) -> Iterator[Batch]:
+    for hits in sorted_rows(blocks, "event"):
+        if np.any(np.diff(hits["row"]) < 0):  # the hits of an event were not together
+            keys = np.column_stack([hits[name] for name in ("event", "module", "channel") if name in hits])
+            keys = keys[:BLOCK_HITS]
+            if len(np.unique(keys, axis=0)) < 0.9 * len(keys):
+                raise InputError(f"{origin}: event numbers come round again, with other hits. Give each event its own.")
+        yield hits
 
 
 def by_time(
@@ -160,7 +155,8 @@ def gather(origin: str, blocks: Blocks, settings: FileSettings, unit: str, info:
         sensors = settings.detector.channels if settings.detector else 0
         if not sensors and not settings.mapped:  # the highest channel has to tell
             sensors = min(max((int(block["channel"].max()) for block in blocks()), default=0) + 1, MOST_CHANNELS)
-            info.clear()
+            for key in [key for key in info if key.startswith("hits")]:  # which are counted again
+                del info[key]
         channels = settings.channels(sensors)
         info["hits"] = 0
         for block in blocks():

@@ -6,6 +6,7 @@ is told from their first records. Times are in ps.
 
 import itertools
 from collections.abc import Callable, Collection, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,12 +14,16 @@ import numpy as np
 
 from photopeak._core.arrays import Array
 from photopeak._core.errors import InputError
+from photopeak._core.invocation import warn
 from photopeak.data.coincidences import whole_events
 from photopeak.data.stream import Stream, count
 from photopeak.data.table import Batch, concatenate, rows_in, take
 from photopeak.formats.base.channel_map import FileSettings
-from photopeak.formats.base.delimited import DelimitedText
+from photopeak.formats.base.delimited import open_text
+from photopeak.formats.base.exact import MOST_EXACT
 from photopeak.formats.base.hits import BLOCK_HITS, Blocks, gather, read_hits
+from photopeak.formats.base.names import Found
+from photopeak.formats.base.sheets import Sheet, inner_suffix
 
 _HIT = [("time", "<i8"), ("charge", "<f4"), ("channel", "<i4")]
 _NUMBERED = [("n", "u1"), ("j", "u1"), *_HIT]  # hit j of n
@@ -44,6 +49,9 @@ def fields_among(names: Collection[str]) -> dict[str, str] | None:
 def read_binary(path: Path, settings: FileSettings) -> Stream:
     with path.open("rb") as file:
         sample = file.read(_SAMPLE_BYTES)
+    if (index := path.with_suffix(".lidx")).is_file() and not index.is_symlink():  # a line for each step
+        with open_text(index) as lines:
+            warn_of_steps(path, len(lines.read(_SAMPLE_BYTES).strip().splitlines()))
     for layout in (_COINCIDENCE, _GROUP, _SINGLE):
         records = np.frombuffer(sample, layout, len(sample) // layout.itemsize)
         if len(records) and is_petsys({name: records[name] for name in layout.names or ()}):
@@ -51,7 +59,7 @@ def read_binary(path: Path, settings: FileSettings) -> Stream:
     for sides in (2, 1):
         hits = _split_compact(sample, sides)[0]
         if rows_in(hits) and _is_plausible(hits).all():
-            return gather(str(path), lambda: _compact_binary(path, sides), settings, "hit", {})  # noqa: B023
+            return gather(str(path), partial(_whole_compact, _compact_binary, path, sides), settings, "hit", {})
     raise InputError(
         f"{path} is binary, and no PETsys singles, group or coincidence file. It may be cut off, or raw data: "
         "run PETsys's convert_raw_to_group on that."
@@ -100,10 +108,34 @@ def _records(path: Path, layout: np.dtype[Any]) -> Iterator[Batch]:
             yield {name: records[name] for name in layout.names or ()} | {"row": start + 1 + np.arange(len(records))}
 
 
+def _hit_columns(time_unit: str) -> dict[str, Found]:
+    return {name: Found(k, time_unit if name == "time" else "", 1.0) for k, name in enumerate(FIELDS[len(_HIT)])}
+
+
+def warn_of_steps(origin: object, steps: int) -> None:
+    """PETsys can write a whole scan of bias or thresholds into one file."""
+    if steps > 1:
+        warn(f"{origin} holds {steps} steps of a scan, which are joined. If their gains differ, convert each alone.")
+
+
+def _first_hits_only(origin: object) -> InputError:
+    return InputError(f"{origin} has only each event's first hit. Convert it with --writeMultipleHits 64 or more.")
+
+
+def _whole_compact(read: Callable[[Path, int], Iterator[Batch]], path: Path, sides: int) -> Iterator[Batch]:
+    """A compact file states only the hits that were written, and by default that is one on each side."""
+    blocks = read(path, sides)
+    for hits in itertools.islice(blocks, 1):
+        if (events := int(hits["event"][-1]) + 1) > 10 and rows_in(hits) == sides * events:
+            raise _first_hits_only(path)
+        yield hits
+    yield from blocks
+
+
 def read_records(origin: str, fields: int, blocks: Blocks, settings: FileSettings, unit: str) -> Stream:
     """`blocks` have FIELDS[fields], and `row`."""
     if fields == len(_HIT):
-        return read_hits(origin, {"channel": "channel", "charge": "energy", "time": "time_ps"}, blocks, settings, unit)
+        return read_hits(origin, _hit_columns("ps"), blocks, settings, unit, is_nearly_sorted=True)
     info: dict[str, Any] = {}
     return gather(
         origin,
@@ -138,9 +170,7 @@ def _events(blocks: Iterator[Batch], sides: list[str], origin: str, unit: str, i
         count(info, "hits_not_written", np.maximum(stated - seen, 0).sum())
         most, last = max(most, int(seen.max())), (seen[:, -1], stated[:, -1], records["row"][-1])
         if most == 1 and len(starts) > 10 and stated.max() > 1:
-            raise InputError(
-                f"{origin} has only each event's first hit. Convert it with --writeMultipleHits 64 or more."
-            )
+            raise _first_hits_only(origin)
         hits = parts[0]
         if len(parts) > 1:
             hits = concatenate(parts)
@@ -189,11 +219,11 @@ def _compact_binary(path: Path, sides: int) -> Iterator[Batch]:
 
 def read_compact_text(path: Path, settings: FileSettings) -> Stream | None:
     """A line with the number of hits on each side, then a line for each hit. None if the file is not like that."""
-    with path.open(encoding="utf-8-sig", errors="replace") as file:
+    with open_text(path) as file:
         head = [cells for line in file.read(4096).splitlines() if (cells := line.split())][:2]
     if len(head) < 2 or len(head[0]) > 2 or not all(map(str.isdigit, head[0])) or len(head[1]) != 3:
         return None
-    return gather(str(path), lambda: _compact_text(path, len(head[0])), settings, "line", {})
+    return gather(str(path), partial(_whole_compact, _compact_text, path, len(head[0])), settings, "line", {})
 
 
 def _compact_text(path: Path, sides: int) -> Iterator[Batch]:
@@ -210,7 +240,7 @@ def _compact_text(path: Path, sides: int) -> Iterator[Batch]:
         return found | {"time_ns": found["time"] * 1e-3}
 
     hits: list[tuple[Any, ...]] = []
-    with path.open(encoding="utf-8-sig", errors="replace") as file:
+    with open_text(path) as file:
         lines = ((number, cells) for number, line in enumerate(file, 1) if (cells := line.split()))
         for event, (start, head) in enumerate(lines):
             stated = sum(parsed(start, head, [int] * sides))
@@ -229,21 +259,23 @@ def _compact_text(path: Path, sides: int) -> Iterator[Batch]:
         yield block(hits)
 
 
-def read_text(path: Path, text: DelimitedText, settings: FileSettings) -> Stream | None:
+def read_text(path: Path, text: Sheet, settings: FileSettings) -> Stream | None:
     """None if this table, which has no names, is no hit list."""
     if len(text.filled) not in FIELDS:
         return None
     fields = FIELDS[len(text.filled)]
 
     def blocks() -> Iterator[Batch]:
-        return (dict(zip(fields, values.T, strict=True)) | {"row": lines} for lines, values in text.blocks(text.filled))
+        exact = {text.filled[0]: MOST_EXACT} if len(fields) == len(_HIT) else {}
+        for lines, values in text.cells(text.filled, exact):
+            yield dict(zip(fields, values, strict=True)) | {"row": lines}
 
-    sample = take(next(blocks()), slice(1000))
+    sample = {name: column[:1000].astype(float) for name, column in next(blocks()).items()}
     if not all(np.isfinite(column[0]) for column in sample.values()) or not is_petsys(sample):
         return None
     if len(fields) == len(_HIT):  # or else x, y and z
         if not (settings.detector or settings.map or np.abs(sample["time"]).max() > 1e5):
             return None
-        if np.any(sample["time"] % 1) or path.suffix.lower() == ".csv":  # somebody else's, in any unit
-            return read_hits(str(path), {name: name for name in fields}, blocks, settings, "line")
+        if np.any(sample["time"] % 1) or inner_suffix(path) in (".csv", ".xlsx"):  # somebody else's, in any unit
+            return read_hits(str(path), _hit_columns(""), blocks, settings, "line")
     return read_records(str(path), len(fields), blocks, settings, "line")

@@ -2,12 +2,14 @@
 
 STIR's projectors put an image's middle plane in the middle of the scanner, moved by the header's z offset. So here
 that offset is the middle plane's z, while the offsets in x and y are the first voxel's.
+
+Images may also be in Interfile 3.3, as GATE and XMedCon write it, or in CASToR's dialect. Those are centred.
 """
 
 import json
 import math
-import os
 import re
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -15,14 +17,17 @@ import numpy as np
 
 from photopeak._core.arrays import Array
 from photopeak._core.errors import InputError, reading
-from photopeak._core.files import check_output, companion_file, replacing
+from photopeak._core.files import companion_file, replacing
+from photopeak._core.invocation import warn
 from photopeak.data.acquisition import FROM_INFO, Acquisition, described
 from photopeak.data.image import Grid, Image
 from photopeak.data.sinogram import Segment, Sinogram
-from photopeak.data.table import MOST_BYTES_IN_MEMORY
+from photopeak.formats.external.voxel_files import centred, check_companion, check_size, read_raw
 
 _MOST_HEADER_BYTES = 2**22
 _OURS = "; photopeak "  # a comment, to other readers
+_BLOCK_BYTES = 2048
+_USUAL_BYTES = {"shortfloat": 4, "longfloat": 8}
 _NUMBER_KINDS = {"float": "f", "shortfloat": "f", "longfloat": "f", "signedinteger": "i", "unsignedinteger": "u"}
 
 
@@ -32,11 +37,8 @@ def data_path(header: Path) -> Path:
 
 
 def check_data_file(header: Path, force: bool) -> None:
-    """The output is the header, so `force` replaces a data file only if it is that header's."""
     data = data_path(header)
-    if os.path.lexists(data) and not (header.is_file() and _Header(header).text("name of data file", "") == data.name):
-        raise InputError(f"{data} exists, and is not the data file of {header}. Choose another name, or move it away.")
-    check_output(data, force, [""])
+    check_companion(header, data, force, lambda: _Header(header).text("name of data file", "") == data.name)
 
 
 class _Header:
@@ -47,11 +49,25 @@ class _Header:
         with path.open(encoding="utf-8-sig", errors="replace") as file:
             lines = file.read(_MOST_HEADER_BYTES).replace("\\\n", "").splitlines()
         self.ours: dict[str, Any] = next((json.loads(x.removeprefix(_OURS)) for x in lines if x.startswith(_OURS)), {})
-        pairs = (line.partition(":=") for line in lines if not line.lstrip().startswith(";"))
+        pairs = (re.sub(r"(^|\s);.*", "", line).partition(":=") for line in lines)
         self._values = {_plain(key): value.strip() for key, _, value in pairs if value.strip()}
 
     def described(self) -> tuple[dict[str, Any], Acquisition]:
         return described(self.ours.get("info", {}), FROM_INFO, str(self.path))
+
+    def __contains__(self, key: str) -> bool:
+        return _plain(key) in self._values
+
+    def first_of(self, *keys: str) -> str:
+        """Of those that it has; or the first of all, for a message to ask for."""
+        return next((key for key in keys if key in self), keys[0])
+
+    def scales(self) -> Array:
+        """One, or one for each step of the last axis. STIR takes `quantification units` if there are none."""
+        scales = np.array(self.numbers(self.first_of("image scaling factor[1]", "image scaling factor"), 1), np.float32)
+        with suppress(ValueError):  # others write a unit's name there
+            scales *= float(self.text("quantification units", "1")) if np.all(scales == 1) else 1
+        return scales
 
     def text(self, key: str, default: str | None = None) -> str:
         value = self._values.get(_plain(key), default)
@@ -80,20 +96,17 @@ class _Header:
     def values(self, size: int) -> Array:
         if self.number("number of time frames", 1) > 1:
             raise InputError(f"{self.path} has several time frames. Give one at a time.")
-        if 4 * size > MOST_BYTES_IN_MEMORY:
-            raise InputError(f"{self.path} holds over {MOST_BYTES_IN_MEMORY >> 30} GB of numbers. Crop or rebin it.")
-        name, order = _plain(self.text("number format")), _plain(self.text("imagedata byte order", "bigendian"))
+        check_size(self.path, size)
+        name = _plain(self.text("number format", "unsigned integer"))
+        order = _plain(self.text("imagedata byte order", "bigendian"))
         if name not in _NUMBER_KINDS:
             raise InputError(f"{self.path}: 'number format' is '{name}'. Use float, or signed or unsigned integer.")
-        code = f"{_NUMBER_KINDS[name]}{self.number('number of bytes per pixel'):.0f}"
+        code = f"{_NUMBER_KINDS[name]}{self.number('number of bytes per pixel', _USUAL_BYTES.get(name)):.0f}"
         kind = np.dtype(("<" if order == "littleendian" else ">") + code)
         data = companion_file(self.path, self.text("name of data file"))
-        start = int(self.number("data offset in bytes[1]", self.number("data offset in bytes", 0)))
-        if (found := data.stat().st_size) < start + size * kind.itemsize:
-            raise InputError(
-                f"{data} is cut off: {self.path} needs {start + size * kind.itemsize:,} bytes, and it has {found:,}."
-            )
-        return np.fromfile(data, kind, size, offset=start).astype(np.float32, copy=False)
+        offset = self.first_of("data offset in bytes[1]", "data offset in bytes")
+        start = int(self.number(offset, _BLOCK_BYTES * self.number("data starting block", 0)))
+        return read_raw(self.path, data, kind, size, start)
 
 
 def _plain(key: str) -> str:
@@ -103,18 +116,43 @@ def _plain(key: str) -> str:
 def read_interfile(path: Path) -> Image | Sinogram:
     with reading(path, "an Interfile header"), np.errstate(all="ignore"):  # each command refuses what is not finite
         header = _Header(path)
-        return _sinogram(header) if header.number("number of dimensions", 3) > 3 else _image(header)
+        if "number of projections" in header and _plain(header.text("process status", "")) != "reconstructed":
+            raise InputError(f"{path} holds SPECT projections, which are not read. Give PET data, or an image.")
+        is_sinogram = header.number("number of dimensions", 3) > 3 and "matrix axis label [1]" in header
+        return _sinogram(header) if is_sinogram and header.text("matrix axis label [1]") != "x" else _image(header)
 
 
 def _image(header: _Header) -> Image:
-    shape = [int(header.positive(f"matrix size [{k}]")) for k in (1, 2, 3)]
-    voxel = np.array([header.positive(f"scaling factor (mm/pixel) [{k}]") for k in (1, 2, 3)])
-    usual = -(np.array(shape) // 2) * voxel * [1, 1, 0]
-    origin = np.array([header.number(f"first pixel offset (mm) [{k + 1}]", usual[k]) for k in range(3)])
-    origin[2] -= (shape[2] - 1) / 2 * voxel[2]
-    scales = np.array(header.numbers("image scaling factor[1]", 1), np.float32)  # one, or one for each plane
-    values = header.values(math.prod(shape)).reshape(shape[::-1]).T * scales
+    slices = "matrix size [3]", "number of slices", "number of images/energy window", "total number of images"
+    shape = [int(header.positive(key)) for key in ("matrix size [1]", "matrix size [2]", header.first_of(*slices))]
+    if header.number("matrix size [4]", 1) > 1 or header.number("total number of images", 0) > shape[2]:
+        raise InputError(f"{header.path} has several frames or energy windows. Give one at a time.")
+    voxel = _voxel_mm(header)
+    offsets = [f"first pixel offset (mm) [{k}]" for k in (1, 2, 3)]
+    origin = centred(tuple(shape), voxel)
+    if "CASToR version" in header:  # whose offsets are those of the image's middle
+        origin += [header.number(key, 0) for key in offsets]
+    elif header.path.suffix.lower() == ".hv" or "stir" in header.text("version of keys", "").lower():
+        origin[:2] = [header.number(offsets[k], -(shape[k] // 2) * voxel[k]) for k in (0, 1)]
+        origin[2] += header.number(offsets[2], 0)
+    else:
+        origin = np.array([header.number(key, usual) for key, usual in zip(offsets, origin, strict=True)])
+    values = header.values(math.prod(shape)).reshape(shape[::-1]).T * header.scales()
+    values = values * header.number("data rescale slope", 1) + header.number("data rescale offset", 0)
     return Image(np.ascontiguousarray(values), Grid(tuple(shape), voxel, origin), *header.described())
+
+
+def _voxel_mm(header: _Header) -> Array:
+    x, y, z = (f"scaling factor (mm/pixel) [{k}]" for k in (1, 2, 3))
+    key = header.first_of(z, "centre-centre slice separation (pixels)", "slice thickness (pixels)")
+    voxel = np.array([header.positive(name) for name in (x, y, key)])
+    if key != z:
+        pixels, voxel[2] = voxel[2], voxel[2] * voxel[0]
+        if pixels != 1 and voxel[0] != 1:
+            warn(
+                f"{header.path}: slices are {pixels:g} pixels, or {voxel[2]:g} mm, apart. If mm were meant, add '{z}'."
+            )
+    return voxel
 
 
 def _sinogram(header: _Header) -> Sinogram:
@@ -134,7 +172,7 @@ def _sinogram(header: _Header) -> Sinogram:
     planes = np.array(header.numbers(f"matrix size [{2 if by_view else 3}]"), int)
     differences = [header.numbers(f"{end} ring difference per segment") for end in ("minimum", "maximum")]
     values = header.values(int(planes.sum()) * views * bins)
-    values *= header.number("image scaling factor[1]", 1)
+    values *= np.repeat(scales, planes * views * bins) if len(scales := header.scales()) > 1 else scales
     parts = [
         part.reshape(views, -1, bins).transpose(1, 0, 2) if by_view else part.reshape(-1, views, bins)
         for part in np.split(values, planes.cumsum()[:-1] * views * bins)
@@ -145,7 +183,7 @@ def _sinogram(header: _Header) -> Sinogram:
     detectors, offset = header.positive("number of detectors per ring"), header.number("view offset (degrees)", 0)
     if detectors % (2 * views) == 0:  # a view that is the sum of several lies in their middle
         offset += 360 / detectors * (detectors / (2 * views) - 1) / 2
-    if "arccorrect" in _plain(header.text("applied corrections", "none")):
+    if "arccorrect" in _plain(header.text("applied corrections", "arc correction")):  # STIR's default
         bin_mm = 10 * header.positive("effective central bin size (cm)", header.number("default bin size (cm)", 0))
     else:  # bins are equal steps in angle round the ring
         bin_mm, steps = radius * np.pi / detectors, np.arange(bins) - bins // 2

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from photopeak._core.errors import InputError
-from photopeak._core.files import replacing
+from photopeak._core.files import companion_file, replacing
+from photopeak._core.invocation import warn
 from photopeak.data.acquisition import Acquisition
-from photopeak.data.image import Grid, Image
-from photopeak.data.table import MOST_BYTES_IN_MEMORY
+from photopeak.data.image import Image
+from photopeak.formats.external.voxel_files import centred, check_size, upright
 
 _COMMENT = 6  # NIfTI's code for a free-text extension
 _MARK = b"photopeak "
@@ -36,18 +36,34 @@ def write_nifti(path: Path, image: Image) -> None:
         nibabel.save(file, scratch)
 
 
+def is_binary_header(path: Path) -> bool:
+    """Whether a .hdr is Analyze's or NIfTI's, which start with their own size, and not Interfile's."""
+    with path.open("rb") as file:
+        start = file.read(4)
+    return any(int.from_bytes(start, order) in (348, 540) for order in ("little", "big"))
+
+
 def read_nifti(path: Path) -> Image:
+    """NIfTI-1 or 2, in one file or as a .hdr and an .img; or Analyze, which has no orientation."""
     import nibabel
 
-    file = nibabel.Nifti1Image.from_filename(path)
-    if 4 * math.prod(file.shape) > MOST_BYTES_IN_MEMORY:
-        raise InputError(f"{path} holds over {MOST_BYTES_IN_MEMORY >> 30} GB of voxels. Crop it.")
-    comments = [bytes(e.content) for e in file.header.extensions if e.code == _COMMENT]
+    if path.suffix.lower() == ".hdr":
+        companion_file(path, path.with_suffix(".IMG" if path.suffix.isupper() else ".img").name)
+    file: Any = nibabel.load(path)
+    header = file.header
+    check_size(path, math.prod(file.shape))
+    comments = [bytes(e.content) for e in getattr(header, "extensions", ()) if e.code == _COMMENT]
     info: dict[str, Any] = next((json.loads(c.removeprefix(_MARK)) for c in comments if c.startswith(_MARK)), {})
     acquisition = Acquisition.from_info(info, str(path))
-    upright = nibabel.as_closest_canonical(file if acquisition.frames_s else nibabel.squeeze_image(file))
-    affine = upright.affine[:3] * _MM_PER_UNIT[file.header.get_xyzt_units()[0]]
-    voxel = np.diag(affine).copy()
-    if upright.ndim not in (3, 4) or not np.allclose(affine[:, :3], np.diag(voxel), atol=1e-4 * voxel.min()):
-        raise InputError(f"{path} is not a 3D image aligned with the scanner's axes. Resample it.")
-    return Image(upright.get_fdata(dtype=np.float32), Grid(upright.shape[:3], voxel, affine[:, 3]), info, acquisition)
+    values = file.get_fdata(dtype=np.float32)
+    while values.ndim > 3 and values.shape[-1] == 1 and not acquisition.frames_s:
+        values = values[..., 0]
+    is_nifti = isinstance(header, nibabel.Nifti1Header)
+    affine = file.affine[:3]
+    if not (is_nifti and (header["sform_code"] or header["qform_code"])):
+        # Method 1 of nifti1.h: the coordinates rise with the indices. nibabel would reverse x.
+        warn(f"{path} does not say where it lies, so its middle is put at the scanner's.")
+        voxel = np.abs(header["pixdim"][1:4].astype(float))
+        affine = np.column_stack([np.diag(voxel), centred((*values.shape, 1, 1), voxel)])
+    mm = _MM_PER_UNIT[header.get_xyzt_units()[0]] if is_nifti else 1.0
+    return Image(*upright(path, values, affine * mm), info, acquisition)

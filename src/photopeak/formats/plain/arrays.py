@@ -1,7 +1,7 @@
 """Events, hits and lines as arrays: NumPy's, MATLAB's and other people's HDF5. Nothing is ever unpickled."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -18,18 +18,32 @@ from photopeak.data.lines import Lines
 from photopeak.data.stream import Stream
 from photopeak.data.table import MOST_BYTES_IN_MEMORY, Batch, Table, concatenate, rows_in
 from photopeak.formats.base.channel_map import FileSettings
+from photopeak.formats.base.exact import Clock
 from photopeak.formats.base.hits import BLOCK_HITS, hit_columns, joined_labels, read_hits
 from photopeak.formats.base.named_arrays import npz_info, read_named_arrays, too_large, write_npz
-from photopeak.formats.base.names import LABEL_ARRAYS, LIGHT_ARRAYS, plain_name
+from photopeak.formats.base.names import (
+    AXES,
+    LABEL_ARRAYS,
+    LIGHT_ARRAYS,
+    Found,
+    match_columns,
+    note_left_out,
+    plain_name,
+)
+from photopeak.formats.base.sheets import Sheet
 from photopeak.formats.daq import petsys
+from photopeak.formats.plain.columns import bare_column
+from photopeak.formats.plain.flat import read_sheet
+
+_MOST_LIKELY_CHANNELS = 256  # more columns than this, in just three or six rows, are points or lines
 
 
-def bare_column(row_shape: tuple[int, ...]) -> tuple[type[Table], str]:
-    """n x 6 is lines, n x 3 is positions, and anything else is light."""
-    return (Lines, "endpoints") if row_shape == (6,) else (Events, "position" if row_shape == (3,) else "light")
-
-
-def from_matrix(values: Any, origin: str) -> Table:
+def from_matrix(values: Any, origin: str, channels: int = 0) -> Table:
+    """MATLAB's users keep a column for each event, which shows if only the rows are as many as fit."""
+    if len(values.shape) == 2 and values.shape[1] != channels:
+        rows, columns = values.shape
+        if (rows == channels and columns not in (3, 6)) or (rows in (3, 6) and columns > _MOST_LIKELY_CHANNELS):
+            values = np.ascontiguousarray(np.asarray(values[:]).T)
     kind, name = bare_column(values.shape[1:])
     return kind({name: values}, origin=origin)
 
@@ -47,7 +61,9 @@ def from_arrays(arrays: dict[str, Any], origin: str, settings: FileSettings | No
         arrays.setdefault("position", arrays.pop(name))
     if hits := _hit_list(arrays, origin, settings):
         return hits
-    kind = Lines if "endpoints" in arrays else Events
+    if all(len(values.shape) == 1 for values in arrays.values()) and len({*map(len, arrays.values())}) == 1:
+        return read_sheet(origin, _ArraySheet(arrays), settings)
+    kind, given = Lines if "endpoints" in arrays else Events, dict(arrays)
     tables = [name for name, values in arrays.items() if len(values.shape) > 1 and name not in kind.COLUMNS]
     tables = [name for name in tables if name in LIGHT_ARRAYS] or tables
     if len(tables) == 1 and kind is Events and "light" not in arrays and "sigma" not in arrays:
@@ -65,14 +81,21 @@ def from_arrays(arrays: dict[str, Any], origin: str, settings: FileSettings | No
             "channel and charge."
         )
     paired = bool(arrays["paired"][()]) if "paired" in arrays else None
-    return kind(columns, {}, origin, Acquisition(paired=paired))
+    info: dict[str, Any] = {}
+    used = [*map(id, columns.values()), id(given.get("position")), id(given.get("paired"))]
+    axes = [list(given)[found.place] for found in match_columns(AXES, list(given), origin).values()]
+    note_left_out(info, origin, (name for name in given if id(given[name]) not in used and name not in axes))
+    if "time_ns" in columns and len(columns["time_ns"].shape) == 1 and columns["time_ns"].dtype.kind in "iu":
+        columns["time_ns"] = Clock(1.0, info).elapsed(columns["time_ns"][:])
+    return kind(columns, info, origin, Acquisition(paired=paired))
 
 
 def _labels(arrays: dict[str, Any], rows: int) -> dict[str, Any]:
     """From `position`, which may lack z; or from x, y and z. Either may be one value for all the rows."""
     given = arrays.get("position")
     if given is None:
-        axes = {axis: np.ravel(arrays[name][()]) for axis in "xyz" for name in (axis, f"{axis}_mm") if name in arrays}
+        found, values = match_columns(AXES, list(arrays), "the labels"), list(arrays.values())
+        axes = {axis: np.ravel(values[column.place][()]) * column.scale for axis, column in found.items()}
     elif given.shape in ((2,), (3,), (rows, 2)):
         axes = dict(zip("xyz", np.atleast_2d(given[()]).T, strict=False))
     else:
@@ -88,13 +111,14 @@ def read_matrix(values: Any, origin: str, settings: FileSettings) -> Table | Str
         return from_arrays(
             {name: _Field(values, k) for k, name in enumerate(("time", "charge", "channel"))}, origin, settings
         )
-    return from_matrix(values, origin)
+    return from_matrix(values, origin, settings.expected_channels)
 
 
 def _hit_list(arrays: dict[str, Any], origin: str, settings: FileSettings) -> Stream | None:
     flat = [name for name, values in arrays.items() if len(values.shape) == 1]
     fields = petsys.fields_among(flat)
-    if not (columns := fields or hit_columns(flat)):
+    found = {} if fields else hit_columns(origin, flat) or {}
+    if not (columns := fields or {key: flat[column.place] for key, column in found.items()}):
         return None
     hits = len(arrays[columns.get("channel") or columns["channel1"]])
     own = {key: name for key, name in columns.items() if key not in ("x", "y", "z") or len(arrays[name]) == hits}
@@ -112,7 +136,8 @@ def _hit_list(arrays: dict[str, Any], origin: str, settings: FileSettings) -> St
 
     if fields:
         return petsys.read_records(origin, len(fields), blocks, settings, "row")
-    stream = read_hits(origin, own, blocks, settings)
+    stream = read_hits(origin, {key: found.get(key, Found(0, "mm", 1.0)) for key in own}, blocks, settings)
+    note_left_out(stream.info, origin, (name for name in flat if name not in (*columns.values(), "position")))
     if set("xyz") & set(own) or not {"position", *"xyz", "x_mm", "y_mm", "z_mm"} & set(arrays):
         return stream
     # Labels that are not the hits' are the events', in the order of their numbers.
@@ -141,6 +166,31 @@ class _Field:
 
     def __getitem__(self, rows: slice | tuple[()]) -> Array:
         return self._whole[rows or slice(None)][self._key]
+
+
+class _ArraySheet:
+    """Arrays of one length, as the columns of a table."""
+
+    row_word = "row"
+
+    def __init__(self, arrays: dict[str, Any]) -> None:
+        self.names: list[str] | None = list(arrays)
+        self._arrays, self.filled = list(arrays.values()), list(range(len(arrays)))
+
+    def cells(self, columns: list[int], exact: Mapping[int, float] = {}) -> Iterator[tuple[Array, list[Array]]]:
+        for start in range(0, len(self._arrays[0]), BLOCK_HITS):
+            values = [self._arrays[k][start : start + BLOCK_HITS] for k in columns]
+            yield start + np.arange(len(values[0])), values
+
+    def text(self, column: int) -> list[str]:
+        return list(map(str, self._arrays[column][:]))
+
+
+def npy_sheet(path: Path) -> Sheet | None:
+    """None unless the file holds records."""
+    rows = _NpyRows(path)
+    names = rows.dtype.names
+    return _ArraySheet({name.lower(): _Field(rows, name) for name in names}) if names else None
 
 
 class _NpyRows:

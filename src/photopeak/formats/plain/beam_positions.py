@@ -7,14 +7,13 @@ from typing import NamedTuple
 import numpy as np
 
 from photopeak._core.arrays import Array
-from photopeak._core.errors import InputError
+from photopeak._core.errors import InputError, reading
 from photopeak._core.files import input_file
-from photopeak.formats.base.delimited import DelimitedText
-from photopeak.formats.base.names import BEAM_POSITIONS, all_names, find_columns, plain_name
+from photopeak.formats.base.names import BEAM_POSITIONS, MM, all_names, match_columns
+from photopeak.formats.base.sheets import inner_suffix, open_sheet, whole_sheet
 
 # x12.5, X_-3, y=4,5mm, zm2p5. The size in "8x8" is told apart below.
 _LABEL = re.compile(r"(?:pos)?([xyz])[_= ]?([-+mnp]?)(\d+(?:[.,p]\d+)?)(mm|cm|um)?", re.IGNORECASE)
-_MM_PER_UNIT = {"mm": 1.0, "cm": 10.0, "um": 1e-3}
 
 
 class Beam(NamedTuple):
@@ -36,8 +35,12 @@ def beams_from_names(paths: list[Path]) -> list[Beam] | None:
     return list(map(Beam, found))
 
 
+def _stem(path: Path) -> str:
+    return Path(path.stem).stem if path.suffix.lower() == ".gz" and inner_suffix(path) else path.stem
+
+
 def _in_name(path: Path) -> Array:
-    position, stem, end = np.full(3, np.nan), path.stem, 0
+    position, stem, end = np.full(3, np.nan), _stem(path), 0
     for match in _LABEL.finditer(stem):
         if match.start() > end and stem[match.start() - 1].isalnum():
             continue
@@ -46,24 +49,25 @@ def _in_name(path: Path) -> Array:
             raise InputError(
                 f"{path}: cannot read {match[1]} in the name. Write it once, like x-12.5, or use --positions."
             )
-        size = float(re.sub("[,pP]", ".", match[3])) * _MM_PER_UNIT[(match[4] or "mm").lower()]
+        size = float(re.sub("[,pP]", ".", match[3])) * MM[(match[4] or "mm").lower()]
         position[axis], end = -size if match[2].lower() in ("-", "m", "n") else size, match.end()
     return position
 
 
 def beams_from_table(table: Path, paths: list[Path]) -> list[Beam]:
-    text = DelimitedText(input_file(table), headings=all_names(BEAM_POSITIONS))
-    names = list(map(plain_name, text.names or []))
-    found = find_columns(BEAM_POSITIONS, names)
-    places = {k: names.index(found[axis]) for k, axis in enumerate("xyz") if axis in found}
-    if "file" not in found or not places:
-        raise InputError(f"{table} needs a column `file`, and one or more of x_mm, y_mm and z_mm. Add them.")
-    columns = [*places.values()] + ([names.index("module")] if "module" in names else [])
-    lines, values = map(np.concatenate, zip(*text.blocks(columns), strict=True))
+    with reading(table, "a table"):
+        text = open_sheet(input_file(table), all_names(BEAM_POSITIONS))
+        found = match_columns(BEAM_POSITIONS, text.names or [], table)
+        axes = [axis for axis in "xyz" if axis in found]
+        if "file" not in found or not axes:
+            raise InputError(f"{table} needs a column `file`, and one or more of x_mm, y_mm and z_mm. Add them.")
+        lines, values = whole_sheet(text, [found[name].place for name in (*axes, "module") if name in found])
+        files = text.text(found["file"].place)
     listed: dict[str, list[tuple[tuple[str, ...], int, Beam]]] = {}
-    for name, line, row in zip(text.text(names.index(found["file"])), lines, values, strict=True):
-        position, module = np.full(3, np.nan), row[-1] if "module" in names else None
-        position[list(places)] = row[: len(places)]
+    for name, line, row in zip(files, lines, values, strict=True):
+        position, module = np.full(3, np.nan), row[-1] if "module" in found else None
+        for axis, value in zip(axes, row, strict=False):
+            position["xyz".index(axis)] = value * found[axis].scale
         if not np.isfinite(position).any() or np.isinf(position).any():
             raise InputError(f"{table}, line {line}: {name} has no position. Give one, or remove the row.")
         if module is not None and not (module >= 0 and module % 1 == 0):
@@ -72,7 +76,7 @@ def beams_from_table(table: Path, paths: list[Path]) -> list[Beam]:
         listed.setdefault(parts[-1], []).append((parts, line, Beam(position, None if module is None else int(module))))
     beams = []
     for path in paths:
-        rows = listed.get(path.name.lower()) or listed.get(path.stem.lower(), [])
+        rows = listed.get(path.name.lower()) or listed.get(_stem(path).lower(), [])
         if len(rows) > 1:
             folders = [part.lower() for part in path.resolve().parts[:-1]]
             rows = [row for row in rows if list(row[0][:-1]) == folders[len(folders) - len(row[0]) + 1 :]] or rows

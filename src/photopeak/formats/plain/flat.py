@@ -1,151 +1,107 @@
-"""Events, hits and lines as flat tables with one number per cell: CSV and Parquet."""
+"""Events, hits and lines as flat tables with one number per cell: CSV, Parquet, Feather and workbooks."""
 
+import gzip
 import itertools
 import json
-import re
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterator, Mapping
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from photopeak._core.arrays import Array
-from photopeak._core.errors import InputError
 from photopeak._core.files import replacing
-from photopeak.data.events import Events
-from photopeak.data.lines import Lines
+from photopeak.data.jobs import Jobs
 from photopeak.data.stream import Stream
 from photopeak.data.table import Batch, Table
 from photopeak.formats.base.channel_map import FileSettings
-from photopeak.formats.base.delimited import DelimitedText
+from photopeak.formats.base.exact import MOST_EXACT, Clock, whole_numbers
 from photopeak.formats.base.hits import hit_columns, joined_labels, read_hits
-from photopeak.formats.base.names import plain_name
+from photopeak.formats.base.names import NS, Found, note_left_out, plain_name
+from photopeak.formats.base.sheets import PROVENANCE, ArrowSheet, Sheet
 from photopeak.formats.daq import petsys
-from photopeak.formats.plain.arrays import bare_column
+from photopeak.formats.plain.columns import HEADINGS, bare_column, find_table
 
-# Reads these columns, as row numbers and [row, column].
-_Blocks = Callable[[list[int]], Iterator[tuple[Array, Array]]]
-
-_ENDS = [f"{axis}{end}" for end in "12" for axis in "xyz"]
-_HEADINGS: dict[type[Table], dict[str, list[str]]] = {
-    Events: {
-        "position": ["x_mm", "y_mm", "z_mm"],
-        "energy_kev": ["energy_kev"],
-        "sigma": ["sigma_x_mm", "sigma_y_mm", "sigma_z_mm"],
-        **{name: [name] for name in ("event_id", "module", "time_ns", "gantry_deg", "deposit_kev", "event_class")},
-        "sigma_95": ["sigma95_x_mm", "sigma95_y_mm", "sigma95_z_mm"],
-        "compton": ["compton"],
-    },
-    Lines: {
-        "endpoints": [f"{end}_mm" for end in _ENDS],
-        "energies_kev": ["energy1_kev", "energy2_kev"],
-        "sigmas": [f"sigma_{end}_mm" for end in _ENDS],
-        **{name: [name] for name in ("event_id", "time_ns", "delayed", "gantry_deg")},
-    },
-}
-_PROVENANCE = b"photopeak_provenance"
-_FEWEST_CHANNELS = 4  # fewer unknown columns are somebody's notes
+_WHOLE = "event_id", "module", "event_class", "delayed"
+_FEWEST_INDEXED = 8  # rows that count up by one, for a column without a name to be their index
 
 
-def read_csv(path: Path, settings: FileSettings) -> Stream:
-    if compact := petsys.read_compact_text(path, settings):
-        return compact
-    text = DelimitedText(path)
-    if text.names is not None:
-        return _read_named(path, text.names, text.blocks, settings, "line")
-    if hits := petsys.read_text(path, text, settings):
-        return hits
-    kind, name = bare_column((len(text.filled),))
-    return Stream(kind, ({name: block.astype(np.float32)} for block in text.read(text.filled)), str(path))
-
-
-def read_parquet(path: Path, settings: FileSettings) -> Stream:
-    import pyarrow.parquet
-
-    file = pyarrow.parquet.ParquetFile(path)
-    names = file.schema_arrow.names
-
-    def blocks(columns: list[int]) -> Iterator[tuple[Array, Array]]:
-        wanted, start = [names[k] for k in columns], 1
-        for batch in file.iter_batches(2**20 // len(wanted) + 1, columns=wanted):
-            rows = np.arange(start, start := start + len(batch))
-            yield rows, np.array([batch[name].to_numpy(zero_copy_only=False).astype(float) for name in wanted]).T
-
-    stream = _read_named(path, ["" if name.startswith("__index") else name for name in names], blocks, settings, "row")
-    if provenance := (file.metadata.metadata or {}).get(_PROVENANCE):
-        stream.info["provenance"] = json.loads(provenance)
+def read_sheet(origin: str, sheet: Sheet, settings: FileSettings) -> Stream:
+    """By the headings; or, if there are none, by the number of columns."""
+    names = sheet.names or []
+    numbered = [k for k in sheet.filled if names and names[k].isdigit()]
+    if not names:
+        stream = petsys.read_text(Path(origin), sheet, settings) or _read_bare(origin, sheet, sheet.filled, settings)
+    elif len(numbered) in {3, 6} - {settings.expected_channels} and len(numbered) >= len(sheet.filled) - 1:
+        stream = _read_bare(origin, sheet, numbered, settings)  # pandas numbers the columns of any array
+    else:
+        stream = _read_named(origin, sheet, names, settings)
+    if isinstance(sheet, ArrowSheet) and PROVENANCE in sheet.metadata:
+        stream.info["provenance"] = json.loads(sheet.metadata[PROVENANCE])
     return stream
 
 
-def _read_named(path: Path, names: list[str], blocks: _Blocks, settings: FileSettings, unit: str) -> Stream:
-    names = list(map(plain_name, names))
-
-    def chosen(columns: dict[str, str]) -> Iterator[Batch]:
-        for rows, values in blocks([names.index(name) for name in columns.values()]):
-            yield dict(zip(columns, values.T, strict=True)) | {"row": rows}
-
-    if fields := petsys.fields_among(names):
-        return petsys.read_records(str(path), len(fields), lambda: chosen(fields), settings, unit)
-    if columns := hit_columns(names):
-        return read_hits(str(path), columns, lambda: chosen(columns), settings, unit)
-    kind, places = _find_columns(path, names)
-    return Stream(
-        kind, _assemble(path, places, blocks([k for group in places.values() for k in group]), unit), str(path)
-    )
+def _read_bare(origin: str, sheet: Sheet, columns: list[int], settings: FileSettings) -> Stream:
+    info: dict[str, Any] = {}
+    if not sheet.names and len(columns) > 3 and len(columns) != settings.expected_channels:
+        (first,) = next(sheet.cells(columns[:1]))[1]
+        is_enough = len(first) >= _FEWEST_INDEXED or len(columns) == settings.expected_channels + 1
+        if is_enough and first[0] in (0, 1) and np.all(np.diff(first) == 1):
+            columns, info["columns_left_out"] = columns[1:], ["the first, which counts the rows"]
+    kind, name = bare_column((len(columns),))
+    return Stream(kind, ({name: _side_by_side(values)} for _, values in sheet.cells(columns)), origin, info)
 
 
-def _find_columns(path: Path, names: list[str]) -> tuple[type[Table], dict[str, list[int]]]:
-    """The kind of table, and the places of each of its columns. Labels beside light may lack coordinates."""
-    names = [f"{name}_mm" if name in ("x", "y", "z") and f"{name}_mm" not in names else name for name in names]
-    if repeated := [
-        name for name, count in zip(*np.unique(names, return_counts=True), strict=True) if name and count > 1
-    ]:
-        raise InputError(f"{path}: two columns are called '{repeated[0]}'. Keep one.")
-    kind = Lines if set(names) & set(_HEADINGS[Lines]["endpoints"]) else Events
-    known = {heading for headings in _HEADINGS[kind].values() for heading in headings}
-    channels = _channels({k: name for k, name in enumerate(names) if name and name not in known})
-    has_light = kind is Events and len(channels) >= _FEWEST_CHANNELS
-    places = {"light": channels} if has_light else {}
-    for column, headings in _HEADINGS[kind].items():
-        absent = [heading for heading in headings if heading not in names]
-        if column == "position" and has_light:
-            places |= {heading[0]: [names.index(heading)] for heading in headings if heading in names}
-        elif not absent:
-            places[column] = [names.index(heading) for heading in headings]
-        elif len(absent) < len(headings):
-            raise InputError(f"{path} has no column {absent[0]}. It needs all of {', '.join(headings)}.")
-    if not places:
-        raise InputError(
-            f"{path}: no column's name is known. Use x_mm, y_mm, z_mm; x1_mm to z2_mm; or event_id, channel, charge."
-        )
-    return kind, places
+def _side_by_side(columns: list[Array]) -> Array:
+    return np.ascontiguousarray(np.array(columns, np.float32).T)
 
 
-def _channels(names: dict[int, str]) -> list[int]:
-    """Numbered columns such as ch0, ch1 in the order of their numbers; or else all, as they stand."""
-    families = defaultdict(list)
-    for k, name in names.items():
-        if match := re.fullmatch(r"(\D*)(\d+)", name):
-            families[match[1]].append((int(match[2]), k))
-    largest = max(families.values(), key=len, default=[])
-    return [k for _, k in sorted(largest)] if len(largest) > len(names) / 2 else list(names)
+def _read_named(origin: str, sheet: Sheet, names: list[str], settings: FileSettings) -> Stream:
+    def chosen(places: Mapping[str, int], exact: Mapping[int, float]) -> Iterator[Batch]:
+        for rows, values in sheet.cells(list(places.values()), exact):
+            yield dict(zip(places, values, strict=True)) | {"row": rows}
+
+    plain = list(map(plain_name, names))
+    if fields := petsys.fields_among(plain):
+        places = {field: plain.index(name) for field, name in fields.items()}
+        stream = petsys.read_records(origin, len(fields), lambda: chosen(places, {}), settings, sheet.row_word)
+        used = set(places.values())
+    elif hits := hit_columns(origin, names):
+        places = {key: column.place for key, column in hits.items()}
+        exact = _exact(hits.get("event"), hits.get("time"))
+        stream = read_hits(origin, hits, lambda: chosen(places, exact), settings, sheet.row_word)
+        used = set(places.values())
+    else:
+        kind, columns = find_table(origin, names, settings.expected_channels)
+        stream = Stream(kind, (), origin)
+        stream.parts = Jobs(stream.info, place="module").kept_apart(_assemble(origin, sheet, columns, stream.info))
+        used = {column.place for group in columns.values() for column in group}
+    note_left_out(stream.info, origin, (names[k] for k in sheet.filled if k not in used))
+    return stream
 
 
-def _assemble(
-    path: Path, places: dict[str, list[int]], blocks: Iterable[tuple[Array, Array]], unit: str
-) -> Iterator[Batch]:
-    bounds = np.cumsum([len(group) for group in places.values()])[:-1]
-    for rows, block in blocks:
-        batch = {
-            name: part[:, 0].copy() if part.shape[1] == 1 else part.astype(np.float32, order="C")
-            for name, part in zip(places, np.split(block, bounds, axis=1), strict=True)
-        }
-        for name in {"event_id", "module", "event_class", "delayed"} & set(batch):
-            whole = (batch[name] % 1 == 0) & (np.abs(batch[name]) <= 2**53)
-            if not whole.all():
-                raise InputError(f"{path}, {unit} {rows[whole.argmin()]}: {name} is not a whole number. Mend it.")
-            batch[name] = batch[name].astype(np.int64)
+def _exact(event: Found | None, time: Found | None) -> dict[int, float]:
+    limits: dict[int, float] = {event.place: MOST_EXACT} if event else {}
+    return limits | ({time.place: Clock(NS.get(time.unit), {}).limit} if time else {})
+
+
+def _assemble(origin: str, sheet: Sheet, columns: dict[str, list[Found]], info: dict[str, Any]) -> Iterator[Batch]:
+    event, time = (columns[name][0] if name in columns else None for name in ("event_id", "time_ns"))
+    clock = Clock(time.scale if time else None, info)
+    for rows, values in sheet.cells(
+        [found.place for group in columns.values() for found in group], _exact(event, time)
+    ):
+        batch, cells = {}, iter(values)
+        for name, group in columns.items():
+            own = list(itertools.islice(cells, len(group)))
+            if name in _WHOLE:
+                batch[name] = whole_numbers(own[0], name, f"{origin}, {sheet.row_word}", rows)
+            elif len(group) == 1:
+                batch[name] = (clock.elapsed(own[0]) if name == "time_ns" else own[0].astype(float)) * group[0].scale
+            else:
+                scaled = [x if found.scale == 1 else x * found.scale for x, found in zip(own, group, strict=True)]
+                batch[name] = _side_by_side(scaled)
         yield joined_labels(batch)
 
 
@@ -156,7 +112,7 @@ def _flatten(kind: type[Table], batch: Batch) -> Any:
         batch = {name: batch[name] for name in batch if name not in ("light", "deposit_kev", "event_class")}
     elif "first_position" in batch:
         batch = batch | {"position": batch["first_position"]}
-    headings = dict(_HEADINGS[kind])
+    headings = dict(HEADINGS[kind])
     if "light" in batch:
         headings["light"] = [f"ch{k}" for k in range(batch["light"][0].size)]
     cells: dict[str, Array] = {}
@@ -177,7 +133,11 @@ def _flat_tables(stream: Stream) -> Iterator[Any]:
 def write_csv(path: Path, stream: Stream) -> None:
     import pyarrow.csv
 
-    with replacing(path) as scratch, scratch.open("wb") as file:
+    with (
+        replacing(path) as scratch,
+        scratch.open("wb") as raw,
+        gzip.GzipFile("", "wb", 1, raw, mtime=0) if scratch.suffix == ".gz" else nullcontext(raw) as file,
+    ):
         for k, table in enumerate(_flat_tables(stream)):
             if k == 0:
                 file.write(f"{','.join(table.column_names)}\n".encode())
@@ -196,4 +156,14 @@ def write_parquet(path: Path, stream: Stream) -> None:
         for table in itertools.chain([first], tables):
             writer.write_table(table)
         if "provenance" in stream.info:
-            writer.add_key_value_metadata({_PROVENANCE: json.dumps(stream.info["provenance"])})
+            writer.add_key_value_metadata({PROVENANCE: json.dumps(stream.info["provenance"])})
+
+
+def write_feather(path: Path, stream: Stream) -> None:
+    import pyarrow.ipc
+
+    tables = _flat_tables(stream)
+    first = next(tables)
+    with replacing(path) as scratch, pyarrow.ipc.new_file(scratch, first.schema) as writer:
+        for table in itertools.chain([first], tables):
+            writer.write_table(table)
