@@ -26,13 +26,20 @@ def draw_conditioning(detector: Detector, arrays: Mapping[str, Array], info: dic
     for part, module, count in zip(parts, modules, rows, strict=True):
         own = {name.rpartition(".")[2]: values for name, values in arrays.items() if name.startswith(f"{module}.")}
         grid = part.subplots(count, 4)
-        part.suptitle(f"Module {module}", fontweight="bold")
+        part.suptitle(f"Module {module}{_expectation(info['modules'][module])}", fontweight="bold")
         _draw_channels(part, grid[0], detector, own)
         _draw_energy(part, [grid[0, 3], *grid[1, :3]], detector, own, info, info["modules"][module])
         _draw_stage(grid[1, 3], detector, own, info["modules"][module])
         if count > 2:
             _draw_twin(part, grid[2:], detector, own, info["photopeak_kev"])
     return figure
+
+
+def _expectation(found: dict[str, Any]) -> str:
+    if "expected_mae_mm" not in found:
+        return ""
+    errors = ", ".join(f"{axis} {mm:.2f}" for axis, mm in found["expected_mae_mm"].items())
+    return f": errors of at least {errors} mm are expected, by the {found['light_response']}'s light response"
 
 
 def _draw_panel(part: SubFigure, axes: Axes, detector: Detector, values: Array, title: str, **style: Any) -> None:

@@ -86,7 +86,7 @@ def adapt(
             steps.train_on_twin(events, end - reserve, first if shares_twin else None)
             first = first or steps.estimator
             end = max(end, time.monotonic() + reserve / 2)
-            if steps.info["mismatch"]["twin"] > _POOR_MATCH:
+            if min(steps.info["mismatch"]["twin"], steps.info["mismatch"].get("learnt", np.inf)) > _POOR_MATCH:
                 warn(f"{origin}: the twin matches poorly. Check [faces] and the picture of `show`.")
         if module in scanned and (held := steps.learn_from_scan(scanned[module], _named(scans), end)):
             steps.info["validation"] = beam_errors(
@@ -171,7 +171,7 @@ class _Simulation:
                     if not found:  # the kernels are loaded by now
                         start = time.monotonic()
                     found.append(
-                        {name: batch[name] for name in LABELS if name in batch}
+                        {name: batch[name] for name in (*LABELS, "centroid") if name in batch}
                         | {"light": batch["light"].astype(np.float32)}
                     )
                     done(elapsed := time.monotonic() - start)

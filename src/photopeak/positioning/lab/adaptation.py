@@ -1,6 +1,7 @@
 """Calibrate one real module, step by step. The caller brings the simulator and the positioning method."""
 
 import itertools
+import time
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -15,6 +16,7 @@ from photopeak.positioning.lab import corrections
 from photopeak.positioning.lab.calibrated import Calibrated, Calibration, Corrections
 from photopeak.positioning.lab.channel_calibration import PEAK_BAND, Neighbourhood
 from photopeak.positioning.lab.flood import equalise, survey_flood, twin_scale
+from photopeak.positioning.lab.response import Response, has_one_face
 from photopeak.positioning.lab.spectrum import find_photopeak
 from photopeak.positioning.lab.stage import FEWEST_BEAMS, fit_stage, hold_out, light_centres, number_beams
 from photopeak.positioning.lab.twin import Comparison, Trace, Twin, fit_twin, ring_shares, with_noise
@@ -25,7 +27,11 @@ Fit = Callable[[Iterable[Batch], float, float, Estimator | None], Estimator]
 
 _BATCH_ROWS = 8192
 _MOST_FOR_GAINS = 50_000
+_FIRST_TRAINING = 0.2  # of the time, for the estimator by which the light response is learnt
+_MOST_REDRAWN_CELLS, _MOST_COMPARED = 2**25, 20_000
 _MEASURED_SHARE, _MOST_REPEATS = 0.15, 30  # of the examples in fine-tuning
+_GOOD_MATCH = 0.1  # a mismatch that leaves too little to learn
+_CLEARLY_CLOSER = 4  # times, in mean light: more than fitting the flood's own noise can give
 _WORTH_KEEPING = 0.99  # the error after fine-tuning over that before
 _ROUGH_ERROR_MM = {"twin": 0.75, "light": 2.5}
 _SPECTRUM_BINS = np.linspace(0, 1.5, 151)  # in photopeaks
@@ -62,7 +68,12 @@ class Adaptation:
         survey = survey_flood(setup.channels, self._sample, setup.kev, origin)
         self._conditioning, self._corrections = survey.conditioning, Corrections.none()
         self._twin_flood: Batch | None = None
+        self._redrawn: list[Batch] | None = None  # the twin's events with the flood's own light response
         self.info: dict[str, Any] = {"dead_channels": survey.dead.tolist(), "hot_channels": survey.hot.tolist()}
+        if (ceiling := survey.conditioning.ceiling) is not None:
+            self.info["clipped_channels"] = np.flatnonzero(np.isfinite(ceiling)).tolist()
+        if (brightest := survey.conditioning.brightest) is not None:
+            self.info["brightest_channels_kept"] = int(brightest[0])
         self.record = {"correlation": survey.correlation, "hot": np.isin(np.arange(readings.shape[1]), survey.hot)}
         self.estimator: Estimator
 
@@ -79,10 +90,46 @@ class Adaptation:
         self._scale = np.float32(twin_scale(self._conditioning, light, setup.kev))
         self._twin_flood = events.flood | {"light": self._conditioning.censored(light * self._scale)}
         self._compare(twin, light[:20_000])
+        now = time.monotonic()
+        can_learn = self._is_flood and has_one_face(setup.channels.windows.detector)
+        if can_learn and self.info["mismatch"]["twin"] > _GOOD_MATCH:
+            self.estimator = start = setup.fit(
+                self._twin_batches(), now + _FIRST_TRAINING * (deadline - now), 0.0, start
+            )
+            self._learn_response(events.flood | {"light": light * self._scale})
+            deadline = max(deadline, time.monotonic() + (deadline - now) / 2)
+            start = start if self._redrawn is None else None
+        self.info["light_response"] = "twin" if self._redrawn is None else "flood"
         self.estimator = setup.fit(self._twin_batches(), deadline, 0.0, start)
         self._follow_flood()
 
+    def _learn_response(self, flood: Batch) -> None:
+        """It takes the place of the twin's optics if it matches the flood better: in all, or clearly in its mean light."""
+        setup, conditioning = self._setup, self._conditioning
+        response = Response(setup.channels.windows.detector, setup.kev, setup.seed)
+
+        def locate(light: Array) -> Array:
+            return self._estimate(light)["position"]
+
+        closing = response.fit(conditioning(self._sample), flood, float(self._scale), conditioning.censored, locate)
+        if not closing > 1:
+            return
+        flood = take(flood, slice(2 * _MOST_COMPARED))
+        light = response.light(flood)
+        mismatch = self.info["mismatch"]
+        mismatch["learnt"] = Comparison(conditioning, self._sample[:_MOST_COMPARED], setup.kev).mismatch(light)
+        if mismatch["learnt"] < mismatch["twin"] or closing > _CLEARLY_CLOSER:
+            self._twin_flood = flood | {"light": conditioning.censored(light)}
+            self._redrawn, cells = [], 0
+            for batch in self._events.training:
+                self._redrawn.append(batch | {"light": conditioning.censored(response.light(batch))})
+                if (cells := cells + batch["light"].size) > _MOST_REDRAWN_CELLS:
+                    break
+
     def _twin_batches(self) -> Iterator[Batch]:
+        if self._redrawn is not None:
+            yield from self._redrawn
+            return
         for k, batch in enumerate(self._events.training):
             light = with_noise(batch["light"], self._events.twin.noise_pe, k) * self._scale
             yield batch | {"light": self._conditioning.censored(light)}
@@ -113,6 +160,8 @@ class Adaptation:
         self._corrections = Corrections.none()
         self._twin_flood |= (found := self._estimate(self._twin_flood["light"]))
         curve = corrections.energy_curve(found["energy_kev"], self._twin_flood["deposit_kev"], self._setup.kev)
+        missed = np.abs(found["position"] - self._twin_flood["first_position"])[self._in_window(found["energy_kev"])]
+        self.info["expected_mae_mm"] = dict(zip("xyz", np.nanmean(missed, axis=0).tolist(), strict=True))
         offset = np.zeros(3)
         if self._is_flood:
             both = self._estimate(self._conditioning(self._readings)), found
@@ -199,7 +248,7 @@ class Adaptation:
 
         found = shifted(found, shift - by_flood)
         before = float(np.nanmean(np.abs(found - labels)[held]))
-        simulated = sum(map(rows_in, self._events.training))
+        simulated = sum(map(rows_in, self._redrawn or self._events.training))
         repeats = int(np.clip(_MEASURED_SHARE * simulated / len(labels), 1, _MOST_REPEATS))
         measured = examples | {
             "first_position": labels + shifted(found, -shift) - found,

@@ -56,6 +56,8 @@ class ChannelCalibration:
     pedestal: Array
     gain: Array  # per keV; 0 for a dead or hot channel
     threshold: Array  # the least reading that counts
+    ceiling: Array | None = None  # the converter's top, in a readout that clips; infinite for a channel that never does
+    brightest: Array | None = None  # [1]: how many channels a readout keeps, if it keeps only the brightest
 
     @property
     def live(self) -> Array:
@@ -83,6 +85,11 @@ class ChannelCalibration:
 
     def censored(self, light: Array) -> Array:
         """What this readout lets through of the light, in place. Masked channels get their neighbours' mean."""
+        if self.ceiling is not None:
+            np.minimum(light, np.where(self.live, self.ceiling - self.pedestal, 0) * self._per_unit, out=light)
+        if self.brightest is not None:  # by their readings
+            readings = light * self.gain + self.pedestal * self.live
+            light *= readings >= np.partition(readings, -self.brightest[0], axis=1)[:, -self.brightest]
         light *= light >= self.least_light
         light[:, ~self.live] = light @ self._filling
         return light

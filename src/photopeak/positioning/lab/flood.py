@@ -22,6 +22,7 @@ _DENSE = 0.999  # the share of readings that are not 0, in a readout without a t
 _BELOW_THRESHOLD = 0.02  # the share of hits that is cut, which makes a soft trigger's edge sharp
 _LEAST_SHARING = 0.3  # a correlation with the neighbours, under which light counts as not shared
 _DAMPING = 0.8
+_FEWEST_CLIPPED = 5  # events
 _SEEN_FOR_OFFSETS = 0.7  # the share of a photopeak event's channels that must trigger: offsets show in the dim ones
 _SPREAD = 0.35  # of a channel's light, between events of one anchor and energy
 
@@ -45,7 +46,14 @@ def survey_flood(channels: Neighbourhood, readings: Array, kev: float, origin: s
     else:
         threshold[live] = [_find_threshold(column) for column in readings.T[live]]
         pedestal = np.full(len(live), min(np.median(threshold[live]), 0.0))
-    conditioning = ChannelCalibration(channels, pedestal * live, live.astype(float), threshold)
+    conditioning = ChannelCalibration(
+        channels,
+        pedestal * live,
+        live.astype(float),
+        threshold,
+        _find_ceilings(readings, live),
+        _find_brightest(readings),
+    )
     if np.mean(channels.spots(conditioning(readings))[1] > 0) < 0.1:
         raise InputError(f"{origin}: hardly any event has light. Check that signals are positive.")
     return Survey(equalise(conditioning, readings, kev), np.flatnonzero(dead), np.flatnonzero(hot), correlation)
@@ -79,6 +87,23 @@ def _find_faulty(channels: Neighbourhood, readings: Array, origin: str) -> tuple
     is_loud = spread > 0.5 * np.median(spread[~faulty])
     is_loud |= readings.mean(axis=0) > 3 * np.abs(np.median(readings[:, ~faulty].mean(axis=0)))
     return faulty & ~is_loud, faulty & is_loud, correlation
+
+
+def _find_ceilings(readings: Array, live: Array) -> Array | None:
+    """Light has a long upper tail, so a channel's highest reading comes many times only if it is clipped."""
+    top = readings.max(axis=0)
+    at_top = np.sum(readings == top, axis=0)
+    below = np.max(readings, axis=0, where=readings < top, initial=-np.inf)
+    is_clipped = live & (at_top >= _FEWEST_CLIPPED) & (at_top > 2 * np.sum(readings == below, axis=0))
+    return np.where(is_clipped, top, np.inf) if is_clipped.any() else None
+
+
+def _find_brightest(readings: Array) -> Array | None:
+    """Likewise, the most channels that any event has is the usual number only if the readout stops there."""
+    events = np.bincount(np.count_nonzero(readings, axis=1))
+    most = len(events) - 1
+    is_limit = 1 < most < np.sum(readings.any(axis=0)) and events[most] > max(3 * events[most - 1], _FEWEST_CLIPPED)
+    return np.array([most]) if is_limit else None
 
 
 def _find_threshold(readings: Array) -> float:
