@@ -104,7 +104,7 @@ class Adaptation:
         self._follow_flood()
 
     def _learn_response(self, flood: Batch) -> None:
-        """It takes the place of the twin's optics if it matches the flood better: in all, or clearly in its mean light."""
+        """It replaces the twin's optics if it matches the flood better: in all, or clearly in its mean light."""
         setup, conditioning = self._setup, self._conditioning
         response = Response(setup.channels.windows.detector, setup.kev, setup.seed)
 
