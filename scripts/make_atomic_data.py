@@ -15,7 +15,7 @@ import numpy as np
 import xraylib
 
 ELEMENTS = range(1, 93)
-HIGHEST_KEV = 2000.0
+HIGHEST_KEV = 4000.0
 MOMENTUM_TRANSFER = np.geomspace(1e-3, 200.0, 120)  # sin(theta / 2) / wavelength, per angstrom
 K_LINES = (xraylib.KL3_LINE, xraylib.KL2_LINE, xraylib.KB_LINE)
 OUTPUT = Path(__file__).parents[1] / "src/photopeak/simulation/gamma/atomic_data.npz"

@@ -4,7 +4,7 @@ from typing import Annotated, Any, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainSerializer
 
-LOWEST_KEV, HIGHEST_KEV = 10.0, 1400.0
+LOWEST_KEV, HIGHEST_KEV = 10.0, 3000.0
 
 # Light is traced in float32, which resolves 0.1 micrometre at one metre.
 Length = Annotated[float, Field(ge=0.001, le=2000)]

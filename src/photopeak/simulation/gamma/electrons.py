@@ -9,10 +9,12 @@ from typing import Any
 
 from photopeak._core.arrays import Array
 from photopeak._core.jit import inline
+from photopeak.simulation.base.cells import NONE
+from photopeak.simulation.base.lookup import find_cell
 from photopeak.simulation.base.matter import Matter
 from photopeak.simulation.base.random import draw_direction
 from photopeak.simulation.base.rays import chord
-from photopeak.simulation.base.vectors import Vector, dot
+from photopeak.simulation.base.vectors import Vector, along, dot
 from photopeak.simulation.gamma.slowing import step_at
 
 _LEAST_KEV = 150.0  # slower electrons get under 0.03 mm in a scintillator
@@ -33,10 +35,12 @@ def kept_share(matter: Matter, reaches: Array, state: Array, cell: int, point: V
     if kev < _LEAST_KEV:
         return 1.0
     c, step, direction = 0 if len(matter.lattice) else cell, step_at(kev), draw_direction(state)
-    by_step, k = reaches[matter.cells[c].material], int(step)
+    by_step, k = reaches[matter.cells[c].material], max(int(step), 0)  # extrapolated above the table
     reach = by_step[k] + (step - k) * (by_step[k + 1] - by_step[k])
     _, leave, hole_from, hole_to = chord(matter.cells[c], matter.slabs[c], point, direction)
     lost = reach - (hole_from if hole_to > hole_from else leave)
+    if lost > 0 and len(matter.cells) > 1 and find_cell(matter, along(point, direction, leave + 1e-4)) != NONE:
+        return 1.0  # the next cell is the same crystal, which only light sees as two
     if len(matter.lattice):  # past the filler, it carries on in the next pixel
         lattice = matter.lattice[0]
         along_u, along_v = (

@@ -72,7 +72,7 @@ def sample_bremsstrahlung(state: Array, electron_kev: float, z: float) -> float:
     if electron_kev <= 2 * CUT_KEV:
         return 0.0
     chance = draw_uniform(state) / (2 * _KRAMERS_PER_KEV * z * electron_kev)
-    if chance > 5:  # beyond any range below, so most electrons need no logarithm
+    if chance > 6:  # beyond any range below, so most electrons need no logarithm
         return 0.0
     log_range = math.log(electron_kev / (2 * CUT_KEV))
     if chance > log_range:
