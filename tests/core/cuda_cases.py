@@ -55,9 +55,15 @@ def on_both(step, *job):
         assert np.array_equal(CPU.find_deposits(*job), cuda_kernels().find_deposits(*job))
 
 
-@pytest.mark.parametrize("name", ["annpet", "onchip", "anger", "block", "imager4pi", EXAMPLES / "cylinder.toml"])
-def test_photons_end_where_they_do_on_the_cpu(name):
-    detector = photopeak.load_detector(name)
+@pytest.mark.parametrize(
+    ("name", "changes"),
+    [
+        *((name, {}) for name in ("annpet", "onchip", "anger", "block", "imager4pi", EXAMPLES / "cylinder.toml")),
+        (EXAMPLES / "slabs.toml", {"sensor.shape": "round", "sensor.dead_area_reflectivity": 0.8}),
+    ],
+)
+def test_photons_end_where_they_do_on_the_cpu(name, changes):
+    detector = photopeak.load_detector(name, changes)
     points, cells, _ = detector.solid.sample_crystal(200)
     flashes = np.zeros(6, FLASH)
     flashes["at"], flashes["cell"], flashes["row"] = points[:6], cells[:6], [0, 2, 2, 1, 0, 1]
@@ -65,7 +71,10 @@ def test_photons_end_where_they_do_on_the_cpu(name):
     on_both("trace", compile_optics(detector), flashes, new_tally(3, detector.channels))
 
 
-@pytest.mark.parametrize(("name", "source"), [("annpet", WATER), ("imager4pi", "beam"), ("onchip", "background")])
+@pytest.mark.parametrize(
+    ("name", "source"),
+    [("annpet", WATER), ("imager4pi", "beam"), ("onchip", "background"), (EXAMPLES / "coded-mask.toml", "beam")],
+)
 def test_gamma_rays_leave_the_cpus_deposits(name, source):
     transport = build_simulator(photopeak.load_detector(name), source, "none", 0)._transport
     on_both("find_deposits", transport, 2**40 + 3, 0, range(2**33, 2**33 + 300))

@@ -4,10 +4,12 @@ from pathlib import Path
 import h5py
 import numpy as np
 import pytest
-from conftest import GEANT4, chi_square_per_bin
+from conftest import EXAMPLES, GEANT4, chi_square_per_bin
 
 import photopeak
 from photopeak.simulation.gamma.cross_sections import energy_bin, gamma_tables
+from photopeak.simulation.imager.any_detector import TransportedScan
+from photopeak.simulation.imager.expected_counts import ImagerScan
 from photopeak.simulation.imager.far_field import FarField
 from photopeak.simulation.imager.shading import Shading
 from photopeak.studies.papers import imager, imager_results, imager_scales
@@ -72,8 +74,55 @@ def test_the_readout_chips_leave_a_cross_at_662_kev():
     assert columns[7:9].mean() < 0.92 * columns[[3, 4, 11, 12]].mean()
 
 
-def test_only_a_pixel_array_can_be_scanned(cli):
-    assert 'shape = "array"' in cli("scan", "block", "-o", "s.h5").error
+@pytest.mark.parametrize(
+    ("detector", "changes", "area_mm2", "bins"),
+    [
+        ("imager4pi", SMALL | {"faces.front": "teflon", "crystal.axis": "y"}, 16 * 4.05**2, (4, 4, 1)),
+        ("imager4pi", {"crystal.axis": "y"}, 256 * 4.05**2, (16, 16, 5)),
+        ("anger", {"scan.distance_mm": 2000}, 100**2, (16, 16)),
+    ],
+)
+def test_a_scans_rate_follows_from_size_and_distance_and_its_bins_from_the_readout(detector, changes, area_mm2, bins):
+    """Every 59.5 keV ray that meets these crystals stops there, and the window is wide enough for any escape."""
+    changes = changes | {"scan.sources.Am-241": {"activity_bq": 1e8, "window_kev": [0, 200]}}
+    scan = photopeak.scan(detector, "Am-241", 5.0, at=[(0, 0)], set=changes)
+    distance = changes.get("scan.distance_mm", 900)
+    fewest, most = (5.0 * 1e8 * lines * area_mm2 / (4 * np.pi * distance**2) for lines in (0.359, 0.383))
+    assert scan.bins == bins and scan.acquisition.distance_mm == distance
+    with_filler = (4.2 / 4.05) ** 2 if detector == "imager4pi" else 1  # whose X-rays may reach a bar
+    assert fewest < scan.counts.sum() < most * with_filler + 4 * most**0.5
+
+
+def test_the_cached_response_and_plain_transport_give_a_bare_array_the_same_scan():
+    detector = photopeak.load_detector("imager4pi", SMALL | {"scan.energy_resolution": None})
+    scans = ImagerScan(FarField(detector, "Co-57"), 0, 1), TransportedScan(detector, "Co-57", 0, 1)
+    job = np.array([50.0]), np.array([20.0]), np.array([5.0])
+    fast, plain = (scan.measured(*job, np.random.default_rng(k)) for k, scan in enumerate(scans))
+    assert fast.sum() == pytest.approx(plain.sum(), abs=4 * (2 * plain.sum()) ** 0.5)
+    assert chi_square_per_bin(fast, 1, plain) < 1 + 4 * (2 / 60) ** 0.5
+
+
+def test_a_coded_masks_scan_decodes_to_the_sources_direction():
+    mask = EXAMPLES / "coded-mask.toml"
+    theta = np.degrees(np.arctan(2 * 3.2 / 42))  # two elements, from the mask's middle to where the rays stop
+    counts = photopeak.scan(mask, "Am-241", 0.3, at=[(0, 0), (theta, 0), (theta, 90)]).counts[..., 0]
+    decoder = 2.0 * photopeak.load_detector(mask).description.parts[0].holes.is_open[:11, :11] - 1
+    images = np.fft.ifft2(np.fft.fft2(counts) * np.fft.fft2(decoder).conj()).real
+    peaks = np.transpose(np.unravel_index(images.reshape(3, -1).argmax(axis=1), (11, 11)))
+    assert ((peaks[0] - peaks[1:]) % 11).tolist() == [[2, 0], [0, 2]]
+
+
+def test_the_scan_of_several_modules_is_poisson_about_its_truth(tmp_path):
+    options = {"step_deg": 90, "set": {"scan.activity_bq": 2e5}, "unit": 2}
+    scan = photopeak.scan("block", "Co-57", 15.0, truth=tmp_path / "t.npz", truth_noise=0.3, **options)
+    direct = photopeak.scan("block", "Co-57", 15.0, **options).counts.sum(axis=(2, 3))
+    truth = 15 * photopeak.load(tmp_path / "t.npz").response.sum(axis=(2, 3))
+    assert (
+        scan.counts.shape == (8, 8, 8, 8) and chi_square_per_bin(truth / 0.09, 0.09, direct) < 1 + 4 * (2 / 30) ** 0.5
+    )
+
+
+def test_a_direction_needs_two_angles(cli):
     assert "THETA,PHI" in cli("scan", "imager4pi", "--at", "35", "-o", "s.h5").error
 
 

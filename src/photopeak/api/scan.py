@@ -15,9 +15,10 @@ from photopeak.workflows.imager_scan import simulated_scan
 def scan(options: ScanOptions) -> Scan:
     """A simulated calibration scan of manufactured `unit`, with `seconds` in each direction of a grid.
 
-    Its counts are drawn from the unit's expected response, which rests on one cached transport for each isotope. With
-    `at`, pairs of theta and phi, gamma rays are instead transported afresh from just those directions. `scheduler` may
-    also be a Dask client.
+    The bins follow from the readout, and the rate from the detector's size and the description's `[scan]`. A bare pixel
+    array's counts are drawn from its expected response, which rests on one cached transport for each isotope. For other
+    detectors, and with `at` (pairs of theta and phi), gamma rays are transported afresh. `scheduler` may also be a Dask
+    client.
     """
     check_choice("source", options.source, ISOTOPES)
     path, truth_path = (output_path(name, options.force, Record) for name in (options.output, options.truth))

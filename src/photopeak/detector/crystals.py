@@ -14,6 +14,7 @@ MOST_PIXELS = 1024
 class _Crystal(Section):
     material: str
     roughness_deg: Roughness = 0.0
+    light: Literal["real", "ideal"] = "real"  # ideal light is proportional, and all of it meets the peak PDE
 
 
 class Annulus(_Crystal):
@@ -47,7 +48,7 @@ class _Slab(_Crystal):
 
 
 class Box(_Slab):
-    """One block, or several equal blocks glued side by side."""
+    """One block, or several equal ones: glued, or with a reflector between them as slabs and pixels are."""
 
     shape: Literal["box"]
     width_mm: Length
@@ -55,6 +56,8 @@ class Box(_Slab):
     pieces: tuple[Count, Count, Count] = (1, 1, 1)
     glue: str | None = None
     glue_mm: Length = 0.1
+    reflector: str | None = None  # a surface, between pieces that lie side by side
+    reflector_mm: Length | None = None  # how far it reaches in from the front; by default all the way
 
     @model_validator(mode="after")
     def _can_be_glued(self) -> Self:
@@ -62,6 +65,10 @@ class Box(_Slab):
             raise ValueError("several pieces need glue. Set crystal.glue to a material's name")
         if math.prod(self.pieces) > 64:
             raise ValueError(f"pieces makes {math.prod(self.pieces)} blocks. Use at most 64")
+        if self.reflector and self.pieces[0] * self.pieces[2] == 1:
+            raise ValueError("a reflector lies between pieces along x or z, and there are none. Set crystal.pieces")
+        if self.reflector_mm and not self.reflector:
+            raise ValueError("reflector_mm needs a reflector. Set crystal.reflector to a surface's name")
         return self
 
 

@@ -8,11 +8,13 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from photopeak._core.arrays import Array
 from photopeak._core.errors import InputError
 from photopeak.detector.description import apply_settings, read_toml, validate
 from photopeak.detector.formula import mass_fractions
 from photopeak.detector.layout import complete_layout
 from photopeak.detector.library import complete
+from photopeak.detector.part_geometry import part_corners, refuse_overlapping_parts
 from photopeak.detector.placement import FieldOfView, Placement, build_placement, field_of_view
 from photopeak.detector.readout import Readout, build_readout
 from photopeak.detector.schema import Description
@@ -46,7 +48,20 @@ class Detector:
 
     @property
     def field_of_view(self) -> FieldOfView | None:
-        return field_of_view(self.placement, self.solid)
+        return field_of_view(self.placement, self.solid, self.entrance)
+
+    @property
+    def hull(self) -> Array:
+        """Points whose convex hull holds a module and its passive parts."""
+        return np.vstack([self.solid.hull, part_corners(self.description.parts)])
+
+    @property
+    def entrance(self) -> float:
+        """The depth coordinate of a module's front, or of the passive part that reaches furthest before it."""
+        if self.solid.is_ring:
+            return self.solid.entrance
+        depths = (part_corners(self.description.parts) - self.solid.centre) @ self.solid.frames[0, 2]
+        return float(depths.min(initial=self.solid.entrance))
 
     @property
     def sees_pairs(self) -> bool:
@@ -91,8 +106,9 @@ def load_detector(detector: DetectorLike, set: Settings = None) -> Detector:
             mass_fractions(material.formula, f"materials.{name}.formula")
         solid = build_solid(description.crystal, description.guide)
         _check_faces(description, solid)
-        readout = build_readout(description, solid)
-        return Detector(description, tables, origin, solid, readout, build_placement(description, solid))
+        readout, placement = build_readout(description, solid), build_placement(description, solid)
+        refuse_overlapping_parts(description.parts, solid, placement)
+        return Detector(description, tables, origin, solid, readout, placement)
     except InputError as error:
         raise InputError(f"{origin}: {error}") from None
 

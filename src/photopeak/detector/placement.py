@@ -35,18 +35,18 @@ class Placement:
 def build_placement(description: Description, solid: Solid) -> Placement:
     repeat, rotations, shifts = description.repeat, [], []
     for row, turn in np.ndindex(repeat.rows, repeat.ring):
-        round_z = _rotation((0, 0, 360 * turn / repeat.ring))
+        round_z = rotation_matrix((0, 0, 360 * turn / repeat.ring))
         for module in description.modules:
-            rotations.append(round_z @ _rotation(module.rotate_deg))
+            rotations.append(round_z @ rotation_matrix(module.rotate_deg))
             shifts.append(round_z @ module.shift_mm + [0, 0, (row - (repeat.rows - 1) / 2) * repeat.row_pitch_mm])
     placement = Placement(np.array(rotations), np.array(shifts))
     _refuse_overlaps(placement, solid)
     return placement
 
 
-def field_of_view(placement: Placement, solid: Solid) -> FieldOfView | None:
+def field_of_view(placement: Placement, solid: Solid, entrance: float) -> FieldOfView | None:
     """The widest cylinder in front of all the entrance faces, if they look at the axis."""
-    entrances = placement.copies(solid.centre + solid.entrance * solid.frames[:, 2])
+    entrances = placement.copies(solid.centre + entrance * solid.frames[:, 2])
     inwards = solid.frames[:, 2] @ placement.rotations.transpose(0, 2, 1)
     radius = float(np.sum(entrances[..., :2] * inwards[..., :2], axis=-1).min())
     if radius <= 1e-6:
@@ -62,7 +62,8 @@ def turned(points: Array, degrees: Array | float) -> Array:
     return np.stack(np.broadcast_arrays(cosine * x - sine * y, sine * x + cosine * y, z), axis=-1)
 
 
-def _rotation(degrees: tuple[float, float, float]) -> Array:
+def rotation_matrix(degrees: tuple[float, float, float]) -> Array:
+    """About x, then y, then z."""
     matrix = np.eye(3)
     for axis, angle in enumerate(np.radians(degrees)):
         a, b = (axis + 1) % 3, (axis + 2) % 3

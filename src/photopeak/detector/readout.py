@@ -6,7 +6,7 @@ import numpy as np
 
 from photopeak._core.arrays import MOST_CHANNELS, Array
 from photopeak._core.errors import InputError
-from photopeak.detector.schema import SENSOR, Description
+from photopeak.detector.schema import SENSOR, Description, Sensor, Wiring
 from photopeak.detector.solid import Rectangle, Solid
 
 
@@ -36,6 +36,7 @@ class Panel:
 class Readout:
     panels: list[Panel]
     positions: Array  # [channel, 3]: each sensor's centre, on the module's surface
+    matrix: Array | None = None  # [signal, channel], where the sensors are summed into fewer signals
 
     @property
     def channels(self) -> int:
@@ -70,20 +71,47 @@ def build_readout(description: Description, solid: Solid) -> Readout:
             raise InputError(f"sensor.pitch_mm gives over {MOST_CHANNELS:,} channels a module. Raise it.")
         u, v = np.indices((nu, nv)).reshape(2, -1, 1) - np.reshape([nu - 1, nv - 1], (2, 1, 1)) / 2
         centres = np.concatenate([r.centre + sensor.pitch_mm * (u * r.u + v * r.v) for r in rectangles])
-        fits = _on_face(solid, rectangles[0], centres, sensor.active_mm / 2)
+        fits = _on_face(solid, rectangles[0], centres, sensor)
         if not fits.any():
             raise InputError(f"sensor: sensors of {sensor.active_mm:g} mm overhang faces.{face}. Use smaller ones.")
         panels.append(Panel(face, rectangles, np.where(fits, len(positions) + fits.cumsum() - 1, -1).reshape(-1, nv)))
         positions = np.concatenate([positions, centres[fits]])
     if max(sensor.dead_channels, default=0) >= len(positions):
         raise InputError(f"sensor.dead_channels holds {max(sensor.dead_channels)}. Use 0 to {len(positions) - 1}.")
-    return Readout(panels, positions)
+    return Readout(panels, positions, _matrix(description.readout, panels, len(positions)))
 
 
-def _on_face(solid: Solid, face: Rectangle, centres: Array, half: float) -> Array:
+def _matrix(wiring: Wiring, panels: list[Panel], channels: int) -> Array | None:
+    if wiring.matrix is not None:
+        if any(len(row) != channels for row in wiring.matrix) or not np.any(wiring.matrix):
+            raise InputError(
+                f"readout.matrix needs a row for each signal, with a weight for each of the {channels} sensors and "
+                f"some not 0. Its rows have {' or '.join(map(str, sorted(set(map(len, wiring.matrix)))))}. Mend it."
+            )
+        if panels[0].wraps:
+            raise InputError('readout.matrix: an annulus takes none. Use readout.signals = "rows_columns" or "anger".')
+        return np.array(wiring.matrix)
+    if wiring.signals == "sensors":
+        return None
+    blocks = []
+    for grid in (grid for panel in panels for grid in np.split(panel.channels, len(panel.rectangles))):
+        u, v = np.nonzero(grid >= 0)
+        if wiring.signals == "anger":  # a network of resistors divides each charge among the four corners
+            a, b = (u + 0.5) / grid.shape[0], (v + 0.5) / grid.shape[1]
+            weights = np.array([(1 - a) * (1 - b), (1 - a) * b, a * (1 - b), a * b])
+        else:
+            weights = np.vstack([np.equal.outer(np.unique(u), u), np.equal.outer(np.unique(v), v)])
+        blocks.append(np.zeros((len(weights), channels)))
+        blocks[-1][:, grid[u, v]] = weights
+    return np.vstack(blocks)
+
+
+def _on_face(solid: Solid, face: Rectangle, centres: Array, sensor: Sensor) -> Array:
     if face.is_whole:
         return np.ones(len(centres), bool)
-    corners = [centres + half * (a * face.u + b * face.v) for a in (-1, 1) for b in (-1, 1)]
+    angles = np.arange(32) * np.pi / 16
+    rim = np.c_[np.cos(angles), np.sin(angles)] if sensor.shape == "round" else [(-1, -1), (-1, 1), (1, -1), (1, 1)]
+    corners = [centres + sensor.active_mm / 2 * (a * face.u + b * face.v) for a, b in rim]
     return np.all([solid.contains(corner) >= 0 for corner in corners], axis=0)
 
 

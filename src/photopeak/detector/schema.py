@@ -1,11 +1,13 @@
 """The keys of a detector description. docs/detectors.md explains each one."""
 
+import math
+from itertools import pairwise
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import AfterValidator, Field, model_validator
 
 from photopeak._core.errors import suggest
-from photopeak.detector.crystals import Annulus, Crystal, PixelArray, Roughness
+from photopeak.detector.crystals import Annulus, Box, Crystal, PixelArray, Roughness
 from photopeak.detector.fields import (
     ByBand,
     Count,
@@ -19,11 +21,21 @@ from photopeak.detector.fields import (
     Vector,
 )
 from photopeak.detector.library import library, named_materials
-from photopeak.detector.sources import Source
+from photopeak.detector.parts import MOST_PARTS, Part
+from photopeak.detector.solid import REFLECTOR
+from photopeak.detector.sources import Source, known_isotope
 
 MOST_MODULES = 2048
 MOST_DARK_COUNTS = 2000
 SENSOR = "sensor"  # in [faces], where the others have a surface's name
+
+
+class Nonproportionality(Section):
+    """The constants of Payne's model of the yield against an electron's stopping power."""
+
+    birks_mev_cm: Positive  # at which quenching halves the yield
+    free_carriers: Annotated[float, Field(ge=0, le=0.95)] = 0.0  # the share that is not born as excitons
+    trap_mev_cm: NotNegative = 0.0
 
 
 class Material(Section):
@@ -34,6 +46,11 @@ class Material(Section):
     photons_per_mev: Annotated[float, Field(ge=0, le=1e6)] = 0.0
     resolution_scale: Annotated[float, Field(ge=0, le=100)] = 1.0
     decay_ns: Nanoseconds = 40.0
+    # These four apply to real light only.
+    nonproportionality: Nonproportionality | None = None
+    intrinsic_resolution: Annotated[float, Field(ge=0, le=0.5)] | None = None  # FWHM at 662 keV
+    emission_peak_nm: Annotated[float, Field(ge=100, le=2000)] | None = None
+    emission_fwhm_nm: Annotated[float, Field(ge=0, le=500)] = 0.0
     emission: ByBand[NotNegative] = [1.0]  # relative
 
 
@@ -57,15 +74,20 @@ class Surface(Section):
 
 class Sensor(Section):
     part: str | None = None
+    kind: Literal["sipm", "pmt", "apd"] = "sipm"
+    shape: Literal["square", "round"] = "square"
     pitch_mm: Length
     active_mm: Length
     pde: ByBand[Fraction]
+    spectral_response: Annotated[list[tuple[Positive, Fraction]], Field(min_length=2)] | None = None  # nm, times pde
+    dead_area_reflectivity: Fraction = 0.0
     coupling: str
     coupling_mm: Annotated[float, Field(ge=0, le=1)] = 0.1
     grid: dict[str, tuple[Count, Count]] = {}
     gate_ns: Nanoseconds = 500.0
 
     noise: bool = False  # without it, nothing below applies
+    excess_noise: Annotated[float, Field(ge=1, le=10)] | None = None  # of a photomultiplier or an APD
     cells: Annotated[int, Field(ge=16, le=10**9)] | None = None  # by default 50 micrometres wide
     recovery_ns: Nanoseconds = 50.0
     recovery_from: Literal["last", "first"] = "last"
@@ -85,7 +107,7 @@ class Sensor(Section):
 
     @property
     def dark_counts_per_ns(self) -> float:
-        return self.dark_khz_per_mm2 * self.active_mm**2 * 1e-6
+        return self.dark_khz_per_mm2 * self.active_mm**2 * 1e-6 * (math.pi / 4 if self.shape == "round" else 1)
 
     @model_validator(mode="after")
     def _is_possible(self) -> Self:
@@ -96,8 +118,30 @@ class Sensor(Section):
             )
         if self.noise and self.dark_counts_per_ns * max(self.gate_ns, self.fall_ns) > MOST_DARK_COUNTS:
             raise ValueError(f"over {MOST_DARK_COUNTS} dark counts fall in a gate. Lower dark_khz_per_mm2 or gate_ns")
+        if any(a[0] >= b[0] for a, b in pairwise(self.spectral_response or [])):
+            raise ValueError("spectral_response needs rising wavelengths. Write it like [[400, 0.9], [450, 1.0]]")
+        if self.kind == "sipm" and self.excess_noise is not None:
+            raise ValueError('a SiPM gets its excess noise from crosstalk and afterpulse. Set kind = "pmt" or "apd"')
+        if self.kind != "sipm" and self.noise and self.excess_noise is None:
+            raise ValueError("excess_noise is missing. Add it: about 1.2 for a photomultiplier, and 2 for an APD")
+        if self.kind != "sipm" and (self.cells or self.crosstalk or self.afterpulse):
+            raise ValueError("only a SiPM has cells, crosstalk and afterpulse. Remove them, or choose another part")
         if self.rise_ns >= self.fall_ns:
             raise ValueError("rise_ns must be shorter than fall_ns. Change one")
+        return self
+
+
+class Wiring(Section):
+    """The keys of [readout]."""
+
+    signals: Literal["sensors", "rows_columns", "anger"] = "sensors"
+    matrix: Annotated[list[list[float]], Field(min_length=1, max_length=1024)] | None = None  # [signal][sensor]
+    trigger_photons: NotNegative = 0.0  # detected by all of a module's sensors together
+
+    @model_validator(mode="after")
+    def _is_stated_once(self) -> Self:
+        if self.matrix and self.signals != "sensors":
+            raise ValueError("signals and matrix both say how the sensors are summed. Remove one")
         return self
 
 
@@ -135,6 +179,30 @@ class DaqSettings(Section):
         return self
 
 
+Activity = Annotated[float, Field(ge=1e-3, le=1e12)]
+
+
+class ScanSource(Section):
+    activity_bq: Activity = 5.55e8  # 15 mCi
+    window_kev: tuple[NotNegative, Positive] | None = None  # by default 20% either side of the main line
+
+    @model_validator(mode="after")
+    def _window_is_open(self) -> Self:
+        if self.window_kev and self.window_kev[0] >= self.window_kev[1]:
+            raise ValueError("window_kev is empty. Give the lower limit first")
+        return self
+
+
+class ScanSettings(Section):
+    """The bench on which `scan` calibrates the detector."""
+
+    distance_mm: Annotated[float, Field(ge=1, le=1e7)] = 900.0
+    activity_bq: Activity | None = None  # replaces every source's
+    energy_resolution: Annotated[float, Field(ge=0.001, le=1)] | None = None  # FWHM at 662 keV; by default the light's
+    depth_fwhm_mm: Annotated[float, Field(ge=0.5, le=2000)] = 4.0  # of bars read at both ends; also a bin's length
+    sources: dict[Annotated[str, AfterValidator(known_isotope)], ScanSource] = {}
+
+
 class Description(Section):
     name: Annotated[str, Field(min_length=1, max_length=100)] = "detector"
     layout_only: bool = False  # the optics are stand-ins, which nothing may simulate
@@ -143,12 +211,21 @@ class Description(Section):
     guide: Guide | None = None
     faces: dict[str, str]
     sensor: Sensor
+    readout: Wiring = Field(default_factory=Wiring)
     materials: dict[str, Material]
     surfaces: dict[str, Surface] = {}
+    parts: Annotated[list[Part], Field(max_length=MOST_PARTS)] = []
     modules: Annotated[list[Module], Field(min_length=1)] = Field(default_factory=lambda: [Module()])
     repeat: Repeat = Field(default_factory=Repeat)
     acquisition: DaqSettings = Field(default_factory=DaqSettings)
+    scan: ScanSettings = Field(default_factory=ScanSettings)
     sources: dict[str, Source] = {}
+
+    @property
+    def covers(self) -> dict[str, str]:
+        """What lies on each face, and between the crystal's pieces."""
+        reflector = self.crystal.reflector if isinstance(self.crystal, Box) else None
+        return self.faces | ({REFLECTOR: reflector} if reflector else {})
 
     @property
     def scintillator(self) -> Material:
@@ -166,7 +243,7 @@ class Description(Section):
             if name not in self.materials:
                 known = self.materials | library()["materials"]
                 raise ValueError(f"{key}: there is no material '{name}'. {suggest(name, known)}")
-            is_clear = not key.startswith("sources.") and key != "crystal.filler"
+            is_clear = not key.startswith(("sources.", "parts.")) and key != "crystal.filler"
             if is_clear and self.materials[name].refractive_index is None:
                 raise ValueError(f"{key}: light must cross '{name}'. Set materials.{name}.refractive_index")
         if SENSOR in self.surfaces:
@@ -175,6 +252,9 @@ class Description(Section):
             if name != SENSOR and name not in self.surfaces:
                 surfaces = [SENSOR, *(self.surfaces | library()["surfaces"])]
                 raise ValueError(f"faces.{face}: there is no surface '{name}'. {suggest(name, surfaces)}")
+        if (name := self.covers.get(REFLECTOR, "")) and name not in self.surfaces and REFLECTOR not in self.faces:
+            surfaces = list(self.surfaces | library()["surfaces"])
+            raise ValueError(f"crystal.reflector: there is no surface '{name}'. {suggest(name, surfaces)}")
         return self
 
     @model_validator(mode="after")

@@ -8,7 +8,7 @@ import numpy as np
 from photopeak._core.arrays import Array
 from photopeak.detector.crystals import Annulus, Box, Crystal, Disc, PixelArray, Tapered
 from photopeak.detector.schema import Guide
-from photopeak.detector.solid import Cell, Lattice, Plane, Rectangle, Solid, Wall
+from photopeak.detector.solid import REFLECTOR, Cell, Lattice, Plane, Rectangle, Solid, Wall
 
 AXES = X, Y, Z = np.eye(3)
 _SIDES = (("left", "right"), ("top", "bottom"))
@@ -62,9 +62,15 @@ def _box(box: Box, guide: Guide | None) -> Solid:
     sizes = box.width_mm, box.thickness_mm, box.length_mm
     widths = [([size, box.glue_mm] * n)[:-1] for size, n in zip(sizes, box.pieces, strict=True)]
     size = np.array([sum(w) for w in widths])
-    centre, guide_layer = _centre(box.front_mm, size[1]), len(widths[1])
+    centre = _centre(box.front_mm, size[1])
     steps = [np.cumsum([0, *w]) - half for w, half in zip(widths, size / 2, strict=True)]
     spans = [steps[axis].reshape(-1, 2) for axis in (0, 2, 1)]
+    in_joint = [np.arange(len(w)) % 2 == 1 for w in widths]
+    covered_to = min(steps[1][0] + (box.reflector_mm or np.inf), steps[1][-1]) if box.reflector else -np.inf
+    if box.reflector and np.abs(steps[1] - covered_to).min() > 1e-3:  # the layer in which it ends is cut in two
+        cut = np.searchsorted(steps[1], covered_to)
+        steps[1], in_joint[1] = np.insert(steps[1], cut, covered_to), np.insert(in_joint[1], cut, in_joint[1][cut - 1])
+    guide_layer = len(in_joint[1])
     if guide:
         steps[1] = np.append(steps[1], steps[1][-1] + guide.thickness_mm)
     places = {place: index for index, place in enumerate(np.ndindex(*(len(s) - 1 for s in steps)))}
@@ -75,10 +81,13 @@ def _box(box: Box, guide: Guide | None) -> Solid:
         for name, (axis, side) in _BOX_FACES.items():
             behind = places.get(tuple(np.add(place, side * AXES[axis].astype(int))))
             offset = side * (centre[axis] + steps[axis][place[axis] + (side > 0)])
-            planes.append(Plane(side * AXES[axis], offset, name if behind is None else None, behind))
+            if behind is not None and axis != 1 and steps[1][place[1] + 1] <= covered_to + 1e-3:
+                planes.append(Plane(side * AXES[axis], offset, REFLECTOR))
+            else:
+                planes.append(Plane(side * AXES[axis], offset, name if behind is None else None, behind))
         if guide and place[1] == guide_layer:
             cells.append(Cell(guide.material, planes))
-        elif box.glue and any(i % 2 for i in place):
+        elif box.glue and any(in_joint[axis][i] for axis, i in enumerate(place)):
             cells.append(Cell(box.glue, planes))
         else:
             cells.append(Cell(box.material, planes, scintillates=True))

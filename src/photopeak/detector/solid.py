@@ -7,6 +7,8 @@ import numpy as np
 
 from photopeak._core.arrays import Array
 
+REFLECTOR = "reflector"  # in place of an outer face, for a side that the reflector between two pieces covers
+
 
 @dataclass(frozen=True)
 class Plane:

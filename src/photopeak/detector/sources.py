@@ -14,7 +14,7 @@ ORIGIN = (0.0, 0.0, 0.0)
 SourceLike: TypeAlias = str | Path | Mapping[str, Any]  # a name, a TOML file, or its keys
 
 
-def _known_isotope(name: str) -> str:
+def known_isotope(name: str) -> str:
     if name not in ISOTOPES:
         raise ValueError(f"'{name}' is not known. {suggest(name, ISOTOPES)}")
     return name
@@ -49,7 +49,7 @@ class Volume(Section):
 
 
 class _Source(Section):
-    isotope: Annotated[str, AfterValidator(_known_isotope)] | None = None
+    isotope: Annotated[str, AfterValidator(known_isotope)] | None = None
     energy_kev: Energy | None = None  # 511, if there is no isotope either
     activity_bq: Annotated[float, Field(ge=1e-3, le=1e12)] | None = None
     volumes: Annotated[list[Volume], Field(max_length=1000)] = []

@@ -23,8 +23,12 @@ def channel_images(detector: Detector, signs: Array, sector: int = 0) -> Array |
 
 
 def mirror_signs(detector: Detector) -> list[Array]:
-    """Signs of the tangential, axial and depth coordinates that leave the optics as they are."""
+    """Signs of the tangential, axial and depth coordinates that leave the optics and the readout as they are."""
     faces = detector.description.faces
     allowed = [[1, -1] if faces[a] == faces[b] else [1] for a, b in detector.solid.opposite_faces]
     candidates = (np.array([t, a, 1]) for t in allowed[0] for a in allowed[1])
-    return [signs for signs in candidates if channel_images(detector, signs) is not None]
+    return [signs for signs in candidates if _keeps_signals(detector.readout.matrix, channel_images(detector, signs))]
+
+
+def _keeps_signals(matrix: Array | None, images: Array | None) -> bool:
+    return images is not None and (matrix is None or match_rows(matrix, matrix[:, images]) is not None)

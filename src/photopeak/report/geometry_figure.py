@@ -1,5 +1,6 @@
 """A detector's geometry, axes and channel numbers."""
 
+from itertools import cycle
 from typing import Any
 
 import numpy as np
@@ -11,10 +12,12 @@ from matplotlib.patches import Patch
 
 from photopeak._core.arrays import Array
 from photopeak.detector.model import Detector
+from photopeak.detector.part_geometry import in_part
 from photopeak.report.panels import draw_channel_numbers
 from photopeak.report.style import BLUE, GREY, INK, ORANGE, new_figure
 
 _COLOURS = "#cfe3f3", "#b9d9a9", "#d8c4e6"  # the crystal, then glue, filler or guide
+_PART_COLOURS = "#8c8c8c", "#c9c2b2", "#a9b4bf", "#dedede"  # by material, and over again
 _PIXELS = 500
 _MOST_LABELS = 64
 
@@ -33,6 +36,7 @@ def draw_detector(detector: Detector) -> Figure:
     _draw_section(across, detector, (0, 1))
     _draw_section(along, detector, (2, 0 if detector.solid.is_ring else 1))
     handles = [Patch(color=colour, label=name) for name, colour in zip(_materials(detector), _COLOURS, strict=False)]
+    handles += [Patch(color=colour, label=name) for name, colour in _part_colours(detector).items()]
     handles.append(Patch(color=ORANGE, label="sensors"))
     for text in top.legend(handles=handles, loc="outside right upper", frameon=False).get_texts():
         text.set_parse_math(False)
@@ -50,12 +54,16 @@ def _materials(detector: Detector) -> list[str]:
     )
 
 
+def _part_colours(detector: Detector) -> dict[str, str]:
+    return dict(zip(dict.fromkeys(part.material for part in detector.description.parts), cycle(_PART_COLOURS)))
+
+
 def _draw_section(axes: Axes, detector: Detector, shown: tuple[int, int]) -> None:
     """A cut through the scanner, in the plane that holds the middle of module 0's first piece."""
     solid, placement, hidden = detector.solid, detector.placement, 3 - sum(shown)
     middle = solid.centre + (not solid.is_ring) * np.array([span[0].mean() for span in solid.spans]) @ solid.frames[0]
     level = placement.copies(middle[None])[0, 0, hidden]
-    corners = placement.copies(solid.hull)
+    corners = placement.copies(detector.hull)
     low, high = corners.min(axis=1), corners.max(axis=1)
     cut = np.flatnonzero((low[:, hidden] <= level) & (high[:, hidden] >= level))
     margin = 0.12 * np.ptp(corners, axis=(0, 1))[list(shown)].max()
@@ -69,9 +77,12 @@ def _draw_section(axes: Axes, detector: Detector, shown: tuple[int, int]) -> Non
         )
         local = (points[patch].reshape(-1, 3) - placement.shifts[m]) @ placement.rotations[m]
         picture[patch] = np.maximum(picture[patch], _shades(detector, local).reshape(picture[patch].shape))
-    colours, extent = ListedColormap(["white", *_COLOURS]), (a[0], a[-1], b[0], b[-1])
-    axes.imshow(picture, colours, vmin=0, vmax=len(_COLOURS), origin="lower", extent=extent, interpolation_stage="rgba")
-    axes.contour(a, b, picture > 0, [0.5], colors=BLUE, linewidths=0.6)
+    colours, extent = (
+        ListedColormap(["white", *_COLOURS, *_part_colours(detector).values()]),
+        (a[0], a[-1], b[0], b[-1]),
+    )
+    axes.imshow(picture, colours, vmin=0, vmax=colours.N - 1, origin="lower", extent=extent, interpolation_stage="rgba")
+    axes.contour(a, b, (picture > 0) & (picture <= len(_COLOURS)), [0.5], colors=BLUE, linewidths=0.6)
     _draw_sensors(axes, detector, shown, level, cut)
 
     text: dict[str, Any] = {"ha": "center", "va": "center", "fontsize": 8, "color": INK}
@@ -96,6 +107,8 @@ def _shades(detector: Detector, points: Array) -> Array:
     if solid.lattice:
         within = solid.lattice.envelope.contains(points, 0)
         shades[within[shades[within] == 0]] = 1 + materials.index(solid.lattice.filler)
+    for part in detector.description.parts:
+        shades[in_part(part, points)] = 1 + len(_COLOURS) + list(_part_colours(detector)).index(part.material)
     return shades
 
 

@@ -29,6 +29,13 @@ def describe_detector(detector: Detector) -> dict[str, Any]:
     }
     if description.guide:
         summary["guide"] = description.guide.model_dump()
+    if description.parts:
+        summary["parts"] = [
+            f"{part.material} {part.shape}" + (f" with a {part.holes.kind}" if part.holes else "")
+            for part in description.parts
+        ]
+    if detector.readout.matrix is not None:
+        summary["signals_per_module"] = len(detector.readout.matrix)
     if view is not None and detector.sees_pairs:
         summary["field_of_view_mm"] = {
             "diameter": 2 * view.radius_mm,

@@ -12,24 +12,27 @@ from photopeak._core.code_hash import code_hash
 from photopeak._core.errors import InputError
 from photopeak._core.gpu.choice import has_gpu, passes
 from photopeak.data.image import Image
-from photopeak.data.table import Batch, rows_in
+from photopeak.data.table import Batch, rows_in, take
 from photopeak.detector.model import Detector
 from photopeak.detector.sources import Beam, Pencil, Source
 from photopeak.simulation.base.matter import turn_gantry
-from photopeak.simulation.base.random import EVENTS, LIGHT, SENSORS, TIMING
+from photopeak.simulation.base.random import ELECTRONS, EVENTS, LIGHT, SENSORS, TIMING
 from photopeak.simulation.gamma.transport import prepare_transport
 from photopeak.simulation.gamma.truth import group_deposits, trigger_numbers
 from photopeak.simulation.kernels import CPU, Kernels, compared, cuda_kernels
 from photopeak.simulation.optics.bands import Bands, split_tally
+from photopeak.simulation.optics.electron_response import as_light, electron_response
 from photopeak.simulation.optics.faces import FATES, FIRST_CHANNEL
 from photopeak.simulation.optics.light_table import LightTable, TablePlan
 from photopeak.simulation.optics.scintillation import traced_light
 from photopeak.simulation.readout.digitizer import Digitizer
+from photopeak.simulation.readout.multiplexer import Multiplexer
 from photopeak.simulation.readout.sipm import Sipms
 from photopeak.simulation.sources.compiling import compile_source
 
 BUDGET = (*FATES, "pde")  # the columns of an event's `fates`
 _MOST_LOAD = 100
+_TRIGGER_PILOT_EVENTS = 300
 _PRIMARIES_PER_STOP = 256  # a gantry goes round and round, so that a run of any length gives its stops equal time
 _MOST_PILOT_PRIMARIES, _MOST_AIMED_PILOT_PRIMARIES = 1 << 22, 1 << 12
 _CHUNK_LIMITS = {"cpu": (4e6, 3e7), "cuda": (3.2e7, 3e9)}  # bytes of events, and steps of photons
@@ -61,15 +64,23 @@ class Simulator:
         self._gantry_deg = [] if is_aimed else detector.description.acquisition.gantry_deg or []
         self._stops = [self._transport._replace(matter=turn_gantry(compiled.matter, a)) for a in self._gantry_deg]
         self._crystal = detector.description.scintillator
+        self._most_kev = compiled.most_kev
         self._photons = self._crystal.photons_per_mev / 1000 * compiled.most_kev
+        is_real = optics != "none" and detector.description.crystal.light == "real"
+        self._response = electron_response(self._crystal) if is_real else None
         self._table: LightTable | None = None
         self._sipms: Sipms | None = None
+        matrix = detector.readout.matrix
+        self._multiplexer = None if matrix is None or optics == "none" else Multiplexer(matrix)
+        self._trigger = 0.0 if optics == "none" else detector.description.readout.trigger_photons
         if optics != "none":
             self._bands = Bands(detector)
             self._steps_per_photon = self._require_light()
         if optics == "table" and (reason := self.table_plan.objection):
             raise InputError(f"{detector.origin}: there can be no light table, since {reason}. Use --optics trace.")
         self.events_per_primary = self._pilot()
+        if self._trigger:
+            self.events_per_primary *= self._triggered_share()
 
     @property
     def table_plan(self) -> TablePlan:
@@ -107,9 +118,14 @@ class Simulator:
         return self.optics != "none" and self.detector.description.sensor.noise
 
     @property
+    def has_electronics(self) -> bool:
+        """Whether `add_noise` changes anything."""
+        return self.has_noise or self._multiplexer is not None
+
+    @property
     def event_bytes(self) -> int:
         """Roughly."""
-        light = self.detector.channels * np.dtype(np.float32 if self.has_noise else self._count_type).itemsize
+        light = self.detector.channels * np.dtype(np.float32 if self.has_electronics else self._count_type).itemsize
         return 100 + (self.optics != "none") * light
 
     @property
@@ -140,12 +156,15 @@ class Simulator:
         if self.device == "cuda" and self._gpu is None:  # as on a cluster's worker
             has_gpu("cuda")
             passes("cuda", self._check_gpu)  # each raises InputError otherwise
-        return self._events(primaries, self._gpu if self._gpu and self.device == "cuda" else CPU)
+        events = self._events(primaries, self._gpu if self._gpu and self.device == "cuda" else CPU)
+        return take(events, events["light"].sum(axis=1) >= self._trigger) if self._trigger else events
 
     def _events(self, primaries: range, kernels: Kernels) -> Batch:
         deposits, columns, rows = self._truth(primaries, kernels)
         if self.optics == "none":
             return columns
+        if self._response:
+            deposits = as_light(self._response, deposits, self.seed, self.purpose + ELECTRONS)
         count, stream = rows_in(columns), (self.seed, self.purpose + LIGHT)
         if self._table:
             tally: Array = np.empty((count, self._table.counts.shape[1]), self._count_type)
@@ -164,10 +183,12 @@ class Simulator:
         return Digitizer(self.detector, self.decays_per_s, self.seed, self.purpose + TIMING)
 
     def add_noise(self, batch: Batch) -> Batch:
-        if self._sipms is None:
-            return batch
-        keys = batch.get("decay_id", batch["event_id"]), trigger_numbers(batch, self.detector.solid), batch["module"]
-        return batch | {"light": self._sipms.charges(batch["light"], *keys, self.seed, self.purpose + SENSORS)}
+        """The sensors' noise, and then any summing of their charges."""
+        if self._sipms:
+            triggers = trigger_numbers(batch, self.detector.solid)
+            keys = batch.get("decay_id", batch["event_id"]), triggers, batch["module"]
+            batch = batch | {"light": self._sipms.charges(batch["light"], *keys, self.seed, self.purpose + SENSORS)}
+        return batch | {"light": self._multiplexer.patterns(batch["light"])} if self._multiplexer else batch
 
     def _truth(self, primaries: range, kernels: Kernels = CPU) -> tuple[Array, Batch, Array]:
         deposits = self._deposits(primaries, kernels)
@@ -190,6 +211,8 @@ class Simulator:
     def _most_counts(self) -> int:
         """A decay's light and ten standard deviations, in any one column of a tally; more if decays pile up."""
         born = self._photons * (10 if self.decays_per_s else 1)
+        if self._response:  # real light exceeds its mean by two of its FWHM once in a million events
+            born *= self._response.relative_yield.max() * (1 + 2 * self._response.fwhm(self._most_kev))
         return int(born + 10 * (self._crystal.resolution_scale + 1) * born**0.5)
 
     @property
@@ -223,9 +246,21 @@ class Simulator:
                 f"is {_MOST_LOAD}. Lower the activity, which is in Bq."
             )
 
+    def _triggered_share(self) -> float:
+        totals = self._events(range(math.ceil(_TRIGGER_PILOT_EVENTS / self.events_per_primary)), CPU)["light"].sum(
+            axis=1
+        )
+        if not (share := float(np.mean(totals >= self._trigger))):
+            raise InputError(
+                f"{self.detector.origin}: readout.trigger_photons = {self._trigger:g} stops all of {len(totals)} "
+                f"events, of which the brightest has {totals.max():,} photons. Lower it."
+            )
+        return share
+
     def _pilot(self) -> float:
         """Events per primary, before any are lost in the acquisition."""
-        most = _MOST_AIMED_PILOT_PRIMARIES if self.source.first_module_only else _MOST_PILOT_PRIMARIES
+        is_aimed = self.source.first_module_only and not self.detector.description.parts  # a collimator stops most
+        most = _MOST_AIMED_PILOT_PRIMARIES if is_aimed else _MOST_PILOT_PRIMARIES
         primaries, events, kept = 256, 0, 0
         while kept < 20 and primaries < (_MOST_PILOT_PRIMARIES if events else most):
             primaries *= 4

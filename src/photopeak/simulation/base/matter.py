@@ -1,4 +1,4 @@
-"""All that gamma rays can hit, flattened into arrays: the modules, and any phantom."""
+"""All that gamma rays can hit, flattened into arrays: the modules with their passive parts, and any phantom."""
 
 from typing import NamedTuple
 
@@ -10,6 +10,7 @@ from photopeak.detector.model import Detector
 from photopeak.detector.placement import turned
 from photopeak.detector.sources import Volume
 from photopeak.simulation.base.cells import compile_cells, grid_coordinate
+from photopeak.simulation.base.parts import compile_parts
 from photopeak.simulation.base.volumes import BOX, VOLUME, compile_volumes
 
 MODULE = np.dtype([("rotation", "f8", (3, 3)), ("shift", "f8", 3), ("centre", "f8", 3), ("radius", "f8")])
@@ -24,6 +25,8 @@ class Matter(NamedTuple):
     lattice: Array  # empty, or one record if the module's only cell is a pixel array
     phantom: Array  # empty, or the box round the phantom and then its volumes; the last to hold a point counts
     density: Array  # of the first volume, voxel by voxel, relative to its material's
+    parts: Array  # the passive ones of each module
+    patterns: Array  # of their masks
 
 
 def compile_matter(detector: Detector, volumes: list[Volume], density: tuple[Image, str] | None = None) -> Matter:
@@ -35,7 +38,7 @@ def compile_matter(detector: Detector, volumes: list[Volume], density: tuple[Ima
     modules = np.zeros(detector.modules, MODULE)
     modules["rotation"], modules["shift"] = detector.placement.rotations, detector.placement.shifts
     modules["centre"] = detector.placement.copies(solid.centre[None])[:, 0]
-    modules["radius"] = np.linalg.norm(solid.hull - solid.centre, axis=-1).max()
+    modules["radius"] = np.linalg.norm(detector.hull - solid.centre, axis=-1).max()
 
     lattice = np.zeros(1 if solid.lattice else 0, LATTICE)
     if array := solid.lattice:
@@ -55,7 +58,7 @@ def compile_matter(detector: Detector, volumes: list[Volume], density: tuple[Ima
     if len(phantom):
         low, high = (phantom["centre"] - phantom["half"]).min(axis=0), (phantom["centre"] + phantom["half"]).max(axis=0)
         phantom = np.concatenate([np.array([(BOX, 0, (low + high) / 2, (high - low) / 2)], VOLUME), phantom])
-    return Matter(cells, slabs, modules, lattice, phantom, relative)
+    return Matter(cells, slabs, modules, lattice, phantom, relative, *compile_parts(detector.description.parts, names))
 
 
 def turn_gantry(matter: Matter, degrees: float) -> Matter:

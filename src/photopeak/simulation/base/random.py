@@ -18,6 +18,7 @@ from photopeak.simulation.base.vectors import Vector
 # What a stream is for. Training has its own, so equal seeds never test a model on its training events.
 EVENTS, TRAINING = 0, 4
 LIGHT, SENSORS, TIMING = 1, 2, 3  # added to a purpose: gamma rays take the same paths whatever follows
+ELECTRONS = 8  # the same
 
 _LN_2 = math.log(2)
 _LOG_MANTISSA = np.log(1 + (np.arange(4096) + 0.5) / 4096).astype(f32)

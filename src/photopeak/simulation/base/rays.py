@@ -42,6 +42,18 @@ def clip(enter: float, leave: float, height: float, climb: float, low: float, hi
 
 
 @inline
+def within_circle(
+    enter: float, leave: float, u: float, v: float, du: float, dv: float, radius_squared: float
+) -> tuple[float, float]:
+    """Shorten a ray's stretch to where it runs inside a circle round the origin of u and v."""
+    a, b, outside = du**2 + dv**2, u * du + v * dv, u**2 + v**2 - radius_squared
+    if a > 0 and b * b > a * outside:
+        root = math.sqrt(b * b - a * outside)
+        return min(max((-b - root) / a, enter), leave), min(max((-b + root) / a, enter), leave)
+    return enter if outside < 0 else leave, leave
+
+
+@inline
 def chord(cell: Any, slabs: Array, point: Vector, direction: Vector) -> tuple[float, float, float, float]:
     """Where a ray runs inside a cell: from, to, and the part between them that lies in the bore.
 
@@ -56,12 +68,7 @@ def chord(cell: Any, slabs: Array, point: Vector, direction: Vector) -> tuple[fl
         return enter, leave, leave, leave
 
     place, drift = (point[1], direction[1]) if cell.wall_y else (point[2], direction[2])
-    a, b = direction[0] ** 2 + drift**2, point[0] * direction[0] + place * drift
-    outside = point[0] ** 2 + place**2 - cell.wall_radius**2
-    within_from, within_to = enter if outside < 0 else leave, leave
-    if a > 0 and b * b > a * outside:
-        root = math.sqrt(b * b - a * outside)
-        within_from, within_to = min(max((-b - root) / a, enter), leave), min(max((-b + root) / a, enter), leave)
+    within_from, within_to = within_circle(enter, leave, point[0], place, direction[0], drift, cell.wall_radius**2)
     if cell.wall_radius > 0:
         return enter, leave, within_from, within_to
     return within_from, within_to, within_to, within_to

@@ -1,6 +1,6 @@
 """Where a ray next meets an atom.
 
-Each cell on the ray, and the phantom, draws its own free path, and the nearest wins. That is exact, and
+Each cell and part on the ray, and the phantom, draws its own free path, and the nearest wins. That is exact, and
 nothing is stepped across a boundary, so no ray can stick on one. Where the material varies within a region,
 paths are drawn for the densest and the surplus collisions are passed over (Woodcock tracking).
 """
@@ -12,6 +12,7 @@ from photopeak._core.jit import inline, subroutine
 from photopeak.simulation.base.cells import NONE
 from photopeak.simulation.base.lookup import find_material, find_pixel
 from photopeak.simulation.base.matter import Matter
+from photopeak.simulation.base.parts import collide_in_part
 from photopeak.simulation.base.random import draw_exponential, draw_uniform
 from photopeak.simulation.base.rays import chord, clip, may_hit, move_to_module, turn_to_module
 from photopeak.simulation.base.vectors import Vector, along
@@ -65,6 +66,13 @@ def next_collision(
                     if attenuation[material] < densest and draw_uniform(state) * densest > attenuation[material]:
                         continue
                 nearest, found_module, found_material, found_cell = distance, m, material, lit
+        for p in range(len(matter.parts)):
+            part = matter.parts[p]
+            distance = collide_in_part(
+                part, matter.patterns, attenuation[part.material], state, start, heading, nearest
+            )
+            if distance < nearest:
+                nearest, found_module, found_material, found_cell = distance, m, part.material, NONE
     if len(matter.phantom):
         distance, material = _in_phantom(matter.phantom, matter.density, attenuation, state, point, direction, nearest)
         if material != NONE:

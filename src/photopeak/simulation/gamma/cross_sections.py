@@ -64,6 +64,12 @@ def atoms_per_barn_mm(material: Material) -> dict[int, float]:
     }
 
 
+def l_binding_kev(z: int) -> float:
+    """The K edge less the strongest K line; 0 for elements lighter than calcium."""
+    edge, line = _atomic_data()["k_shell"][z - 1, :2]
+    return float(edge - line)
+
+
 def gamma_tables(materials: Sequence[Material]) -> GammaTables:
     data = _atomic_data()
     kev = ((2 * (_FIRST_BIN + np.arange(_BINS, dtype=np.int32)) + 1) << _BIN_SHIFT - 1).view(np.float32).astype(float)

@@ -7,17 +7,15 @@ import numpy as np
 
 from photopeak._core.arrays import Array
 from photopeak._core.cluster import Scheduler, spread
+from photopeak._core.errors import InputError
 from photopeak._core.parallel import ordered_map
 from photopeak._core.progress import progress
 from photopeak.data.scan import unit_vectors
+from photopeak.simulation.imager.exposure import FULL_SCAN_SECONDS, exposure, resolution_at_662
 from photopeak.simulation.imager.far_field import FarField
 from photopeak.simulation.imager.shading import Shading
 from photopeak.simulation.imager.unit import ImagerUnit
 
-# The window in keV, and the mean counts per second, of a 15 mCi source at 0.9 m in the imager paper.
-_CALIBRATION_SOURCES = {"Tc-99m": ((112.0, 168.0), 1.4e6 / 15), "Cs-137": ((530.0, 785.0), 0.65e6 / 15)}
-_OTHER_WINDOW, _OTHER_RATE = (0.8, 1.2), 1e6 / 15
-FULL_SCAN_SECONDS = 15.0
 _SURVEY_PRIMARIES = 1 << 13
 
 
@@ -26,18 +24,17 @@ class ImagerScan:
 
     def __init__(self, field: FarField, unit: int, threads: int | None) -> None:
         self._field, self._threads, self._shading = field, threads, Shading(field)
-        low, high = _OTHER_WINDOW
-        other = (round(low * field.line_kev), round(high * field.line_kev)), _OTHER_RATE
-        self.window_kev, rate = _CALIBRATION_SOURCES.get(field.isotope, other)
-        self._design, self.unit = (ImagerUnit(field, number, self.window_kev) for number in (0, unit))
+        self.exposure, fwhm = exposure(field.detector, field.isotope), resolution_at_662(field.detector, field.isotope)
+        self._design, self.unit = (ImagerUnit(field, number, self.exposure.window_kev, fwhm) for number in (0, unit))
+        self.bins = self.unit.bins
 
-        # One brief look round the hemisphere sets the source's strength, whatever directions are asked for.
+        # One brief look round the hemisphere gives the mean rates, whatever directions are asked for.
         towards = self._towards(*np.meshgrid([0, 30, 60, 90], [5, 25, 45, 65, 85]), tilted=False)
         weights = np.repeat([[1, 2, 2, 1]], 5, axis=0).ravel() * field.area_mm2(towards) / _SURVEY_PRIMARIES / 30
         survey = [field.transport(direction, _SURVEY_PRIMARIES, k) for k, direction in enumerate(towards)]
         self._survey = np.tensordot(weights, survey, 1).astype(np.float32)  # per unit of fluence
         counts, variance = (self._design.binned(self._design.in_window(self._survey, n), n).sum() for n in (1, 2))
-        self._per_mm2_s, self._variance_per_count = rate / float(counts), float(variance / counts)
+        self._per_mm2_s, self._variance_per_count = self.exposure.per_mm2_s, float(variance / max(counts, 1e-30))
 
     def expected(
         self, theta_deg: Array, phi_deg: Array, truth_noise: float, scheduler: Scheduler = None
@@ -48,6 +45,8 @@ class ImagerScan:
         folded, which = field.fold(towards)
         true = self._towards(theta_deg, phi_deg, tilted=True)
         folding = np.mean(0.5 ** np.sum(towards == 0, axis=1))  # a direction in a mirror plane is its own image
+        if not self._variance_per_count:
+            raise InputError(f"{field.detector.origin}: no count falls in the energy window. Widen its window_kev.")
         wanted = FULL_SCAN_SECONDS * self._per_mm2_s * self._variance_per_count * folding / truth_noise**2
         kept = list(field.kept(folded, float(f"{wanted:.1e}"), self._threads, scheduler))
 

@@ -16,40 +16,38 @@ from photopeak._core.arrays import Array
 from photopeak._core.cache import has_entry
 from photopeak._core.cached_tables import cached_table, table_name
 from photopeak._core.cluster import Scheduler, spread
-from photopeak._core.errors import InputError
 from photopeak._core.jit import kernel
 from photopeak._core.parallel import ordered_map
 from photopeak._core.progress import progress
 from photopeak.data.table import Batch
-from photopeak.detector.isotopes import ISOTOPES, POSITRON
 from photopeak.detector.model import Detector
 from photopeak.detector.sources import Parallel
-from photopeak.simulation.base.constants import ELECTRON_KEV
+from photopeak.simulation.imager.exposure import exposure, main_line_kev, photon_lines
 from photopeak.simulation.simulator import Simulator
 
 DEPTH_SLICES = 20
 _ENERGY_STEP, _STEPS_BELOW = 0.025, 20  # of the main line, which lies in the middle of a bin
+_WIDEST_WINDOW = 0.65, 1.35  # of the line. The bins reach half of it either way, and deposits are blurred
 _CHUNK = 1 << 15  # its deposits stay in the processor's cache
 _PILOT_PRIMARIES = 1 << 16
 SPREAD_REACH = np.array([5, 5, 12])  # bars, bars and slices
 
 
+def has_far_field(detector: Detector, isotope: str) -> bool:
+    """Whether it is one bare pixel array, which has the mirror symmetries, with a window that the energy bins cover."""
+    (low, high), line = exposure(detector, isotope).window_kev, main_line_kev(isotope)
+    is_bare = detector.solid.lattice is not None and detector.modules == 1 and not detector.description.parts
+    return is_bare and _WIDEST_WINDOW[0] * line <= low and high <= _WIDEST_WINDOW[1] * line
+
+
 class FarField:
     def __init__(self, detector: Detector, isotope: str) -> None:
         lattice = detector.solid.lattice
-        if lattice is None or detector.modules > 1:
-            raise InputError(
-                f'{detector.origin}: a scan is simulated for one module with crystal.shape = "array". '
-                "Start from `photopeak new imager4pi`."
-            )
+        assert lattice is not None and has_far_field(detector, isotope)
         self.detector, self.lattice, self.isotope = detector, lattice, isotope
         self.size_mm = np.array([*np.multiply(lattice.pixels, lattice.pitch), detector.solid.thickness])
         self.to_array = detector.solid.frames[0] @ detector.placement.rotations[0].T
-        lines = [
-            (e.chance, e.kev) if e.kind != POSITRON else (2 * e.chance, ELECTRON_KEV)
-            for e in ISOTOPES[isotope].emissions
-        ]
-        self.line_kev = max(lines)[1]
+        lines, self.line_kev = photon_lines(isotope), main_line_kev(isotope)
         above = math.ceil((min(max(kev for _, kev in lines) / self.line_kev, 1.5) - 1) / _ENERGY_STEP)
         self.energies_kev = self.line_kev * (1 + _ENERGY_STEP * np.arange(-_STEPS_BELOW, above + 1))
         self.shape = (*lattice.pixels, DEPTH_SLICES, len(self.energies_kev))

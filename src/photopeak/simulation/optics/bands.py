@@ -7,8 +7,8 @@ import numpy as np
 
 from photopeak._core.arrays import Array
 from photopeak._core.errors import InputError
-from photopeak.detector.fields import in_band
 from photopeak.detector.model import Detector
+from photopeak.detector.spectra import pde_by_band
 from photopeak.simulation.optics.faces import DETECTED, FATES, FIRST_CHANNEL, Optics, compile_optics
 from photopeak.simulation.optics.tracer import FLASH, new_tally, trace
 
@@ -27,9 +27,8 @@ class Bands:
         self.detector = detector
         self.emission = np.array(detector.description.emission)
         self.optics = [compile_optics(detector, band) for band in range(len(self.emission))]
-        pde = detector.description.sensor.pde
         # The chance that a photon is born in each band and survives the PDE.
-        self.survival = self.emission * [in_band(pde, band) for band in range(len(self.emission))]
+        self.survival = self.emission * pde_by_band(detector.description)
 
     def flash(
         self, points: Array, cells: Array, photons: int, weights: Array, *entropy: int, trace: Tracer = trace

@@ -18,7 +18,7 @@ from photopeak._core.jit import inline
 from photopeak.simulation.base.random import advance, half_intervals, unit_interval
 from photopeak.simulation.base.series import ZERO
 from photopeak.simulation.base.vectors import along
-from photopeak.simulation.optics.faces import BULK, CROSSES, LANDS, LOST, STAYS, WALL, Optics
+from photopeak.simulation.optics.faces import BULK, CROSSES, GAP, LANDS, LOST, STAYS, WALL, Optics
 from photopeak.simulation.optics.photon import (
     FAR,
     FREE,
@@ -31,6 +31,7 @@ from photopeak.simulation.optics.photon import (
     emit,
     find_sensor,
     lean,
+    meet_dead_area,
     meet_face,
     meet_surface,
     slab_exit,
@@ -135,11 +136,16 @@ def _follow_run(optics: Optics, work: _Work, thread: int) -> None:
 
         outcome = face.outcome if state == GONE else i32(STAYS)
         outcome = i32(BULK) if reach < ZERO else i32(LOST) if bounces > MOST_BOUNCES else outcome
+        if outcome == LANDS:
+            sensors = optics.sensors[face.behind]
+            outcome = optics.columns[find_sensor(point, direction, normal, sensors)]
+            if sensors["dead_reflectivity"] > ZERO and outcome == GAP:
+                returns, direction, s0, s1 = meet_dead_area(normal, sensors["dead_reflectivity"], s0, s1)
+                if returns:
+                    outcome, state = i32(STAYS), i32(HELD_OUTSIDE)
         if outcome == CROSSES:
             c, state = u32(face.behind), i32(FREE)
         elif outcome != STAYS:
-            if outcome == LANDS:
-                outcome = optics.columns[find_sensor(point, direction, normal, optics.sensors[face.behind])]
             atomic_add(tally, (row, u32(outcome)), u32(1))
             photon, steps, bounces = photon + 1, steps + int(bounces), i32(0)
     atomic_add(work.steps, thread % _FEWEST_ROWS, np.uint64(steps))

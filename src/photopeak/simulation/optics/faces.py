@@ -40,6 +40,8 @@ SENSORS = np.dtype(
         ("first_place", "i4"),
         ("half_active", "f4"),  # in pitches
         ("coupling_mm", "f4"),
+        ("is_round", "i4"),
+        ("dead_reflectivity", "f4"),
     ]
 )
 
@@ -66,6 +68,7 @@ def compile_optics(detector: Detector, band: int = 0) -> Optics:
                 faces[c, f] = _face(detector, cell, plane, band)
     lengths = [in_band(materials[cell.material].absorption_length_mm or [np.inf], band) for cell in solid.cells]
     returns_light = (faces["index_ratio"] > 0) & (faces["reflectivity"] > 0)
+    returns_light |= (faces["outcome"] == LANDS) & (detector.description.sensor.dead_area_reflectivity > 0)
     is_diffuse: Array = np.count_nonzero(faces["diffuse"], axis=1) > 0
     is_plain: Array = ~(returns_light.any(axis=1) | faces["roughness"].any(axis=1) | is_diffuse)
     places = np.concatenate([[NONE], *(panel.channels.ravel() for panel in detector.readout.panels)])
@@ -82,7 +85,7 @@ def _face(detector: Detector, cell: Cell, plane: Plane, band: int) -> tuple[floa
         neighbour = detector.solid.cells[plane.neighbour]
         outside, outcome, behind = neighbour.material, CROSSES, plane.neighbour
         roughness = max(roughness, description.crystal.roughness_deg * neighbour.scintillates)
-    elif (name := description.faces[str(plane.face)]) == SENSOR:
+    elif (name := description.covers[str(plane.face)]) == SENSOR:
         arrays = [(panel.face, r.normal) for panel in detector.readout.panels for r in panel.rectangles]
         outside, outcome = description.sensor.coupling, LANDS
         behind = int(np.argmax([float(normal @ plane.normal) if face == plane.face else -1 for face, normal in arrays]))
@@ -105,6 +108,7 @@ def _sensors(detector: Detector) -> Array:
         nu, nv = panel.array_shape
         for r in panel.rectangles:
             u, v = (grid_coordinate(axis, r.centre, sensor.pitch_mm, n) for axis, n in ((r.u, nu), (r.v, nv)))
-            rows.append((u, v, nu, nv, place, sensor.active_mm / sensor.pitch_mm / 2, sensor.coupling_mm))
+            active = sensor.active_mm / sensor.pitch_mm / 2, sensor.coupling_mm, sensor.shape == "round"
+            rows.append((u, v, nu, nv, place, *active, sensor.dead_area_reflectivity))
             place += nu * nv
     return np.array(rows, SENSORS)

@@ -169,5 +169,14 @@ def find_sensor(point: Vector, direction: Vector, normal: Vector, sensors: Any) 
     u = sensors["u"][0] * x + sensors["u"][1] * y + sensors["u"][2] * z + sensors["u"][3]
     v = sensors["v"][0] * x + sensors["v"][1] * y + sensors["v"][2] * z + sensors["v"][3]
     i, j = _nearest(u, sensors["nu"]), _nearest(v, sensors["nv"])
-    active = max(abs(u - f32(i) - HALF), abs(v - f32(j) - HALF)) <= sensors["half_active"]
+    a, b = abs(u - f32(i) - HALF), abs(v - f32(j) - HALF)
+    active = (root(a * a + b * b) if sensors["is_round"] else max(a, b)) <= sensors["half_active"]
     return i32((sensors["first_place"] + i * sensors["nv"] + j) * active)  # without a branch
+
+
+@inline
+def meet_dead_area(normal: Vector, reflectivity: f32, s0: u32, s1: u32) -> tuple[bool, Vector, u32, u32]:
+    """Whether what lies between the sensors sends a photon back, its direction in the coupling, its random state."""
+    chance, s0, s1 = advance(s0, s1)
+    bits, s0, s1 = advance(s0, s1)
+    return bool(unit_interval(chance) < reflectivity), draw_lambertian(normal, bits), s0, s1

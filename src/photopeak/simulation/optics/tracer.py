@@ -18,7 +18,7 @@ from photopeak.simulation.base.cells import NONE
 from photopeak.simulation.base.random import advance, half_intervals, unit_interval
 from photopeak.simulation.base.series import ONE, ZERO
 from photopeak.simulation.base.vectors import along, scaled
-from photopeak.simulation.optics.faces import BULK, CROSSES, FIRST_CHANNEL, LANDS, LOST, STAYS, WALL, Optics
+from photopeak.simulation.optics.faces import BULK, CROSSES, FIRST_CHANNEL, GAP, LANDS, LOST, STAYS, WALL, Optics
 from photopeak.simulation.optics.lanes import LANES, lanes_between, pack, pack_places
 from photopeak.simulation.optics.photon import (
     FAR,
@@ -30,6 +30,7 @@ from photopeak.simulation.optics.photon import (
     emit,
     find_sensor,
     lean,
+    meet_dead_area,
     meet_face,
     meet_surface,
     slab_exit,
@@ -275,6 +276,12 @@ def _remove_leavers(batches: Array, optics: Optics, c: int, tally: Array) -> int
         sensors = optics.sensors[u32(faces[_face_number(b.hit[i])].behind)]
         place = find_sensor(_point(b, i), _direction(b, i), _normal(b, i), sensors)
         b.outcome[i] = optics.columns[u32(place)]
+        if sensors.dead_reflectivity > ZERO and b.outcome[i] == GAP:
+            returns, (b.dx[i], b.dy[i], b.dz[i]), b.s0[i], b.s1[i] = meet_dead_area(
+                _normal(b, i), sensors.dead_reflectivity, b.s0[i], b.s1[i]
+            )
+            if returns:
+                b.outcome[i], b.held[i] = STAYS, -b.hit[i]
     ended = _choose(b, 0, tally.shape[1])
     for k in range(ended):
         i = b.chosen[k]

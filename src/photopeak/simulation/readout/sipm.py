@@ -1,7 +1,7 @@
-"""SiPMs and their electronics: from detected photons to a charge in photoelectrons.
+"""Sensors and their electronics: from detected photons to a charge in photoelectrons.
 
-The charge's distribution for each number of photons is tabulated once, from microcells.py. Drawing from that
-table takes a few nanoseconds a channel.
+The charge's distribution for each number of photons is tabulated once, from microcells.py for a SiPM and from
+analogue.py for the others. Drawing from that table takes a few nanoseconds a channel.
 """
 
 import math
@@ -17,6 +17,7 @@ from photopeak._core.jit import kernel
 from photopeak.detector.model import Detector
 from photopeak.detector.schema import Sensor
 from photopeak.simulation.base.random import fill_bits, start_event_stream
+from photopeak.simulation.readout.analogue import analogue_moments, sample_analogue_charges
 from photopeak.simulation.readout.microcells import cell_count, mean_dark_counts, patch_side, sample_charges
 
 _QUANTILE_BITS = 12
@@ -30,6 +31,8 @@ _NOT_IN_TABLE = {"part", "pde", "pitch_mm", "coupling", "coupling_mm", "grid", "
     "threshold_pe",
     "dead_channels",
     "dead_fraction",
+    "spectral_response",
+    "dead_area_reflectivity",
 }
 
 
@@ -38,7 +41,9 @@ class Sipms:
         self._sensor = sensor = detector.description.sensor
         decay_ns = detector.description.scintillator.decay_ns
         name = table_name("sipm", __name__, sensor.model_dump_json(exclude=_NOT_IN_TABLE), str(decay_ns))
-        table = cached_table(name, lambda: _tabulate(sensor, decay_ns))
+        table = cached_table(
+            name, lambda: (_tabulate if sensor.kind == "sipm" else _tabulate_analogue)(sensor, decay_ns)
+        )
         self._shapes = table[:-3].astype(f32)
         photons, mean, variance = table[-3:, np.isfinite(table[-3])]
         # What the light adds, per photon, changes slowly with the logarithm of their number.
@@ -68,11 +73,28 @@ class Sipms:
         return charges
 
 
-def _tabulate(sensor: Sensor, decay_ns: float) -> Array:
+def _empty_table() -> Array:
     """Rows of standardised quantiles, the last of them normal; then photons, means and variances, padded."""
-    random, cells = np.random.default_rng(0), cell_count(sensor)
     table = np.full((_SHAPED + 4, _QUANTILES), np.nan)
     table[:-3] = [NormalDist().inv_cdf((k + 0.5) / _QUANTILES) for k in range(_QUANTILES)]
+    return table
+
+
+def _standard_quantiles(charges: Array) -> Array:
+    return (np.quantile(charges, (np.arange(_QUANTILES) + 0.5) / _QUANTILES) - charges.mean()) / charges.std()
+
+
+def _tabulate_analogue(sensor: Sensor, decay_ns: float) -> Array:
+    random, table, photons = np.random.default_rng(0), _empty_table(), np.array([0, 1, 1e12])  # both moments are linear
+    table[-3:, : len(photons)] = photons, *analogue_moments(sensor, decay_ns, photons)
+    for k in range(_SHAPED):
+        if (charges := sample_analogue_charges(sensor, decay_ns, k, 2**17, random)).std() > 0:
+            table[k] = _standard_quantiles(charges)
+    return table
+
+
+def _tabulate(sensor: Sensor, decay_ns: float) -> Array:
+    random, cells, table = np.random.default_rng(0), cell_count(sensor), _empty_table()
     most = min(_FULLEST * cells, 4e6)
     wanted = [*range(_SHAPED), *np.geomspace(24, most, math.ceil(math.log(most / 24, 1.6)) + 1)]
     k = 0
@@ -87,8 +109,7 @@ def _tabulate(sensor: Sensor, decay_ns: float) -> Array:
         charges = sample_charges(sensor, decay_ns, on_patch, side, trials, random)
         table[-3:, k] = on_patch * patches, charges.mean() * patches, charges.var() * patches
         if photons < _SHAPED and charges.std() > 0:
-            quantiles = np.quantile(charges, (np.arange(_QUANTILES) + 0.5) / _QUANTILES)
-            table[k] = (quantiles - charges.mean()) / charges.std()
+            table[k] = _standard_quantiles(charges)
         k += 1
     return table
 

@@ -10,6 +10,7 @@ from photopeak._core.jit import inline, subroutine
 from photopeak.simulation.base.cells import NONE
 from photopeak.simulation.base.lookup import find_cell
 from photopeak.simulation.base.matter import Matter
+from photopeak.simulation.base.parts import meets_part
 from photopeak.simulation.base.random import deflect, draw_direction, draw_uniform
 from photopeak.simulation.base.rays import chord, move_to_module, move_to_scanner, turn_to_module
 from photopeak.simulation.base.vectors import Vector, along, scaled
@@ -82,6 +83,9 @@ def _hits_first_module(matter: Matter, point: Vector, direction: Vector) -> bool
     for c in range(len(matter.cells)):
         enter, leave, hole_from, hole_to = chord(matter.cells[c], matter.slabs[c], *ray)
         if leave - enter > hole_to - hole_from:
+            return True
+    for p in range(len(matter.parts)):  # noqa: SIM110 (a kernel takes no generator)
+        if meets_part(matter.parts[p], *ray):
             return True
     return False
 

@@ -88,12 +88,12 @@ def _facing_first_module(detector: Detector, source: sources.Beam | sources.Penc
     solid, rotation = detector.solid, detector.placement.rotations[0]
     frame, middle = solid.frames[0] @ rotation.T, rotation @ solid.centre + detector.placement.shifts[0]
     if isinstance(source, sources.Flood):
-        distance = source.distance_mm - solid.entrance
-        radius = np.linalg.norm(solid.hull - solid.centre, axis=1).max()
+        distance = source.distance_mm - detector.entrance
+        radius = np.linalg.norm(detector.hull - solid.centre, axis=1).max()
         half_angle = math.asin(radius / distance) if distance > radius else math.pi
         return Region([middle - distance * frame[2]], spread=CONE, direction=frame[2], half_angle=half_angle)
 
-    start = middle + (0.0 if solid.is_ring else solid.entrance) * frame[2]  # a ring's beam starts on its axis
+    start = middle + (0.0 if solid.is_ring else detector.entrance) * frame[2]  # a ring's beam starts on its axis
     centre, direction = source.centre_mm or start, _unit(source.direction or frame[2])
     if isinstance(source, sources.Pencil):
         across = np.linalg.svd(direction[None])[2][[1, 2, 0]] * [[1], [1], [0]]
@@ -117,7 +117,7 @@ def _fan(fan: sources.Fan) -> Region:
 
 def _parallel(detector: Detector, direction: Array, first_module_only: bool) -> list[Region]:
     """The lit faces of the box round the detector, each in proportion to its shadow."""
-    corners = detector.placement.copies(detector.solid.hull)[: 1 if first_module_only else None].reshape(-1, 3)
+    corners = detector.placement.copies(detector.hull)[: 1 if first_module_only else None].reshape(-1, 3)
     middle, half = (corners.max(axis=0) + corners.min(axis=0)) / 2, np.ptp(corners, axis=0) / 2
     regions = []
     for axis in np.flatnonzero(direction):
