@@ -1,6 +1,6 @@
 """Simulated detectors beside measured ones: the figures of docs/physics.md.
 
-python benchmarks/measured.py probe | blocks
+python benchmarks/measured.py probe | slabs | blocks [MATERIAL ...]
 python benchmarks/measured.py csi FOLDER     # tests/data of github.com/ckuethe/radiacode-tools
 """
 
@@ -27,11 +27,10 @@ PROBE = {
 # A 10 mm cube on one SiPM. Only the crystal is published.
 CSI = {
     "crystal": {"shape": "box", "material": "CsI", "width_mm": 10, "thickness_mm": 10, "length_mm": 10},
-    "faces": dict.fromkeys(("front", "left", "right", "top", "bottom"), "paint") | {"back": "sensor"},
+    "faces": dict.fromkeys(("front", "left", "right", "top", "bottom"), "teflon") | {"back": "sensor"},
     "sensor": {"part": "MicroFJ-60035", "gate_ns": 4000, "dead_area_reflectivity": 0.8},
 }
-CSI_PEAKS = [("Cs137_b", 661.7), ("data_am241", 59.5), ("Ba133_a", 81.0), ("Eu152_b", 121.8), ("Eu152_b", 344.3)]
-CSI_PEAKS += [("Co60_a", 1332.5)]
+CSI_PEAKS = [("Eu152_b", 121.8), ("data_am241", 59.5), ("Ba133_a", 81.0), ("Eu152_b", 344.3), ("Cs137_b", 661.7)]
 
 
 def fitted_width(x, counts, centre, sigma, reach=2.0):
@@ -71,30 +70,35 @@ def probe():
         print(line, flush=True)
 
 
-def blocks():
-    for material in ("LYSO", "BGO", "NaI", "LaBr3"):
-        real, ideal = (
-            simulated_width("block", 511.0, 6000, **{"crystal.material": material, "crystal.light": light})
-            for light in ("real", "ideal")
-        )
-        print(f"{material}: {real:.1%}; with ideal light {ideal:.1%}", flush=True)
-    print(f"slabs: {simulated_width(EXAMPLES / 'slabs.toml', 511.0, 6000):.1%}")
+def blocks(*materials):
+    for material in materials or ("LYSO", "BGO", "NaI", "LaBr3"):
+        print(f"{material}: {simulated_width('block', 511.0, 6000, **{'crystal.material': material}):.1%}", flush=True)
+
+
+def slabs():
+    print(f"{simulated_width(EXAMPLES / 'slabs.toml', 511.0, 6000):.1%}")
 
 
 def csi(folder):
+    """The probe's optics are not published, so the light yield is set to give the first peak its measured width."""
+    measured = {}
     for name, kev in CSI_PEAKS:
         spectrum = ElementTree.parse(Path(folder) / f"{name}.xml").find(".//EnergySpectrum")
         counts = np.array([float(point.text) for point in spectrum.iter("DataPoint")])
-        x = np.polynomial.polynomial.polyval(
-            np.arange(len(counts)), [float(c.text) for c in spectrum.iter("Coefficient")]
-        )
-        theirs, error = fitted_width(x, counts, kev, 0.036 * kev * (662 / kev) ** 0.4, 2.5)
-        ours = simulated_width(CSI, kev, int(3000 * max(1, kev / 100)))
-        print(
-            f"{kev:7.1f} keV  measured {theirs:.1%} +- {error:.1%}  simulated {ours:.1%} ({ours / theirs - 1:+.0%})",
-            flush=True,
-        )
+        coefficients = [float(c.text) for c in spectrum.iter("Coefficient")]
+        x = np.polynomial.polynomial.polyval(np.arange(len(counts)), coefficients)
+        measured[kev] = fitted_width(x, counts, kev, 0.036 * kev * (662 / kev) ** 0.4, 2.5)
+
+    def width(kev, per_mev):
+        return simulated_width(CSI, kev, int(3000 * max(1, kev / 100)), **{"materials.CsI.photons_per_mev": per_mev})
+
+    first, yields = CSI_PEAKS[0][1], np.geomspace(50_000, 10_000, 5)
+    per_mev = float(np.exp(np.interp(measured[first][0], [width(first, float(y)) for y in yields], np.log(yields))))
+    print(f"{per_mev:,.0f} photons per MeV")
+    for kev, (theirs, error) in measured.items():
+        ours = width(kev, per_mev)
+        print(f"{kev:7.1f} keV  measured {theirs:.1%} +- {error:.1%}  simulated {ours:.1%} ({ours / theirs - 1:+.0%})")
 
 
 if __name__ == "__main__":
-    {"probe": probe, "blocks": blocks, "csi": csi}[sys.argv[1]](*sys.argv[2:])
+    {"probe": probe, "blocks": blocks, "slabs": slabs, "csi": csi}[sys.argv[1]](*sys.argv[2:])

@@ -118,7 +118,7 @@ def test_classes_agree_with_the_recorded_interactions(many):
     assert (photopeak.load_detector("annpet").solid.contains(many["first_position"], 1e-4) == 0).all()
 
 
-@pytest.mark.parametrize("kev", [10, 30, 140, 1400])
+@pytest.mark.parametrize("kev", [10, 30, 140, 3000])
 def test_first_interactions_are_exponential_in_depth(heads, kev):
     """In hydrogen nothing but Compton scattering and absorption matters."""
     heads["materials"]["LYSO"] |= {"formula": "H", "density_g_cm3": 10}

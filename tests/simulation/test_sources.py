@@ -134,7 +134,7 @@ def test_a_well_counter_collects_each_isotopes_photons(isotope, kev_per_decay):
 @pytest.mark.parametrize("isotope", ["F-18", "Ga-68"])
 def test_positron_range_matches_geant4(isotope):
     transport, state = transport_of(isotope), np.array([1, 2], np.uint32)
-    spectrum = compile_emissions(ISOTOPES[isotope])["spectrum"][0]
+    spectrum = compile_emissions(ISOTOPES[isotope].emissions)["spectrum"][0]
     energies = np.interp((np.arange(10_000) + 0.5) / 10_000, np.linspace(0, 1, len(spectrum)), spectrum)
     ends = [
         stop_positron(transport.matter, transport.steps, transport.walls, state, (0.0, 0.0, 0.0), kev)[0]
