@@ -24,10 +24,14 @@ def photons_born(material, kev, events=2000, **changes):
     return found["fates"].sum(axis=1)[found["deposit_kev"] > kev - 0.1]
 
 
-@pytest.mark.parametrize(("material", "kev", "published"), [("NaI", 20, 1.17), ("NaI", 100, 1.11), ("LYSO", 10, 0.57)])
+@pytest.mark.parametrize(("material", "kev", "published"), [("NaI", 20, 1.17), ("NaI", 100, 1.11)])
 def test_the_yield_of_gamma_rays_follows_the_published_curve(material, kev, published):
     relative = photons_born(material, kev).mean() / kev / (photons_born(material, 662).mean() / 662)
     assert relative == pytest.approx(published, abs=0.025)
+
+
+def test_lyso_gives_57_percent_of_its_stated_yield_at_10_kev():
+    assert photons_born("LYSO", 10).mean() / (10 * 32) == pytest.approx(0.57, abs=0.02)
 
 
 def test_the_intrinsic_resolution_is_the_width_of_an_absorbed_662_kev_gamma_ray():
