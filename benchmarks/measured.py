@@ -1,6 +1,6 @@
 """Simulated detectors beside measured ones: the figures of docs/physics.md.
 
-python benchmarks/measured.py probe | slabs | blocks [MATERIAL ...]
+python benchmarks/measured.py probe | blocks [MATERIAL ...]
 python benchmarks/measured.py csi FOLDER     # tests/data of github.com/ckuethe/radiacode-tools
 """
 
@@ -75,10 +75,6 @@ def blocks(*materials):
         print(f"{material}: {simulated_width('block', 511.0, 6000, **{'crystal.material': material}):.1%}", flush=True)
 
 
-def slabs():
-    print(f"{simulated_width(EXAMPLES / 'slabs.toml', 511.0, 6000):.1%}")
-
-
 def csi(folder):
     """The probe's optics are not published, so the light yield is set to give the first peak its measured width."""
     measured = {}
@@ -101,4 +97,4 @@ def csi(folder):
 
 
 if __name__ == "__main__":
-    {"probe": probe, "blocks": blocks, "slabs": slabs, "csi": csi}[sys.argv[1]](*sys.argv[2:])
+    {"probe": probe, "blocks": blocks, "csi": csi}[sys.argv[1]](*sys.argv[2:])
