@@ -23,6 +23,8 @@ class Calibration(NamedTuple):
     exposure_ratio: Array  # for each row of the scan
     error: float  # as a share of the raw scan's noise
     reference_share: float
+    pointing_error: float  # the same as `error`, of the noise that looks like a turn of the source
+    seconds: Array  # in each direction
 
     def at(self, directions: Array) -> Array:
         """[direction, bin]: the rates as they are where they were measured, and interpolated elsewhere."""
@@ -31,6 +33,11 @@ class Calibration(NamedTuple):
         if between.any():
             rates[between] = np.maximum(local_weights(self.directions, directions[between]) @ self.rates, 0)
         return rates
+
+    def worth_seconds(self, directions: Array) -> Array:
+        """[2, direction]: of the raw scans that have as little noise, and that place a source as well."""
+        errors = np.maximum([[self.error], [self.pointing_error]], 0.01)
+        return self.seconds[KDTree(self.directions).query(directions)[1]] / errors**2
 
     def reaches(self, directions: Array) -> Array:
         return np.degrees(KDTree(self.directions).query(directions)[0]) < 1.5 * spacing_deg(self.directions)
@@ -67,7 +74,17 @@ def calibrate_scan(
         reference_fit = ReferenceFit(distinct, bins, theirs, usable & theirs.any(axis=0))
     restored = restore(distinct, pooled, reference_fit, seed, threads)
     restored.rates[:, dead & ~pooled.counts.any(axis=0)] = 0
-    return Calibration(distinct, restored.rates, dead, hot, exposure_ratio, restored.error, restored.reference_share)
+    return Calibration(
+        distinct,
+        restored.rates,
+        dead,
+        hot,
+        exposure_ratio,
+        restored.error,
+        restored.reference_share,
+        restored.pointing_error,
+        pooled.seconds[:, 0],
+    )
 
 
 def _pool(exposure: Exposure, which: Array, groups: int) -> Exposure:

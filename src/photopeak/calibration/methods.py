@@ -21,19 +21,27 @@ def system_matrix(
 ) -> SystemMatrix:
     """`reference` is a long scan of another unit. The networks need their `denoiser`."""
     theta, phi, bad = scan.theta_deg, scan.phi_deg, None
+    seconds = exposure_of(scan).seconds[:, 0]
+    worth = np.array([seconds, seconds])
     info: dict[str, Any] = {"method": options.method or "lowrank"}
     if denoiser is not None or options.method in ("spline", "gaussian"):
         theta, phi, response = paper_response(scan, reference, denoiser, options, info)
+        # What noise these methods leave is not known, so it is taken as the raw scan's.
+        seconds, worth = np.array(seconds.sum() / len(theta)), np.median(worth, axis=1)
     elif options.method == "raw":
         response = exposure_of(scan).rates
     else:
         with threadpool_limits(1):  # the matrices are small, and the threads work on different ones
-            response, bad = _default(scan, reference, options.seed, thread_count(options.threads), info)
+            response, bad, worth = _default(scan, reference, options.seed, thread_count(options.threads), info)
     response = response.reshape(-1, *scan.bins)
-    return SystemMatrix(theta, phi, response, bad, info=info, acquisition=conditions_of(scan.acquisition))
+    return SystemMatrix(
+        theta, phi, response, bad, seconds, worth[0], worth[1], info=info, acquisition=conditions_of(scan.acquisition)
+    )
 
 
-def _default(scan: Scan, other: Scan | None, seed: int, threads: int, info: dict[str, Any]) -> tuple[Array, Array]:
+def _default(
+    scan: Scan, other: Scan | None, seed: int, threads: int, info: dict[str, Any]
+) -> tuple[Array, Array, Array]:
     exposure, reference = exposure_of(scan), None
     if other is not None:
         reference = calibrate_scan(other.directions, exposure_of(other), other.bins, None, seed, threads)
@@ -59,4 +67,4 @@ def _default(scan: Scan, other: Scan | None, seed: int, threads: int, info: dict
     }
     if reference is not None:
         info["reference_share"] = found.reference_share
-    return found.at(scan.directions), found.dead | found.hot
+    return found.at(scan.directions), found.dead | found.hot, found.worth_seconds(scan.directions)

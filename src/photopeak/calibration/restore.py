@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy.optimize import minimize
+from scipy.spatial import KDTree
 
 from photopeak._core.arrays import Array
 from photopeak._core.parallel import ordered_map
@@ -30,6 +31,7 @@ class Restored(NamedTuple):
     rates: Array
     error: float  # expected, as a share of the raw counts' noise
     reference_share: float
+    pointing_error: float  # the same, of the noise that looks like a turn of the source
 
 
 def restore(
@@ -53,7 +55,30 @@ def restore(
         smooth, from_reference = shares[3:own], shares[own:]
         if stage > 1:
             patches = [size for size, share in zip(patches, smooth, strict=True) if share > _LEAST_SHARE]
-    return Restored(rates, error, float(from_reference.sum()))
+    return Restored(rates, error, float(from_reference.sum()), max(_pointing_error(directions, pair, mixed), error))
+
+
+def _pointing_error(directions: Array, pair: tuple[Exposure, Exposure], made: list[Array]) -> float:
+    """Low rank cannot remove noise that looks like a neighbouring direction, so more of that is left than of the rest.
+
+    A well-weighted filter's squared error is the share of the noise that it follows. Here that share is taken
+    along the differences between each direction's pattern and its neighbours'.
+    """
+    whole, part = pair
+    if len(directions) < 2:
+        return 1.0
+    weights, rates = 1 / np.sqrt(made[0] + whole.background + 0.3), made[0] / whole.seconds
+    raw, kept = (whole.counts - part.counts / _KEPT) * weights, (made[0] - made[1] / _KEPT) * weights
+    own = made[0] * weights
+    own /= np.linalg.norm(own, axis=1, keepdims=True) + 1e-20
+    followed = noise = 1e-30
+    for near in KDTree(directions).query(directions, list(range(2, min(len(directions), 6) + 1)))[1].T:
+        turn = (rates[near] - rates) * weights
+        turn -= own * np.sum(turn * own, axis=1, keepdims=True)
+        turn /= np.linalg.norm(turn, axis=1, keepdims=True) + 1e-20
+        along = np.sum(turn * raw, axis=1, dtype=float)
+        followed, noise = followed + along @ np.sum(turn * kept, axis=1), noise + along @ along
+    return float(np.sqrt(np.clip(followed / noise, 1e-4, 1)))
 
 
 def first_estimate(directions: Array, exposure: Exposure) -> Array:

@@ -151,11 +151,19 @@ class Scan(Directed):
 
 @dataclass(eq=False, repr=False)
 class SystemMatrix(Directed):
-    """Counts per second [direction, ...bins] from the scan's source. Imaging leaves out the `bad_bins`."""
+    """Counts per second [direction, ...bins] from the scan's source. Imaging leaves out the `bad_bins`.
+
+    Three times for each direction give its error. It was made from an exposure of `scan_seconds`. A raw scan of
+    `equivalent_seconds` would have as little noise, and one of `pointing_seconds` would place a source as well.
+    Without them the matrix is taken to have no noise.
+    """
 
     KIND = "system matrix"
     response: Array
     bad_bins: Array | None = None
+    scan_seconds: Array | None = None
+    equivalent_seconds: Array | None = None
+    pointing_seconds: Array | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -166,6 +174,15 @@ class SystemMatrix(Directed):
             if np.size(self.bad_bins) != self.response[0].size or np.all(self.bad_bins):
                 raise InputError(f"{self.origin}: bad_bins needs a 0 or 1 for each bin, and some 0. Mend it.")
             self.bad_bins = np.reshape(self.bad_bins, self.bins).astype(bool)
+        if self.scan_seconds is None and {"seconds", "equivalent_seconds"} <= set(self.info):  # as format 1 had it
+            self.scan_seconds, self.equivalent_seconds = self.info["seconds"], self.info["equivalent_seconds"]
+        if self.equivalent_seconds is None:
+            self.equivalent_seconds = self.scan_seconds
+        if self.pointing_seconds is None:
+            self.pointing_seconds = self.scan_seconds
+        for name in ("scan_seconds", "equivalent_seconds", "pointing_seconds"):
+            if getattr(self, name) is not None:
+                setattr(self, name, self.one_each(name, len(self.response), 1e-12))
 
     @property
     def bins(self) -> tuple[int, ...]:
@@ -218,6 +235,13 @@ def background_counts(record: Scan | Measurement, rows: int, bins: int) -> Array
     """[row, bin]: the background that the counts are expected to hold."""
     if record.background is None:
         return np.zeros((1, bins))
+    counts, exposures = measured_background(record, rows, bins)
+    return counts * exposures[:, None]
+
+
+def measured_background(record: Scan | Measurement, rows: int, bins: int) -> tuple[Array, Array]:
+    """The background's own counts [row, bin], and each row's time over theirs."""
+    assert record.background is not None
     if record.background.size not in (1, bins, rows * bins):
         raise InputError(
             f"{record.origin}: background is {shape_text(record.background.shape)}, and counts "
@@ -227,8 +251,7 @@ def background_counts(record: Scan | Measurement, rows: int, bins: int) -> Array
     if record.background_seconds is None:
         if record.seconds is not None and record.background.size < rows * bins and np.ptp(record.seconds) > 0:
             raise InputError(f"{record.origin}: the exposures differ, so background needs background_seconds. Add it.")
-        return background.astype(float)
+        return background, np.ones(rows)
     if record.seconds is None:
         raise InputError(f"{record.origin}: background_seconds is of no use without seconds. Add that.")
-    times = record.one_each("seconds", rows, 1e-12) / record.one_each("background_seconds", rows, 1e-12)
-    return background * times[:, None]
+    return background, record.one_each("seconds", rows, 1e-12) / record.one_each("background_seconds", rows, 1e-12)

@@ -79,7 +79,7 @@ class SkyGrid:
             self._resample(unit_vectors(theta_deg, phi_deg))
         self.shape = len(self.theta_deg), len(self.phi_deg)
         self.step_deg = float(max(np.median(np.diff(x)) if len(x) > 1 else 0 for x in (self.theta_deg, self._arc)))
-        self.fine = _pixels(self.theta_deg, pixel_deg), _pixels(self._closed_phi, pixel_deg)[: -self.wraps or None]
+        self.fine = _pixels(self.theta_deg, pixel_deg), _pixels(self.closed_phi, pixel_deg)[: -self.wraps or None]
         self._spline = cache(self._make_spline)
 
     def _take_own_grid(self, row: Array, phi: Array, at_pole: Array) -> bool:
@@ -113,10 +113,12 @@ class SkyGrid:
             summing(which, len(distinct)),
         )
         self._weights = local_weights(distinct, nodes) @ sparse.diags_array(1 / pooling.sum(axis=1)) @ pooling
-        self._scattered, self.wraps = distinct, True
+        self._scattered, self.wraps, self._tree = distinct, True, KDTree(distinct)
+        # The widest gap between neighbours: any hole inside the scan is about that near to a direction.
+        self._reach_deg = float(np.degrees(self._tree.query(distinct, [min(3, len(distinct))])[0].max()))
 
     @property
-    def _closed_phi(self) -> Array:
+    def closed_phi(self) -> Array:
         return np.append(self.phi_deg, self.phi_deg[0] + 360) if self.wraps else self.phi_deg
 
     @property
@@ -139,14 +141,27 @@ class SkyGrid:
         wanted = unit_vectors(theta_deg[:, None], phi_deg)
         if self._scattered is None:
             return np.ones(wanted.shape[:2], bool)
-        nearest = self._scattered[KDTree(self._scattered).query(wanted)[1]]
+        nearest = self._scattered[self._tree.query(wanted)[1]]
         return angle_between_deg(wanted, nearest) < 3 * self.step_deg
 
     def nearest_within(self, theta_deg: Array, phi_deg: Array) -> tuple[Array, Array]:
         """Drawn in to where the splines can be believed, which is a little beyond the grid."""
         margin = np.array([-1, 1]) * self.step_deg / 5
-        phi_deg = phi_deg if self.wraps else self._unwrapped(phi_deg).clip(*self.phi_deg[[0, -1]] + margin)
-        return theta_deg.clip(*self.theta_deg[[0, -1]] + margin), phi_deg
+        phi_deg = (
+            phi_deg
+            if self.wraps
+            else self._unwrapped(phi_deg).clip(*self.phi_deg[[0, -1]] + margin * (self.shape[1] > 1))
+        )
+        return theta_deg.clip(*self.theta_deg[[0, -1]] + margin * (self.shape[0] > 1)), phi_deg
+
+    def drawn_in(self, directions: Array) -> Array:
+        """Those that lie beyond the reach of every scattered direction, moved to within that of the nearest."""
+        if self._scattered is None:
+            return directions
+        nearest = self._scattered[self._tree.query(directions)[1]]
+        apart = np.maximum(angle_between_deg(directions, nearest), 1e-9)[:, None]
+        moved = nearest + (directions - nearest) * np.minimum(self._reach_deg / apart, 1)
+        return moved / np.linalg.norm(moved, axis=1, keepdims=True)
 
     def _unwrapped(self, phi_deg: Array) -> Array:
         middle = (self.phi_deg[0] + self.phi_deg[-1]) / 2
@@ -158,7 +173,7 @@ class SkyGrid:
         return np.where(np.abs(weights) < 1e-9, 0, weights).astype(np.float32)  # or products turn denormal, and slow
 
     def _make_spline(self, axis: int, degree: int) -> Any:
-        nodes = self._closed_phi if axis else self.theta_deg
+        nodes = self.closed_phi if axis else self.theta_deg
         values, periodic = np.eye(self.shape[axis]), axis == 1 and self.wraps
         values = np.vstack([values, values[:1]]) if periodic else values
         spline = make_interp_spline(

@@ -23,6 +23,7 @@ from photopeak.options.shared import (
 if TYPE_CHECKING:
     from photopeak.data.scan import RecordLike
 
+FALSE_ALARM = 0.01
 NETWORKS = ("unet", "resunet")
 METHODS = ("lowrank", "raw", "spline", "gaussian", *NETWORKS)
 

@@ -10,7 +10,7 @@ from threadpoolctl import threadpool_limits
 from photopeak._core.arrays import Array
 from photopeak._core.parallel import ordered_map
 from photopeak._core.progress import progress
-from photopeak.data.scan import SystemMatrix, angles_of, solid_angles, unit_vectors
+from photopeak.data.scan import SystemMatrix, solid_angles
 from photopeak.data.sky_grid import SkyGrid
 from photopeak.reconstruction.mlem import mlem_updates
 
@@ -83,25 +83,6 @@ class SkyProjector:
     def sensitivity(self) -> Array:
         """[1, theta, phi]; zero where the scan never came."""
         return self.back(np.ones((1, len(self.bins)), np.float32)) * self._covered
-
-    def nodes(self) -> tuple[Array, Array]:
-        """Directions to start a search from, about 5 degrees apart or the grid's own, and their responses."""
-        grid, stride = self.grid, max(int(5 / self.grid.step_deg), 1) if self.grid.shape[0] > 40 else 1
-        theta, phi = grid.theta_deg[::stride], grid.phi_deg[::stride]
-        responses = np.dstack([b.coarse.reshape(*grid.shape, -1)[::stride, ::stride] for b in self._blocks])
-        covered = grid.covers(theta, phi)
-        covered[theta % 180 == 0, 1:] = False
-        return unit_vectors(theta[:, None], phi)[covered], responses[covered]
-
-    def towards(self, directions: Array) -> Array:
-        """[direction, bin]: the response anywhere between the nodes."""
-        angles, parts = angles_of(directions), []
-        for block in self._blocks:
-            down, across = (self.grid.basis(axis, angles[axis], block.degree) for axis in range(2))
-            weights = (down[:, :, None] * across[:, None]).reshape(len(directions), len(block.coarse))
-            near = np.flatnonzero(np.abs(weights).max(axis=0, initial=0) > 1e-7)
-            parts.append(weights[:, near] @ block.coarse[near])
-        return np.maximum(np.hstack(parts), 0)
 
 
 def sky_maps(projector: SkyProjector, counts: Array, background: Array, iterations: int, threads: int) -> Array:
