@@ -8,6 +8,8 @@ from scipy.spatial import KDTree
 from photopeak._core.arrays import Array
 from photopeak.calibration.exposure import Exposure
 from photopeak.calibration.faults import exposure_ratios, faulty_bins
+from photopeak.calibration.misplaced import misplaced_directions
+from photopeak.calibration.outages import Outage, find_outages
 from photopeak.calibration.reference_fit import ReferenceFit
 from photopeak.calibration.restore import first_estimate, restore
 from photopeak.data.sky_grid import distinct_directions, local_weights, spacing_deg, summing
@@ -25,6 +27,8 @@ class Calibration(NamedTuple):
     reference_share: float
     pointing_error: float  # the same as `error`, of the noise that looks like a turn of the source
     seconds: Array  # in each direction
+    outages: list[Outage]
+    misplaced: dict[int, Array]  # for each such row of the scan, the direction that it looks like
 
     def at(self, directions: Array) -> Array:
         """[direction, bin]: the rates as they are where they were measured, and interpolated elsewhere."""
@@ -46,17 +50,26 @@ class Calibration(NamedTuple):
 def calibrate_scan(
     directions: Array,
     exposure: Exposure,
+    order: Array,
     bins: tuple[int, ...],
     reference: Calibration | None,
     seed: int,
     threads: int | None,
 ) -> Calibration:
+    """`order` puts the rows in the order of their times."""
+    if outages := find_outages(exposure, order):
+        exposure = _filled(directions, exposure, outages, seed)
     distinct, which = distinct_directions(directions)
     pooled = _pool(exposure, which, len(distinct))
     rates = first_estimate(distinct, pooled)
     exposure_ratio = exposure_ratios(distinct, which, exposure, rates)
-    if np.any(exposure_ratio != 1):
+    twins = misplaced_directions(distinct, rates, pooled.seconds)
+    wrong = np.flatnonzero(np.isin(which, list(twins)) & exposure.counts.any(axis=1))
+    misplaced = {int(row): distinct[twins[which[row]]] for row in wrong}
+    exposure_ratio[wrong] = 1
+    if misplaced or np.any(exposure_ratio != 1):
         kept = exposure_ratio > 0
+        kept[wrong] = False
         counts, seconds, background = (x[kept] for x in exposure)
         distinct, which = distinct_directions(directions[kept])
         pooled = _pool(Exposure(counts, seconds * exposure_ratio[kept, None], background), which, len(distinct))
@@ -84,7 +97,24 @@ def calibrate_scan(
         restored.reference_share,
         restored.pointing_error,
         pooled.seconds[:, 0],
+        outages,
+        misplaced,
     )
+
+
+def _filled(directions: Array, exposure: Exposure, outages: list[Outage], seed: int) -> Exposure:
+    """With counts drawn from an interpolation of the other directions. The denoiser expects Poisson noise in all."""
+    counts, rng = exposure.counts.copy(), np.random.default_rng(seed)
+    for rows, bins in outages:
+        failed = np.concatenate([other.rows for other in outages if np.isin(other.bins, bins).any()])
+        sound = np.setdiff1d(np.flatnonzero(exposure.counts.any(axis=1)), failed)
+        if not len(sound):
+            continue
+        distinct, which = distinct_directions(directions[sound])
+        rates = first_estimate(distinct, _pool(Exposure(*(x[sound] for x in exposure)), which, len(distinct)))
+        expected = np.maximum(local_weights(distinct, directions[rows]) @ rates[:, bins], 0) * exposure.seconds[rows]
+        counts[np.ix_(rows, bins)] = rng.poisson(expected + exposure.background[np.ix_(rows, bins)])
+    return exposure._replace(counts=counts)
 
 
 def _pool(exposure: Exposure, which: Array, groups: int) -> Exposure:

@@ -1,18 +1,20 @@
 """From a scan to a system matrix, by any method."""
 
+import warnings
 from typing import Any
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
 from photopeak._core.arrays import Array
+from photopeak._core.errors import PhotopeakWarning
 from photopeak._core.parallel import thread_count
-from photopeak.calibration.default import calibrate_scan
+from photopeak.calibration.default import Calibration, calibrate_scan
 from photopeak.calibration.denoiser import Denoiser
 from photopeak.calibration.exposure import exposure_of
 from photopeak.calibration.paper_methods import paper_response
 from photopeak.data.agreement import conditions_of
-from photopeak.data.scan import Scan, SystemMatrix
+from photopeak.data.scan import Scan, SystemMatrix, angles_of
 from photopeak.options.imager import CalibrateOptions
 
 
@@ -42,10 +44,10 @@ def system_matrix(
 def _default(
     scan: Scan, other: Scan | None, seed: int, threads: int, info: dict[str, Any]
 ) -> tuple[Array, Array, Array]:
-    exposure, reference = exposure_of(scan), None
+    reference = None
     if other is not None:
-        reference = calibrate_scan(other.directions, exposure_of(other), other.bins, None, seed, threads)
-    found = calibrate_scan(scan.directions, exposure, scan.bins, reference, seed, threads)
+        reference = _calibrated(other, None, seed, threads)
+    found = _calibrated(scan, reference, seed, threads)
     misexposed = np.flatnonzero(found.exposure_ratio != 1)
     seconds, error = float(np.median(scan.seconds)), max(found.error, 0.01)
     info |= {
@@ -61,6 +63,7 @@ def _default(
             }
             for k in misexposed
         ],
+        **_mended(scan, found),
         "seconds": seconds,
         "noise_left": error,
         "equivalent_seconds": seconds / error**2,
@@ -68,3 +71,36 @@ def _default(
     if reference is not None:
         info["reference_share"] = found.reference_share
     return found.at(scan.directions), found.dead | found.hot, found.worth_seconds(scan.directions)
+
+
+def _calibrated(scan: Scan, reference: Calibration | None, seed: int, threads: int) -> Calibration:
+    order = np.arange(len(scan.counts)) if scan.start_s is None else np.argsort(scan.start_s, stable=True)
+    return calibrate_scan(scan.directions, exposure_of(scan), order, scan.bins, reference, seed, threads)
+
+
+def _mended(scan: Scan, found: Calibration) -> dict[str, Any]:
+    """The faults for which an interpolation had to stand in, and so the directions to measure again."""
+
+    def place(row: int) -> dict[str, Any]:
+        return {"row": int(row), "theta_deg": float(scan.theta_deg[row]), "phi_deg": float(scan.phi_deg[row])}
+
+    failed = [row for outage in found.outages for row in outage.rows]
+    again = sorted({*failed, *found.misplaced, *np.flatnonzero(found.exposure_ratio == 0)})
+    if again:
+        warnings.warn(
+            f"{scan.origin}: {len(again)} directions had silent bins, a wrong angle or no counts, and are "
+            "interpolated. Their error cannot be known, and noise_left leaves it out. See measure_again.",
+            PhotopeakWarning,
+            stacklevel=2,
+        )
+    return {
+        "outages": [
+            {"rows": rows.tolist(), "bins": np.column_stack(np.unravel_index(bins, scan.bins)).tolist()}
+            for rows, bins in found.outages
+        ],
+        "misplaced": [
+            place(row) | {"looks_like_deg": [float(angle) for angle in angles_of(twin)]}
+            for row, twin in found.misplaced.items()
+        ],
+        "measure_again": [[float(scan.theta_deg[row]), float(scan.phi_deg[row])] for row in again],
+    }
