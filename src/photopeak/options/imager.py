@@ -8,10 +8,13 @@ from typing import TYPE_CHECKING, Annotated, Any
 from photopeak._core.errors import InputError, check_count, check_positive
 from photopeak.options.checks import are_numbers, check_direction, one_of, unless_none, whole, within
 from photopeak.options.declaration import Option, Options
+from photopeak.options.positioning import GROUP_NS
 from photopeak.options.shared import (
     DetectorArgument,
     Device,
     Force,
+    Map,
+    OtherDetector,
     RecordOutput,
     SchedulerAddress,
     Seed,
@@ -136,3 +139,85 @@ class CalibrateOptions(Options):
             raise InputError(
                 "A denoiser is either trained, by --method unet or resunet with --reference, or given alone."
             )
+
+
+def check_false_alarm(name: str, value: Any) -> None:
+    within(1e-12, 0.2)(name, value)
+
+
+def _check_window(name: str, value: Any) -> None:
+    if not (are_numbers(value, 2) and 0 <= value[0] < value[1]):
+        raise InputError(f"{name} is {value!r}. Give its lower and then its upper limit.")
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class HistogramOptions(Options):
+    """Count an imager's raw events into a scan or a measurement."""
+
+    inputs: Annotated[
+        tuple[Any, ...],
+        input_option(
+            "Hit lists or events: files, or a folder of them.",
+            words=list[Path],
+            is_argument=True,
+            is_variadic=True,
+            is_required=True,
+        ),
+    ] = ()
+    _: KW_ONLY
+    isotope: Annotated[
+        str | Sequence[str],
+        Option(
+            "Whose line to count. Repeats, for a file each; the first calibrates the pixels.",
+            words=list[str],
+            is_required=True,
+        ),
+    ] = ()
+    output: RecordOutput = None
+    stage: Annotated[
+        str | Path | None, input_option("A table of start_s, stop_s, theta_deg and phi_deg. It makes a scan.")
+    ] = None
+    clock_offset_s: Annotated[float, Option("The stage's time minus the events'.", within(-1e12, 1e12))] = 0.0
+    pixels: Annotated[str | Path | None, input_option("Use this calibration of the pixels.")] = None
+    save_pixels: Annotated[
+        str | Path | None, Option("Keep the calibration of the pixels, in an .npz file.", words=Path)
+    ] = None
+    detector: OtherDetector = None
+    map: Map = None
+    ends: Annotated[
+        int | None, Option("Without a detector: 2 if the second half of the channels are far ends.", whole(1, 2), "1")
+    ] = None
+    depths: Annotated[int | None, Option("Bins along a bar.", whole(1, 100), "5")] = None
+    window_kev: Annotated[
+        Sequence[float] | None,
+        Option(
+            "The energies to count.", _check_window, "the line +-20%", words=tuple[float, float], metavar="LOW HIGH"
+        ),
+    ] = None
+    seconds: Annotated[
+        float | None, Option("Of a measurement.", check_positive, "from its first event to its last")
+    ] = None
+    dead_time_ns: Annotated[float, Option("After each event. It is taken from the exposures.", within(0, 1e9))] = 0.0
+    activity_bq: Annotated[float | None, Option("Of a scan's source, at its start.", check_positive)] = None
+    group_ns: Annotated[
+        float, Option("Hits without event numbers are one event until a gap this long.", check_positive)
+    ] = GROUP_NS
+    force: Force = False
+
+    @property
+    def isotopes(self) -> list[str]:
+        return [self.isotope] if isinstance(self.isotope, str) else list(dict.fromkeys(self.isotope))
+
+    def check_together(self) -> None:
+        if not self.inputs or (len(self.inputs) > 1 and not all(isinstance(x, str | Path) for x in self.inputs)):
+            raise InputError("Give files of events, or one object that holds them.")
+        if not self.isotopes:
+            raise InputError("isotope: give the one whose line is to be counted, such as Cs-137.")
+        if len(self.isotopes) > 1 and (self.window_kev or self.activity_bq):
+            raise InputError("window_kev and activity_bq are of one isotope. Run once for each.")
+        if self.pixels is not None and (self.save_pixels or self.ends or self.depths):
+            raise InputError("The file of pixels has its own ends and depths. Leave those and save_pixels out.")
+        if self.detector is not None and self.ends:
+            raise InputError("ends: the detector says how many. Leave one of them out.")
+        if self.stage is not None and self.seconds:
+            raise InputError("seconds: the stage's log gives a scan's exposures. Leave it out.")

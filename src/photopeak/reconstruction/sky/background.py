@@ -46,7 +46,7 @@ class MeasuredBackground:
         return Terms(fixed, free, RATE_DRIFT * expected[None], expected * (1 + scale), expected * (1 - scale**2))
 
     def _steadied(self, counts: Array, exposure: Array) -> Array:
-        """Rates drawn towards the isotropic pattern as far as the counts allow (empirical Bayes, with a gamma prior)."""
+        """Rates drawn towards the isotropic pattern as far as the counts allow (empirical Bayes, gamma prior)."""
         usual = self._shape * (counts.sum() + 0.5) / (self._shape @ exposure)
         mean = usual * exposure
         spread = max((np.sum((counts - mean) ** 2 / (mean + 1)) - np.sum(counts / (mean + 1))), 0) / np.sum(

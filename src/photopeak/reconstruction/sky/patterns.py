@@ -62,7 +62,7 @@ class Patterns:
         return modes, effective_rank(scaled)
 
     def towards(self, directions: Array) -> Array:
-        """[direction, bin], anywhere. A spline through the square roots follows shadows better, and is never negative."""
+        """[direction, bin], anywhere. A spline of the square roots follows shadows well, and is never negative."""
         down, across = (self.grid.basis(axis, angle) for axis, angle in enumerate(angles_of(directions)))
         weights = (down[:, :, None] * across[:, None]).reshape(len(directions), len(self._roots))
         near = np.flatnonzero(np.abs(weights).max(axis=0, initial=0) > 1e-6)
