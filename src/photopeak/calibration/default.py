@@ -57,9 +57,9 @@ def calibrate_scan(
     threads: int | None,
 ) -> Calibration:
     """`order` puts the rows in the order of their times."""
-    if outages := find_outages(exposure, order):
-        exposure = _filled(directions, exposure, outages, seed)
     distinct, which = distinct_directions(directions)
+    if outages := find_outages(exposure, order, which):
+        exposure = _filled(directions, exposure, outages, seed)
     pooled = _pool(exposure, which, len(distinct))
     rates = first_estimate(distinct, pooled)
     exposure_ratio = exposure_ratios(distinct, which, exposure, rates)

@@ -18,8 +18,8 @@ class Outage(NamedTuple):
     bins: Array
 
 
-def find_outages(exposure: Exposure, order: Array) -> list[Outage]:
-    """`order` puts the rows in the order of their times.
+def find_outages(exposure: Exposure, order: Array, which: Array) -> list[Outage]:
+    """`order` puts the rows in the order of their times, and `which` numbers their directions.
 
     A shadow also empties bins. So a bin is expected to count only as much as in its darkest stretches elsewhere,
     and the bins must stop and start at once, where a shadow creeps over them.
@@ -36,7 +36,7 @@ def find_outages(exposure: Exposure, order: Array) -> list[Outage]:
     ends = np.minimum.accumulate(np.where(counts > 0, index, rows)[::-1])[::-1]
     usual = np.quantile(_block_rates(counts, seconds, _BLOCK), 0.75, axis=0)
     missing = ((clock[ends] - clock[starts]) * usual).astype(np.float32) * (counts == 0)
-    lost = missing.copy()
+    is_dark = missing > np.log(missing.size / _CHANCE)
     for _ in range(_MOST_TRIES):
         row, seed = np.unravel_index(missing.argmax(), missing.shape)
         if missing[row, seed] < _TELLING_COUNTS:
@@ -47,14 +47,19 @@ def find_outages(exposure: Exposure, order: Array) -> list[Outage]:
         start, end = int(np.quantile(starts[middle, alike], 0.9)), int(np.quantile(ends[middle, alike], 0.1))
         is_silent, was_open = ~counts[start:end].any(axis=0), missing[middle] > 0
         missing[start:end, is_silent] = missing[starts[row, seed] : ends[row, seed], seed] = 0
-        others = np.flatnonzero(counts[:, is_silent & was_open].any(axis=1))  # the same bins may fail again
-        if len(others) < 2 * _BLOCK:
+        # The same bins may fail again. That is believed only of an imager whose other bins are never dark.
+        has_shadows = is_silent.sum() < 2 or is_dark[:, ~is_silent].any()
+        others = np.r_[:start, end:rows] if has_shadows else np.flatnonzero(counts[:, is_silent].any(axis=1))
+        # Many rows in one direction, as at a grid's pole, are dark together in any shadow.
+        repeats = np.bincount(which[order[start:end]], minlength=1)
+        is_one_place = 2 * repeats.max() > max(end - start, 2) and repeats.argmax() not in which[order[others]]
+        if is_one_place or len(others) < 2 * _BLOCK:
             continue
         block = min(max(end - start, _BLOCK), len(others) // 2)
         darkest = _block_rates(counts[others], seconds[others], block).min(axis=0)
         # A bin that is also dark elsewhere, at other times than the rest, is one that shadows reach.
-        elsewhere = lost[others] * ((ends[others] <= middle) | (starts[others] > middle))
-        expected = darkest * (clock[end] - clock[start]) * (elsewhere.max(axis=0) < np.log(rows / _CHANCE))
+        elsewhere = is_dark[others] & ((ends[others] <= middle) | (starts[others] > middle))
+        expected = darkest * (clock[end] - clock[start]) * ~elsewhere.any(axis=0)
         is_telling = (expected > _TELLING_COUNTS) & (was_open | ~is_silent)
         silent = np.count_nonzero(is_silent & is_telling)
         is_sudden = _is_sudden(counts[:, is_silent & is_telling].sum(axis=1), seconds, start, end)
