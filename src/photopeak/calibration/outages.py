@@ -62,7 +62,8 @@ def find_outages(exposure: Exposure, order: Array, which: Array) -> list[Outage]
         expected = darkest * (clock[end] - clock[start]) * ~elsewhere.any(axis=0)
         is_telling = (expected > _TELLING_COUNTS) & (was_open | ~is_silent)
         silent = np.count_nonzero(is_silent & is_telling)
-        is_sudden = _is_sudden(counts[:, is_silent & is_telling].sum(axis=1), seconds, start, end)
+        group = is_silent & is_telling
+        is_sudden = _is_sudden(counts[:, group].sum(axis=1), seconds, start, end, darkest[group].sum())
         if silent and is_sudden and gammainc(silent, np.exp(-expected[is_telling]).sum()) < _CHANCE / rows**2:
             found.append(Outage(order[start:end], np.flatnonzero(is_silent & was_open)))
             for k in found[-1].bins:
@@ -70,12 +71,19 @@ def find_outages(exposure: Exposure, order: Array, which: Array) -> list[Outage]
     return found
 
 
-def _is_sudden(counts: Array, seconds: Array, start: int, end: int) -> bool:
-    """A rate that falls evenly to nothing has, in its last row, at most a third of that two rows before."""
+def _is_sudden(counts: Array, seconds: Array, start: int, end: int, darkest: float) -> bool:
+    """A rate that falls evenly to nothing has, in its last row, at most a third of that two rows before.
+
+    Nor is it then near the `darkest` rate of the rest of the scan.
+    """
     sides = [(last, before) for last, before in ((start - 1, start - 3), (end, end + 2)) if 0 <= before < len(counts)]
     rates = counts / seconds
     slack = 2 * np.sqrt(counts + 1) / seconds
-    return all(rates[last] + slack[last] > rates[before] / 2 for last, before in sides)
+    return all(
+        rates[last] + slack[last] > rates[before] / 2
+        and rates[[last, (last + before) // 2, before]].mean() > darkest / 2
+        for last, before in sides
+    )
 
 
 def _block_rates(counts: Array, seconds: Array, size: int) -> Array:

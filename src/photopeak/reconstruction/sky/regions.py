@@ -79,8 +79,23 @@ def region_of(fit: Fit, source: int, interpolation: list[Array], foreign_share: 
     error = 1 / (np.linalg.norm(without(orthonormal(turning), own)) + 1e-30)
     alone = without(orthonormal(others / fit.counting_sigma), fit.own[source] / fit.counting_sigma)
     mimicked = ((powers.sum() - powers[source]) / patterns.rank + foreign) / (alone @ alone + 1e-300)
-    score /= np.sqrt(1 + mimicked * size**2)
+    score = np.sqrt(max(max(score, 0) ** 2 - _gain_by_splitting(fit, source), 0) / (1 + mimicked * size**2))
     return Region(radii.clip(max=180), float(score), float(error), float(np.mean(past_deg > _AT_EDGE_DEG)))
+
+
+def _gain_by_splitting(fit: Fit, source: int) -> float:
+    """What it could gain by merely sharing another's counts, which averages away half of the matrix's roughness.
+
+    That counts as far as the two patterns are alike.
+    """
+    sigma, gain = fit.noise.sigma, 0.0
+    shapes = without(orthonormal(fit.patterns.isotropic[None] / sigma), fit.own / sigma)
+    shapes /= np.linalg.norm(shapes, axis=1, keepdims=True) + 1e-300
+    for other, alike in enumerate(shapes @ shapes[source]):
+        if other != source and alike > 0:
+            strength = fit.strengths[other] + min(fit.strengths[[other, source]])
+            gain += alike**2 * np.sum((strength * fit.patterns.misses(fit.directions[other]) / sigma) ** 2) / 2
+    return gain
 
 
 def _turned(direction: Array, offsets: Array) -> Array:
