@@ -7,7 +7,8 @@ import photopeak
 from photopeak import Image, InputError, Lines
 from photopeak.data.image import Grid
 from photopeak.data.true_lines import true_lines
-from photopeak.reconstruction.pet.sensitivity import hemisphere
+from photopeak.reconstruction.pet.field import interpolate
+from photopeak.reconstruction.pet.sensitivity import geometric_sensitivity, sensitivity_grid
 from photopeak.simulation.gamma.pair_efficiency import PairEfficiency
 
 POINTS = np.array([[0, 0, 0], [17, -8, 3], [-6, 11, -26]])  # no mirror or turn maps them onto themselves
@@ -39,14 +40,20 @@ def point_lines():
     return lines_of("annpet", {"kind": "points", "points_mm": POINTS.tolist()}, 200_000)
 
 
+@pytest.fixture(scope="module")
+def annpet_sensitivity():
+    annpet = photopeak.load_detector("annpet")
+    view = annpet.field_of_view
+    return sensitivity_grid(view).axes, geometric_sensitivity(PairEfficiency(annpet, 0, 1).along_lines, view, 1)
+
+
 @pytest.mark.parametrize("point", [(0, 0, 0), (20, 5, 10), (-5, 0, 30)])
-def test_sensitivity_matches_transport(point):
+def test_sensitivity_matches_transport(annpet_sensitivity, point):
     events = photopeak.simulate("annpet", {"kind": "points", "points_mm": [point]}, 200_000, optics="none")
     pairs = np.sum((events["partner_event_class"] > 0) & (events["event_class"] > 0))
-    expected = PairEfficiency(photopeak.load_detector("annpet"), 0, 1).at_points(np.array([point]), *hemisphere(1024))[
-        0
-    ]
-    # The quadrature does not follow the 6% of photons that Rayleigh scattering turns by a few degrees.
+    axes, values = annpet_sensitivity
+    expected = interpolate(values, axes, np.array(point, float)[:, None]).item()
+    # The model does not follow the 6% of photons that Rayleigh scattering turns by a few degrees.
     assert pairs / events.info["primaries"] == pytest.approx(expected, rel=4 / np.sqrt(pairs) + 0.02)
 
 

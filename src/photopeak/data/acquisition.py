@@ -1,5 +1,6 @@
 """How data were taken: all that decides a result, besides the rows or voxels themselves."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, fields, replace
 from functools import cache, cached_property
@@ -35,6 +36,7 @@ class Acquisition:
     pauses_ns: tuple[tuple[_Finite, _Finite], ...] = ()  # from and to, on the same clock
     frames_s: tuple[_Finite, ...] | None = None  # the edges of an image's time frames, from the start
     decays: _Amount | None = None  # that a simulation drew
+    source_decayed: bool = False  # a simulation let `activity_bq` fall from the start, by the isotope's half-life
 
     threshold_kev: _Amount | None = None  # that both ends of a line reached
     window_kev: tuple[_Amount, _Amount] | None = None
@@ -115,6 +117,19 @@ class Acquisition:
         """How much of that time, counted from the start, lies in pauses."""
         begin, end = ((self.start_ns or 0) + 1e9 * seconds for seconds in (from_s, to_s))
         return sum(max(min(stop, end) - max(start, begin), 0) for start, stop in self.pauses_ns) / 1e9
+
+    def remaining(self, half_life_s: float, from_s: float, to_s: float) -> float:
+        """A source's mean activity while data were taken in that time, over its activity at the start."""
+        rate, start = math.log(2) / half_life_s, self.start_ns or 0.0
+        spans = [((a - start) / 1e9, (b - start) / 1e9) for a, b in self.spans_ns] or [(from_s, to_s)]
+        spans = [(max(a, from_s), min(b, to_s)) for a, b in spans if a < to_s and b > from_s]
+        decays = sum(-math.exp(-rate * a) * math.expm1(-rate * (b - a)) / rate for a, b in spans)
+        return decays / sum(b - a for a, b in spans) if spans else 1.0
+
+    @property
+    def has_constant_activity(self) -> bool:
+        """True of simulated data, unless they say that their source decayed."""
+        return self.phantom is not None and not self.source_decayed
 
     def __repr__(self) -> str:
         known = self.reported_in({})

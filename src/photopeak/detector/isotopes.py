@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 # GAMMA_OR_ELECTRON is a transition that leaves its energy on the spot whenever it gives no gamma ray.
 GAMMA, PAIR, POSITRON, ELECTRON, GAMMA_OR_ELECTRON = range(5)
-_HOUR, _YEAR = 3600.0, 3.15576e7
+_MINUTE, _HOUR, _YEAR = 60.0, 3600.0, 3.15576e7
 
 
 class Emission(NamedTuple):
@@ -30,6 +30,24 @@ ISOTOPES = {
     "F-18": Isotope(1.8288 * _HOUR, [Emission(POSITRON, 633.9, 0.9673, 8)]),
     "Ga-68": Isotope(1.1285 * _HOUR, [Emission(POSITRON, 1899.1, 0.8891, 30), Emission(GAMMA, 1077.4, 0.032)]),
     "Na-22": Isotope(2.6018 * _YEAR, [Emission(POSITRON, 546.8, 0.8996, 10), Emission(GAMMA, 1274.5, 0.9994)]),
+    "C-11": Isotope(20.364 * _MINUTE, [Emission(POSITRON, 960.4, 0.9977, 5)]),
+    "N-13": Isotope(9.965 * _MINUTE, [Emission(POSITRON, 1198.5, 0.9980, 6)]),
+    "O-15": Isotope(122.24, [Emission(POSITRON, 1732.0, 0.9990, 7)]),
+    "Cu-64": Isotope(12.701 * _HOUR, [Emission(POSITRON, 653.0, 0.176, 28)]),
+    # Its 909 keV line comes from Y-89m, seconds later. It is in no true coincidence, and is left out.
+    "Zr-89": Isotope(78.41 * _HOUR, [Emission(POSITRON, 902.0, 0.2274, 39)]),
+    # These two have two strong positron branches each. One stands for both, with their mean endpoint.
+    "I-124": Isotope(
+        100.224 * _HOUR,
+        [
+            Emission(POSITRON, 1823.0, 0.227, 52),
+            Emission(GAMMA, 602.7, 0.629),
+            Emission(GAMMA, 722.8, 0.1036),
+            Emission(GAMMA, 1691.0, 0.1115),
+            Emission(GAMMA, 1509.4, 0.0325),
+        ],
+    ),
+    "Rb-82": Isotope(1.2575 * _MINUTE, [Emission(POSITRON, 3271.0, 0.954, 36), Emission(GAMMA, 776.5, 0.151)]),
     "Tc-99m": Isotope(6.0072 * _HOUR, [Emission(GAMMA, 140.5, 0.89)]),
     "Cs-137": Isotope(30.08 * _YEAR, [Emission(GAMMA, 661.7, 0.851), Emission(GAMMA, 32.1, 0.056)]),
     "Co-57": Isotope(

@@ -109,9 +109,10 @@ class ReconstructOptions(Options):
     seconds: Annotated[float | None, Option("The duration, for Bq/ml, if the lines have no times.", check_positive)] = (
         None
     )
-    isotope: Annotated[str | None, Option("F-18, Ga-68, Na-22 or none, for positron range.")] = None
+    isotope: Annotated[str | None, Option("Such as F-18, or none: for decay and positron range.")] = None
     threshold_kev: Annotated[
-        float | None, Option("The lines' energy cut, if not theirs or 200.", check_not_negative)
+        float | None,
+        Option("The lines' energy cut. By default their own, or else 200.", check_not_negative),
     ] = None
     uncertainty: Annotated[bool, Option("Blur each line by its own sigmas.")] = True
     scatter: Annotated[bool, Option("Estimate scatter, if there is an attenuation map.")] = True

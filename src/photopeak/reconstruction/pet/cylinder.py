@@ -13,7 +13,6 @@ _MOST_DEPTH = 1.7  # the outer over the inner radius, which a square of thick pa
 _MOST_GAP_DEG = 25.0
 _MOST_OFF_AXIS = 0.1  # of the radius
 _FEWEST_LINES = 50
-_AZIMUTHS = 64
 
 
 @dataclass(frozen=True)
@@ -30,15 +29,6 @@ class Cylinder:
         rise = np.abs(direction[:, 2]) * np.sqrt(np.maximum(inside, 0) / run)
         fits = (nearest[:, 2] - rise >= self.view.z_low_mm) & (nearest[:, 2] + rise <= self.view.z_high_mm)
         return (fits & (inside > 0)).astype(np.float32)
-
-    def sensitivity(self, points: Array) -> Array:
-        """The share of all directions in which both photons meet the wall."""
-        r, z = np.hypot(points[:, :1], points[:, 1:2]), points[:, 2:]
-        azimuth = 2 * np.pi * (np.arange(_AZIMUTHS) + 0.5) / _AZIMUTHS
-        half, middle = np.sqrt(self.radius_mm**2 - (r * np.sin(azimuth)) ** 2), r * np.cos(azimuth)
-        ahead, behind = np.maximum(half - middle, 1e-6), np.maximum(half + middle, 1e-6)
-        slope = np.minimum((self.view.z_high_mm - z) / ahead, (z - self.view.z_low_mm) / behind)
-        return np.sin(np.arctan(np.maximum(slope, 0))).mean(axis=1)
 
 
 def fit_cylinder(endpoints: Array, origin: str) -> Cylinder:

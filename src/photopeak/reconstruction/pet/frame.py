@@ -13,13 +13,14 @@ import numpy as np
 from photopeak._core.arrays import Array
 from photopeak._core.errors import InputError
 from photopeak.data.image import Grid, Image
-from photopeak.reconstruction.operators.projector import LineProjector
+from photopeak.reconstruction.operators.projector import LineProjector, line_integrals
 from photopeak.reconstruction.operators.psf import psf_weights
+from photopeak.reconstruction.pet.energy import EnergyWindow
 from photopeak.reconstruction.pet.field import lattice_grid, resample, smoothed, view_box, widened
 from photopeak.reconstruction.pet.list_mode_data import ListModeData
 from photopeak.reconstruction.pet.osem import active_voxels, osem
 from photopeak.reconstruction.pet.scanner import Scanner
-from photopeak.reconstruction.pet.sensitivity import attenuation_factor_image, sensitivity_image
+from photopeak.reconstruction.pet.sensitivity import mean_over_lines, sensitivity_image
 
 _COARSE_VOXELS = 40_000  # in the field of view's box
 _COARSE_LINES, _COARSE_UPDATES, _COARSE_SUBSET_LINES = 300_000, 24, 15_000
@@ -55,7 +56,7 @@ class SystemModel:
     mu: Image | None
     normalisation: Image | None
     positrons: Positrons | None
-    threshold_kev: float
+    window: EnergyWindow
     has_dead_time: bool  # the lines were recorded in time, so the description's acquisition applies
     scatter: bool
     simulate: Simulate | None  # None without a description
@@ -67,15 +68,25 @@ class SystemModel:
         scanner = self.scanner
         image = sensitivity_image(scanner.sensitivity, scanner.view, grid) * np.float32(grid.voxel_mm3)
         if self.mu:
-            image *= resample(self._attenuation_factor, grid)
+            image *= self._coarse_attenuation if grid is self.coarse_grid else self._mean_attenuation(grid)
         if self.normalisation and normalised:
             image *= resample(self.normalisation, grid)
         return image
 
+    def attenuation_factor(self, endpoints: Array) -> Array:
+        """The share of the pairs on each line [n, 6] that leave the subject."""
+        if self.mu is None:
+            return np.ones(len(endpoints), np.float32)
+        return np.exp(-line_integrals(self.mu.values, self.mu.grid, endpoints, self.threads))
+
+    def _mean_attenuation(self, grid: Grid) -> Array:
+        scanner = self.scanner
+        mean = mean_over_lines(self.attenuation_factor, scanner.efficiency, scanner.view, grid.box, self.threads)
+        return resample(mean, grid)
+
     @cached_property
-    def _attenuation_factor(self) -> Image:
-        assert self.mu is not None
-        return attenuation_factor_image(self.mu, self.scanner.efficiency, self.scanner.view, self.threads)
+    def _coarse_attenuation(self) -> Array:
+        return self._mean_attenuation(self.coarse_grid)
 
     def projector(self, grid: Grid, lines: ListModeData) -> LineProjector:
         kind = LineProjector if grid is self.coarse_grid else self.fine_projector
@@ -98,8 +109,16 @@ class Frame:
     expected density, over a line's own efficiency, which is just what the additive term needs.
     """
 
-    def __init__(self, lines: ListModeData, delayed: ListModeData, model: SystemModel, seconds: float | None) -> None:
-        self.lines, self.model, self.seconds = lines, model, seconds
+    def __init__(
+        self,
+        lines: ListModeData,
+        delayed: ListModeData,
+        model: SystemModel,
+        seconds: float | None,
+        remaining: float = 1.0,
+    ) -> None:
+        """`remaining` is the frame's mean activity over that at the start of the acquisition."""
+        self.lines, self.model, self.seconds, self._remaining = lines, model, seconds, remaining
         self.acceptance, self.info = 1.0, dict[str, Any]()
         self._grid, self._sensitivity = model.coarse_grid, model.sensitivity(model.coarse_grid)
         self.scatter_and_randoms = Image(np.zeros(self._grid.shape, np.float32), self._grid)
@@ -128,7 +147,8 @@ class Frame:
 
     def in_units(self, image: Array, grid: Grid) -> Array:
         """Bq/ml if the duration is known, and else decays in each voxel, were every pair that interacts detected."""
-        image *= np.float32(1000 / self.seconds / self.acceptance if self.seconds else grid.voxel_mm3)
+        scale = 1000 / self.seconds / self.acceptance if self.seconds else grid.voxel_mm3
+        image *= np.float32(scale / self._remaining)
         return image
 
     def _coarse(self, lines: ListModeData, sensitivity: Array, additive: bool = True) -> Array:
@@ -162,7 +182,7 @@ class Frame:
             trues, scattered, randoms = kinds = [ListModeData.of(view, endpoints) for endpoints in simulated[1:]]
             if not len(trues):
                 raise InputError(
-                    f"threshold_kev: {model.scanner.detector.name} would see no pair above {model.threshold_kev:g} "
+                    f"threshold_kev: {model.scanner.detector.name} would see no pair above {model.window.low_kev:g} "
                     "keV at this rate. Check the threshold, the energy window and the duration."
                 )
             weight = len(self.lines) / sum(map(len, kinds))

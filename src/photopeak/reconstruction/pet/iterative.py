@@ -24,6 +24,7 @@ from photopeak.reconstruction.pet.field import (
 )
 from photopeak.reconstruction.pet.frame import Frame, subject_box
 from photopeak.reconstruction.pet.osem import osem, stopping_point, usual_subsets
+from photopeak.reconstruction.pet.sensitivity import sensitivity_image
 
 _MOST_VOXELS_FOR_WHOLE_VIEW = 5_000_000
 _FINE_VOXELS = 4_000_000, 16_000_000  # the least and the most that a subject is allowed by default
@@ -53,7 +54,11 @@ def mlem_image(frames: list[Frame], options: ReconstructOptions) -> tuple[list[A
     for frame in frames:
         values = solved.pop(id(frame)) if frame is fullest else solver.solve(frame)
         if grid is not fine:
-            whole = Image(resample(frame.smooth_coarse_image, grid) * (model.sensitivity(grid) > 0), grid)
+            whole = Image(
+                resample(frame.smooth_coarse_image, grid)
+                * (sensitivity_image(model.scanner.sensitivity, view, grid) > 0),
+                grid,
+            )
             paste(Image(values, fine), whole)
             values = whole.values
         images.append(frame.in_units(values, grid))

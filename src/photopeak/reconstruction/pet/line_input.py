@@ -11,7 +11,7 @@ from photopeak.data.acquisition import Acquisition
 from photopeak.data.lines import Lines
 from photopeak.data.table import Batch, take
 from photopeak.reconstruction.pet.list_mode_data import ListModeData
-from photopeak.reconstruction.pet.scanner import Scanner, turn_lines
+from photopeak.reconstruction.pet.scanner import Scanner, is_usable, turn_lines
 
 MOST_LINES = 200_000_000
 _MOST_FRAMES = 1000
@@ -53,7 +53,10 @@ def read_list_mode(
         names.append("sigmas")
     if frames:
         names.append("time_ns")
+    random = np.random.default_rng(0)
     for batch in lines.batches(names):
+        if scanner.pixels:
+            batch = batch | {"endpoints": _spread(batch, scanner, random)}
         if scanner.turns_endpoints:
             batch = _in_scanner_frame(batch)
         which = np.zeros(len(batch["endpoints"]), int)
@@ -77,6 +80,18 @@ def read_list_mode(
         )
     scanner.check_lines(fullest.sample(_CHECKED_LINES).endpoints, lines.origin)
     return sets[:count], sets[count:]
+
+
+def _spread(batch: Batch, scanner: Scanner, random: np.random.Generator) -> Array:
+    """The endpoints, each somewhere in its pixel. Those of useless lines stay, to be counted as what they are."""
+    assert scanner.pixels is not None
+    endpoints = batch["endpoints"].astype(float)
+    rows = is_usable(endpoints)
+    has_turned = "gantry_deg" in batch and scanner.detector and not scanner.turns_endpoints
+    angles = batch["gantry_deg"][rows] if has_turned else 0.0
+    at_rest = turn_lines(endpoints[rows], -angles).reshape(-1, 3)
+    endpoints[rows] = turn_lines(scanner.pixels.spread(at_rest, random), angles)
+    return endpoints
 
 
 def _in_scanner_frame(batch: Batch) -> Batch:

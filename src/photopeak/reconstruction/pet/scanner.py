@@ -2,7 +2,7 @@
 
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import cached_property
 from typing import Any, Protocol, TypeAlias
 
@@ -17,28 +17,22 @@ from photopeak.data.lines import Lines
 from photopeak.data.table import Batch, concatenate, take
 from photopeak.detector.model import Detector, DetectorLike, Settings, load_detector
 from photopeak.detector.placement import FieldOfView, turned
-from photopeak.reconstruction.pet.cylinder import Cylinder, fit_cylinder
-from photopeak.reconstruction.pet.field import view_box
-from photopeak.reconstruction.pet.sensitivity import (
-    RADIAL_NODES,
-    averaged_over_stops,
-    hemisphere,
-    node_grid,
-    points_in_bore,
-)
+from photopeak.reconstruction.pet.cylinder import fit_cylinder
+from photopeak.reconstruction.pet.pixels import Pixels, find_pixels
+from photopeak.reconstruction.pet.sensitivity import averaged_over_stops, geometric_sensitivity, sensitivity_grid
 
 _SAMPLE_PLACES, _SAMPLE_ROWS = 20, 2500
-_DIRECTIONS, _MOST_DIRECTIONS = 1024, 8192
+_THRESHOLD_STEP_KEV = 50  # it hardly shapes the sensitivity, whose level comes from a simulation; so tables are shared
 _MOST_STOPS = 36  # more are averaged by as many of them
 _MOST_MISSES = 0.35  # the share of lines that may meet no crystal
 
 
 class DetectionChance(Protocol):
-    """That both photons of a pair are detected, with the gantry at rest. The simulator knows it."""
+    """That both photons of a pair are detected. The simulator knows it."""
 
-    def along_lines(self, endpoints: Array) -> Array: ...
+    attenuation_per_mm: float  # of the crystal
 
-    def at_points(self, points: Array, directions: Array, weights: Array) -> Array: ...
+    def along_lines(self, endpoints: Array, gantry_deg: float = 0.0) -> Array: ...
 
 
 ChanceOf: TypeAlias = Callable[[Detector, float], DetectionChance]  # given an energy threshold in keV
@@ -48,7 +42,8 @@ class Scanner(ABC):
     view: FieldOfView
     radius_mm: float  # at which lines typically end
     detector: Detector | None = None
-    is_continuous = False  # its endpoints are not crystals' centres
+    pixels: Pixels | None = None  # if the lines end in their middles
+    is_continuous = False  # it has monolithic crystals
     turns_endpoints = False  # they were given in the gantry's frame
 
     @abstractmethod
@@ -58,11 +53,11 @@ class Scanner(ABC):
     @property
     @abstractmethod
     def sensitivity(self) -> Image:
-        """The same for a pair from each node of a coarse grid."""
+        """The same for a pair from each place."""
 
     @property
-    @abstractmethod
-    def info(self) -> dict[str, Any]: ...
+    def info(self) -> dict[str, Any]:
+        return {"ends_spread_over_mm": self.pixels.size_mm.round(3).tolist()} if self.pixels else {}
 
     def check_lines(self, endpoints: Array, origin: str) -> None:
         """Lines in another frame, or from another scanner, would give a plausible but wrong image."""
@@ -74,27 +69,35 @@ class Scanner(ABC):
 
 
 class _Assumed(Scanner):
-    def __init__(self, cylinder: Cylinder) -> None:
-        self._cylinder, self.view, self.radius_mm = cylinder, cylinder.view, cylinder.radius_mm
+    def __init__(self, endpoints: Array, origin: str, threads: int | None) -> None:
+        self._cylinder, self._threads = fit_cylinder(endpoints, origin), threads
+        self.view, self.radius_mm = self._cylinder.view, self._cylinder.radius_mm
+        self.pixels = find_pixels(endpoints, None)
 
     def efficiency(self, endpoints: Array) -> Array:
         return self._cylinder.efficiency(endpoints)
 
     @cached_property
     def sensitivity(self) -> Image:
-        nodes = node_grid(view_box(self.view), (RADIAL_NODES, RADIAL_NODES, 41))
-        return Image(self._cylinder.sensitivity(points_in_bore(self.view, nodes)).reshape(nodes.shape), nodes)
+        return Image(geometric_sensitivity(self.efficiency, self.view, self._threads), sensitivity_grid(self.view))
 
     @property
     def info(self) -> dict[str, Any]:
-        return {"assumed_cylinder": {"radius_mm": self.radius_mm, "z_mm": [self.view.z_low_mm, self.view.z_high_mm]}}
+        cylinder = {"radius_mm": self.radius_mm, "z_mm": [self.view.z_low_mm, self.view.z_high_mm]}
+        return super().info | {"assumed_cylinder": cylinder}
 
 
 class _Described(Scanner):
     detector: Detector
 
     def __init__(
-        self, detector: Detector, sample: Batch, origin: str, threshold_kev: float, chance_of: ChanceOf
+        self,
+        detector: Detector,
+        sample: Batch,
+        origin: str,
+        threshold_kev: float,
+        chance_of: ChanceOf,
+        threads: int | None,
     ) -> None:
         view = detector.field_of_view
         if view is None or not detector.sees_pairs:
@@ -109,44 +112,36 @@ class _Described(Scanner):
                 "the axis."
             )
         self.detector, self.view, self.is_continuous = detector, view, detector.solid.lattice is None
-        self._threshold_kev = max(threshold_kev, (detector.description.acquisition.energy_window_kev or [0.0])[0])
+        threshold_kev = max(threshold_kev, (detector.description.acquisition.energy_window_kev or [0.0])[0])
+        self._threshold_kev, self._threads = _THRESHOLD_STEP_KEV * round(threshold_kev / _THRESHOLD_STEP_KEV), threads
         self._chance = chance_of(detector, self._threshold_kev)
         self._stops = np.array(detector.description.acquisition.gantry_deg or [0.0])
         if "gantry_deg" in sample:
             turned_back = turn_lines(endpoints, -sample["gantry_deg"])
             as_given, at_rest = (np.mean(self._chance.along_lines(lines) > 0) for lines in (endpoints, turned_back))
             self.turns_endpoints = bool(as_given > at_rest + 0.05)
+            endpoints = endpoints if self.turns_endpoints else turned_back
+        self.pixels = find_pixels(endpoints, detector, self._chance.attenuation_per_mm)
 
     def efficiency(self, endpoints: Array) -> Array:
         stops = np.sort(self._stops)
         stops = stops[((np.arange(most := min(len(stops), _MOST_STOPS)) + 0.5) * len(stops) / most).astype(int)]
-        return np.mean(
-            [self._chance.along_lines(turn_lines(endpoints, -stop) if stop else endpoints) for stop in stops], axis=0
-        )
+        return np.mean([self._chance.along_lines(endpoints, stop) for stop in stops], axis=0)
 
     @cached_property
     def sensitivity(self) -> Image:
         description, view = self.detector.description, self.view
-        rows = len(np.unique(self.detector.placement.shifts[:, 2].round(3)))
-        nodes = node_grid(view_box(view), (RADIAL_NODES, RADIAL_NODES, 1 + 2 * min(max(12, 5 * rows), 40)))
-
-        def make() -> Array:
-            # Two small heads catch few of the directions, so they need more of them.
-            directions = hemisphere(_DIRECTIONS)[0]
-            middle = view_box(view).mean(axis=0)
-            caught = np.mean(self._chance.along_lines(np.hstack([middle - directions, middle + directions])) > 0)
-            count = int(np.clip(0.6 * _DIRECTIONS / max(float(caught), 1e-3), _DIRECTIONS, _MOST_DIRECTIONS))
-            return self._chance.at_points(points_in_bore(view, nodes), *hemisphere(count)).reshape(nodes.shape)
-
-        geometry = description.model_dump(mode="json", include={"crystal", "guide", "modules", "repeat"})
-        settings = [geometry, description.scintillator.model_dump(mode="json"), self._threshold_kev, nodes.shape]
-        settings.append(code_hash(type(self._chance).__module__))
-        still = Image(cached_table(table_name("pairs", __name__, json.dumps(settings)), make), nodes)
-        return averaged_over_stops(still, view, self._stops) if self._stops.any() else still
+        # Optics and electronics play no part, so that a sweep over them shares one table.
+        unused = {"name", "wavelengths_nm", "faces", "sensor", "surfaces", "acquisition"}
+        settings = [description.model_dump(mode="json", exclude=unused), self._threshold_kev]
+        name = table_name("pairs", __name__, json.dumps(settings), code_hash(type(self._chance).__module__))
+        values = cached_table(name, lambda: geometric_sensitivity(self._chance.along_lines, view, self._threads))
+        still = Image(values, sensitivity_grid(view))
+        return averaged_over_stops(still, self._stops) if self._stops.any() else still
 
     @property
     def info(self) -> dict[str, Any]:
-        return {"endpoints_turned_by_gantry": True} if self.turns_endpoints else {}
+        return super().info | ({"endpoints_turned_by_gantry": True} if self.turns_endpoints else {})
 
 
 def turn_lines(endpoints: Array, degrees: Array | float) -> Array:
@@ -155,34 +150,41 @@ def turn_lines(endpoints: Array, degrees: Array | float) -> Array:
 
 
 def find_scanner(
-    lines: Lines, detector: DetectorLike | None, set: Settings, threshold_kev: float, chance_of: ChanceOf
+    lines: Lines,
+    detector: DetectorLike | None,
+    set: Settings,
+    threshold_kev: float,
+    chance_of: ChanceOf,
+    threads: int | None,
 ) -> Scanner:
     sample = _sample(lines)
     if (detector := detector or lines.acquisition.detector) is None:
         if set:
             raise InputError(f"{lines.origin} does not say which detector saw it, so --set has none. Give --detector.")
-        return _Assumed(fit_cylinder(sample["endpoints"], lines.origin))
+        return _Assumed(sample["endpoints"], lines.origin, threads)
     described = load_detector(detector, set)
     if "gantry_deg" in lines and described.description.acquisition.gantry_deg is None:
         described = load_detector(described, {"acquisition.gantry_deg": _gantry_stops(lines)})
-    return _Described(described, sample, lines.origin, threshold_kev, chance_of)
+    return _Described(described, sample, lines.origin, threshold_kev, chance_of, threads)
+
+
+def sample_batches(lines: Lines, names: list[str]) -> Iterator[Batch]:
+    """Some rows from all over the file."""
+    step = max(len(lines) // _SAMPLE_PLACES, _SAMPLE_ROWS)
+    return (lines.read(slice(k, k + _SAMPLE_ROWS), names) for k in range(0, len(lines), step))
 
 
 def _sample(lines: Lines) -> Batch:
-    """Usable lines from all over the file."""
-    step = max(len(lines) // _SAMPLE_PLACES, _SAMPLE_ROWS)
+    """Of usable lines."""
     names = ["endpoints", "gantry_deg"]
-    for parts in (
-        (lines.read(slice(k, k + _SAMPLE_ROWS), names) for k in range(0, len(lines), step)),
-        lines.batches(names),
-    ):
-        usable = concatenate([take(part, _is_usable(part["endpoints"])) for part in parts])
+    for parts in (sample_batches(lines, names), lines.batches(names)):
+        usable = concatenate([take(part, is_usable(part["endpoints"])) for part in parts])
         if len(usable["endpoints"]):
             return usable | {"endpoints": usable["endpoints"].astype(np.float32)}
     raise InputError(f"{lines.origin}: every line has NaN or zero length. Check the endpoints' columns.")
 
 
-def _is_usable(endpoints: Array) -> Array:
+def is_usable(endpoints: Array) -> Array:
     return (np.abs(endpoints) < 1e15).all(axis=1) & (endpoints[:, :3] != endpoints[:, 3:]).any(axis=1)
 
 

@@ -1,4 +1,4 @@
-"""The chance that both photons of a pair are detected, by their line or by where they were born."""
+"""The chance that both photons of a pair are detected, by their line."""
 
 import math
 
@@ -10,12 +10,12 @@ from photopeak._core.parallel import ordered_map
 from photopeak.detector.model import Detector
 from photopeak.detector.schema import Material
 from photopeak.simulation.base.constants import ELECTRON_KEV
-from photopeak.simulation.base.matter import Matter, compile_matter
+from photopeak.simulation.base.matter import Matter, compile_matter, turn_gantry
 from photopeak.simulation.base.rays import chord, may_hit, move_to_module, turn_to_module
 from photopeak.simulation.base.vectors import Vector
 from photopeak.simulation.gamma.cross_sections import COMPTON, PROCESSES, RAYLEIGH, energy_bin, gamma_tables
 
-_JOB_POINTS, _JOB_LINES = 256, 100_000
+_JOB_LINES = 50_000
 _AGAIN = 1.3  # how much more of the crystal a photon meets once scattered forwards, being softer and aslant
 
 
@@ -34,7 +34,7 @@ def _below(threshold_kev: float) -> float:
 
 
 class PairEfficiency:
-    """With the gantry at rest. Rayleigh scattering leaves no energy, so it does not count."""
+    """Rayleigh scattering leaves no energy, so it does not count."""
 
     def __init__(self, detector: Detector, threshold_kev: float, threads: int | None) -> None:
         self._matter, self._threads = compile_matter(detector, []), threads
@@ -47,34 +47,31 @@ class PairEfficiency:
         self._weak = float(own[COMPTON::PROCESSES].sum() / (1 - own[RAYLEIGH::PROCESSES].sum()) * _below(threshold_kev))
         if array := detector.solid.lattice:
             self._per_cell *= (array.pixel / array.pitch) ** 2
+        self.attenuation_per_mm = float(self._per_cell.max())
 
-    def at_points(self, points: Array, directions: Array, weights: Array) -> Array:
-        """By quadrature over the directions of a hemisphere."""
+    def along_lines(self, endpoints: Array, gantry_deg: float = 0.0) -> Array:
+        """For pairs born where each line [n, 6] comes nearest to the z axis.
 
-        def job(start: int) -> Array:
-            part = np.ascontiguousarray(points[start : start + _JOB_POINTS], float)
-            result = np.zeros(len(part))
-            _integrate(self._matter, self._per_cell, self._weak, directions, weights, part, result)
-            return result
+        It is fastest where lines that lie above each other follow each other.
+        """
+        matter = turn_gantry(self._matter, gantry_deg) if gantry_deg else self._matter
+        result = np.zeros(len(endpoints), np.float32)
 
-        return np.concatenate(list(ordered_map(job, range(0, len(points), _JOB_POINTS), self._threads)))
+        def job(start: int) -> None:
+            rows, near = slice(start, start + _JOB_LINES), np.empty(2 * len(matter.modules), np.int64)
+            part = np.ascontiguousarray(endpoints[rows], np.float32)
+            _along_lines(matter, self._per_cell, self._weak, part, near, result[rows])
 
-    def along_lines(self, endpoints: Array) -> Array:
-        """For pairs born where each line [n, 6] comes nearest to the z axis."""
-
-        def job(start: int) -> Array:
-            part = np.ascontiguousarray(endpoints[start : start + _JOB_LINES], np.float32)
-            result = np.zeros(len(part), np.float32)
-            _along_lines(self._matter, self._per_cell, self._weak, part, result)
-            return result
-
-        return np.concatenate(list(ordered_map(job, range(0, len(endpoints), _JOB_LINES), self._threads)))
+        list(ordered_map(job, range(0, len(endpoints), _JOB_LINES), self._threads))
+        return result
 
 
 @subroutine
-def _interaction_chance(matter: Matter, attenuation: Array, weak: float, point: Vector, direction: Vector) -> float:
+def _interaction_chance(
+    matter: Matter, modules: Array, attenuation: Array, weak: float, point: Vector, direction: Vector
+) -> float:
     depth = 0.0
-    for m in range(len(matter.modules)):
+    for m in modules:
         module = matter.modules[m]
         if may_hit(module, point, direction):
             ray = move_to_module(module, point), turn_to_module(module, direction)
@@ -89,28 +86,35 @@ def _interaction_chance(matter: Matter, attenuation: Array, weak: float, point: 
 
 
 @subroutine
-def _pair_chance(matter: Matter, attenuation: Array, weak: float, point: Vector, x: float, y: float, z: float) -> float:
-    chance = _interaction_chance(matter, attenuation, weak, point, (x, y, z))
-    return chance * _interaction_chance(matter, attenuation, weak, point, (-x, -y, -z)) if chance > 0 else 0.0
+def _modules_near(modules: Array, line: Array, near: Array) -> tuple[int, int]:
+    """Seen along z. Those ahead fill `near` from its start and those behind from its end; returns where both stop."""
+    x, y = np.float64(line[3] - line[0]), np.float64(line[4] - line[1])
+    run, ahead, behind = math.sqrt(x * x + y * y), 0, len(near)
+    for m in range(len(modules)):
+        centre, reach = modules[m].centre, modules[m].radius * run
+        if abs((centre[0] - line[0]) * y - (centre[1] - line[1]) * x) <= reach:
+            if centre[0] * x + centre[1] * y > -reach:
+                near[ahead] = m
+                ahead += 1
+            if centre[0] * x + centre[1] * y < reach:
+                behind -= 1
+                near[behind] = m
+    return ahead, behind
 
 
 @kernel
-def _integrate(
-    matter: Matter, attenuation: Array, weak: float, directions: Array, weights: Array, points: Array, result: Array
-) -> None:
-    for p in range(len(points)):
-        point = points[p, 0], points[p, 1], points[p, 2]
-        for d in range(len(directions)):
-            x, y, z = directions[d, 0], directions[d, 1], directions[d, 2]
-            result[p] += weights[d] * _pair_chance(matter, attenuation, weak, point, x, y, z)
-
-
-@kernel
-def _along_lines(matter: Matter, attenuation: Array, weak: float, endpoints: Array, result: Array) -> None:
+def _along_lines(matter: Matter, attenuation: Array, weak: float, endpoints: Array, near: Array, result: Array) -> None:
+    ahead, behind, seen_along_z = 0, 0, (math.nan, math.nan, math.nan, math.nan)
     for k in range(len(endpoints)):
         a, b, c = np.float64(endpoints[k, 0]), np.float64(endpoints[k, 1]), np.float64(endpoints[k, 2])
         x, y, z = endpoints[k, 3] - a, endpoints[k, 4] - b, endpoints[k, 5] - c
         share, length = -(a * x + b * y) / (x * x + y * y), math.sqrt(x * x + y * y + z * z)
-        if math.isfinite(share):
-            point = a + share * x, b + share * y, c + share * z
-            result[k] = _pair_chance(matter, attenuation, weak, point, x / length, y / length, z / length)
+        if not math.isfinite(share):
+            continue
+        if (a, b, x, y) != seen_along_z:
+            seen_along_z = a, b, x, y
+            ahead, behind = _modules_near(matter.modules, endpoints[k], near)
+        point, x, y, z = (a + share * x, b + share * y, c + share * z), x / length, y / length, z / length
+        chance = _interaction_chance(matter, near[:ahead], attenuation, weak, point, (x, y, z))
+        if chance > 0:
+            result[k] = chance * _interaction_chance(matter, near[behind:], attenuation, weak, point, (-x, -y, -z))

@@ -53,11 +53,13 @@ def stop_positron(
             if module != PHANTOM:
                 return point, module, cell, kev_at(progress)
             continue
-        step = int(progress)
+        step = math.floor(progress)
+        # Above the table the stopping power is level, so a step grows with the energy, and its deflection shrinks.
+        row, growth = max(step, 0), kev_at(min(step, 0)) / kev_at(0)
         share = min(step + 1 - progress, max(density, 0.01))  # thin matter takes no longer strides
-        length, hinge = share * steps[material, step, 0] / density, draw_uniform(state)
+        length, hinge = share * growth * steps[material, row, 0] / density, draw_uniform(state)
         point = along(point, direction, hinge * length)
-        direction = deflect(state, direction, _turn_cosine(state, math.exp(-share * steps[material, step, 1])))
+        direction = deflect(state, direction, _turn_cosine(state, math.exp(-share * steps[material, row, 1] / growth)))
         point = along(point, direction, (1 - hinge) * length)
         progress += share + 1e-12
     return point, PHANTOM, NONE, 0.0

@@ -15,19 +15,26 @@ from photopeak.data.acquisition import Acquisition
 from photopeak.data.image import Image
 from photopeak.data.lines import Lines
 from photopeak.data.sinogram import Sinogram
-from photopeak.detector.isotopes import POSITRONS
+from photopeak.data.table import concatenate
+from photopeak.detector.isotopes import ISOTOPES, POSITRONS
+from photopeak.detector.model import Detector, load_detector
 from photopeak.options.reconstruct import ReconstructOptions
 from photopeak.options.shared import THRESHOLD_KEV
 from photopeak.reconstruction.operators.projector import LineProjector
+from photopeak.reconstruction.pet.energy import EnergyWindow, energy_window
 from photopeak.reconstruction.pet.field import field_box, overlap, view_box
 from photopeak.reconstruction.pet.frame import Frame, Positrons, ScatterSimulation, SystemModel
 from photopeak.reconstruction.pet.iterative import mlem_image
 from photopeak.reconstruction.pet.line_input import Frames, read_list_mode, time_frames
-from photopeak.reconstruction.pet.scanner import find_scanner
+from photopeak.reconstruction.pet.scanner import find_scanner, sample_batches
 from photopeak.simulation.gamma.pair_efficiency import PairEfficiency
 from photopeak.simulation.gamma.positron_range import positron_distances
 from photopeak.simulation.gamma.positrons import NON_COLLINEARITY_RAD
 from photopeak.workflows.pet.maps import attenuation_map, normalisation_map
+
+_FWHM_PER_SIGMA = 2.3548
+_LEAST_REMAINING = 1e-9  # thirty half-lives
+_NO_GATE_NS = 1.0
 
 
 def reconstruct_pet(data: Lines | Sinogram, options: ReconstructOptions, origin: str) -> Image | Sinogram:
@@ -66,20 +73,25 @@ def _read_frames(lines: Lines, options: ReconstructOptions) -> tuple[list[Frame]
     times = None if options.frames is None else time_frames(options.frames, lines, taken)
     prompts, delayeds = read_list_mode(lines, scanner, times, options.uncertainty)
     durations = _counting_seconds(taken, times, lines.origin) if is_known and not options.plane else None
+    remaining = _remaining(taken, times, model, lines.origin)
     frames = [
-        Frame(prompt, delayed, model, durations[k] if durations else None)
+        Frame(prompt, delayed, model, durations[k] if durations else None, remaining[k] if remaining else 1.0)
         for k, (prompt, delayed) in enumerate(zip(prompts, delayeds, strict=True))
     ]
     info = {"method": options.pet_method, **_describe(frames, sum(d.counts.total() for d in delayeds), len(lines))}
     info |= {"attenuation": attenuation, "normalisation": "measured" if model.normalisation else "none", **scanner.info}
+    info["decay_corrected"] = bool(remaining)
+    if not durations:
+        info["missing_for_bq_per_ml"] = _missing(is_known, taken, options)
     acquisition = Acquisition(
         scanner=scanner.detector.tables() if scanner.detector else None,
         phantom=recorded.phantom,
-        isotope=recorded.isotope,
+        isotope=model.positrons.isotope if model.positrons else recorded.isotope,
         activity_bq=recorded.activity_bq,
     )
     if durations:
-        acquisition = replace(acquisition, seconds=sum(durations), threshold_kev=model.threshold_kev)
+        acquisition = replace(acquisition, seconds=sum(durations), threshold_kev=model.window.low_kev)
+        info["energy_resolution"] = round(_FWHM_PER_SIGMA * model.window.sigma_kev / 511, 3)
     if times:
         acquisition = replace(acquisition, frames_s=tuple(times.edges_s.tolist()))
         info["lines_per_frame"] = list(map(len, prompts))
@@ -100,13 +112,47 @@ def _counting_seconds(taken: Acquisition, times: Frames | None, origin: str) -> 
     return [max(end - start - taken.paused_s(start, end), 1e-9) * taken.kept_share for start, end in edges]
 
 
+def _remaining(taken: Acquisition, times: Frames | None, model: SystemModel, origin: str) -> list[float] | None:
+    """Of each frame: its mean activity over that at the start. None if decay is not to be corrected."""
+    if not (model.positrons and taken.elapsed_s) or taken.has_constant_activity:
+        return None
+    isotope, edges = model.positrons.isotope, [0.0, taken.elapsed_s] if times is None else times.edges_s.tolist()
+    shares = [taken.remaining(ISOTOPES[isotope].half_life_s, *span) for span in itertools.pairwise(edges)]
+    if min(shares) < _LEAST_REMAINING:
+        raise InputError(f"{origin}: no {isotope} would be left after {edges[-2]:.4g} s. Check the isotope and times.")
+    return shares
+
+
+def _missing(is_known: bool, taken: Acquisition, options: ReconstructOptions) -> list[str]:
+    needs = {
+        "a description of the crystals (--detector)": is_known,
+        "the duration (--seconds)": taken.seconds,
+        "the share of events that a cut kept": taken.kept_share,
+        "a method in 3D (no --plane)": not options.plane,
+    }
+    return [name for name, is_met in needs.items() if not is_met]
+
+
+def _energy_window(lines: Lines, recorded: Acquisition, options: ReconstructOptions) -> EnergyWindow:
+    low_kev = recorded.lowest_kev if options.threshold_kev is None else options.threshold_kev
+    energies = concatenate(list(sample_batches(lines, ["endpoints", "energies_kev"]))).get("energies_kev")
+    return energy_window(energies, low_kev, recorded.window_kev[1] if recorded.window_kev else None, THRESHOLD_KEV)
+
+
+def _as_recorded(detector: Detector, lines: Lines, recorded: Acquisition, options: ReconstructOptions) -> Detector:
+    """Light piles up in the sensors' gate, but lines that another program made never went through the default one."""
+    is_from_light = recorded.phantom or recorded.from_hits or recorded.channel_map or "sigmas" in lines
+    is_written = options.detector is not None and "gate_ns" in detector.written.get("sensor", {})
+    if is_from_light or is_written or "sensor.gate_ns" in (options.set or {}):
+        return detector
+    return load_detector(detector, {"sensor.gate_ns": _NO_GATE_NS})
+
+
 def _system_model(lines: Lines, recorded: Acquisition, options: ReconstructOptions) -> tuple[SystemModel, str]:
     """And a few words on where its attenuation came from."""
-    limits = options.threshold_kev, recorded.lowest_kev, THRESHOLD_KEV
-    threshold_kev, threads = next(limit for limit in limits if limit is not None), options.threads
-    scanner = find_scanner(
-        lines, options.detector, options.set, threshold_kev, partial(PairEfficiency, threads=threads)
-    )
+    window, threads = _energy_window(lines, recorded, options), options.threads
+    chance_of = partial(PairEfficiency, threads=threads)
+    scanner = find_scanner(lines, options.detector, options.set, window.low_kev, chance_of, threads)
     field = field_box(options.field_mm)
     if field is not None and overlap(field, view_box(scanner.view)) is None:
         raise InputError("field_mm lies outside the field of view. Give it in mm, in the scanner's frame.")
@@ -123,14 +169,15 @@ def _system_model(lines: Lines, recorded: Acquisition, options: ReconstructOptio
 
         assert detector is not None
         emitter = positrons.isotope if positrons else None
-        return simulate_scatter(detector, mu, emitter, threshold_kev, threads, activity, activity_bq, events)
+        simulated = _as_recorded(detector, lines, recorded, options)
+        return simulate_scatter(simulated, mu, emitter, window, threads, activity, activity_bq, events)
 
     model = SystemModel(
         scanner,
         mu,
         normalisation,
         positrons,
-        threshold_kev,
+        window,
         has_dead_time=recorded.seconds is not None,
         scatter=options.scatter and detector is not None and not detector.description.layout_only,
         simulate=simulate if detector else None,

@@ -15,11 +15,11 @@ from photopeak.detector.model import Detector, load_detector
 from photopeak.detector.phantoms import half_size, paint
 from photopeak.detector.sources import SourceLike, Volume, Voxels
 from photopeak.formats.base.channel_map import FileSettings
-from photopeak.reconstruction.operators.projector import LineProjector
+from photopeak.reconstruction.operators.projector import LineProjector, line_integrals
 from photopeak.reconstruction.pet.field import lattice_grid, overlap, resample, smoothed, union, view_box, widened
 from photopeak.reconstruction.pet.line_input import read_list_mode
 from photopeak.reconstruction.pet.scanner import Scanner
-from photopeak.reconstruction.pet.sensitivity import attenuation_factor_image, sensitivity_image
+from photopeak.reconstruction.pet.sensitivity import mean_over_lines, sensitivity_image
 from photopeak.simulation.gamma.pair_efficiency import attenuation_per_mm
 from photopeak.simulation.sources.regions import source_volumes
 from photopeak.workflows.files import obtain, read_stored
@@ -171,6 +171,12 @@ def _uniform_scan(
     if len(scan) < _FEWEST_NORMALISATION_LINES:
         raise InputError(f"{lines.origin}: {len(scan):,} lines are too few for a normalisation. Scan for longer.")
     if mu := _phantom_map(source, scanner):
-        geometric = geometric * resample(attenuation_factor_image(mu, scanner.efficiency, scanner.view, threads), grid)
+
+        def spared(endpoints: Array) -> Array:
+            return np.exp(-line_integrals(mu.values, mu.grid, endpoints, threads))
+
+        geometric = geometric * resample(
+            mean_over_lines(spared, scanner.efficiency, scanner.view, grid.box, threads), grid
+        )
     measured = LineProjector(grid, threads).back_ratio(activity, scan.blocks)
     return measured, geometric * inside, len(scan)

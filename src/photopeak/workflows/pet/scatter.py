@@ -8,11 +8,13 @@ from photopeak.data.true_lines import RANDOM, SCATTERED, TRUE, true_lines
 from photopeak.detector.isotopes import ISOTOPES, POSITRONS
 from photopeak.detector.model import Detector
 from photopeak.detector.sources import Voxels
+from photopeak.reconstruction.pet.energy import EnergyWindow
 from photopeak.reconstruction.pet.frame import ScatterSimulation
 from photopeak.simulation.chunks import stream_events
 from photopeak.simulation.simulator import Simulator
 from photopeak.workflows.pet.maps import WATER_PER_MM
 
+_BLUR_REACH = 3.0  # sigmas below the window, from which a deposit may be measured to lie in it
 _SEED = 511_511_511  # not one that a user would give `simulate`
 
 
@@ -20,7 +22,7 @@ def simulate_scatter(
     detector: Detector,
     mu: Image | None,
     isotope: str | None,
-    threshold_kev: float,
+    window: EnergyWindow,
     threads: int | None,
     activity: Image,
     activity_bq: float | None,
@@ -47,8 +49,10 @@ def simulate_scatter(
     if activity_bq and simulator.decays_per_s:  # which counts the crystals' own decays too
         decays *= activity_bq * pairs_per_decay / simulator.decays_per_s
 
-    lines, kinds = true_lines(found, detector, threshold_kev)
-    return ScatterSimulation(float(decays), *(lines["endpoints"][kinds == kind] for kind in (TRUE, SCATTERED, RANDOM)))
+    lines, kinds = true_lines(found, detector, max(window.low_kev - _BLUR_REACH * window.sigma_kev, 0))
+    is_kept = window.accepts(lines["energies_kev"].ravel(), np.random.default_rng(_SEED)).reshape(-1, 2).all(axis=1)
+    endpoints = (lines["endpoints"][is_kept & (kinds == kind)] for kind in (TRUE, SCATTERED, RANDOM))
+    return ScatterSimulation(float(decays), *endpoints)
 
 
 def _clear_of_crystals(mu: Image, detector: Detector) -> Image:
