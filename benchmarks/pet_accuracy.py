@@ -14,7 +14,16 @@ import numpy as np
 import photopeak
 from photopeak import Detector, Image
 
-BORES_MM = {"annulus": 60, "blocks": 120, "rows": 300, "pixels": 160, "heads": 100, "body": 700, "small": 70, "long": 200}
+BORES_MM = {
+    "annulus": 60,
+    "blocks": 120,
+    "rows": 300,
+    "pixels": 160,
+    "heads": 100,
+    "body": 700,
+    "small": 70,
+    "long": 200,
+}
 _PARTS = 6  # of each of the three kinds
 
 

@@ -109,7 +109,12 @@ def test_nu4_sensitivity_counts_the_net_lines_that_pass_the_source():
     lines = Lines({"endpoints": np.hstack([through - way, through + way]), "delayed": 1 * (np.arange(1300) >= 1200)})
     (point,) = photopeak.measure("nu4-sensitivity", lines, activity_bq=1000, seconds=10)["points"]
     assert point["position_mm"] == pytest.approx([0, 0, 7], abs=0.05) and point["counts"] == 900
-    assert point["absolute_percent"] == pytest.approx(9 / 0.9, rel=0.001)
+    assert point["absolute_percent"] == pytest.approx(9 / 0.906)
+    background = Lines({"endpoints": lines["endpoints"][:100]}, {"seconds": 20})
+    (point,) = photopeak.measure("nu4-sensitivity", lines, activity_bq=1000, seconds=10, background=background)[
+        "points"
+    ]
+    assert point["counts"] == 850
     with pytest.raises(InputError, match="--activity-bq"):
         photopeak.measure("nu4-sensitivity", lines)
 
@@ -118,3 +123,24 @@ def test_na_22_is_found_at_the_scanners_end_where_most_lines_are_stray():
     events = photopeak.simulate("annpet", "nu4-point:0,0,30", 40_000, optics="none")
     lines = Lines(true_lines(events.read(slice(None)), photopeak.load_detector("annpet"), 200)[0], events.info)
     assert photopeak.measure("nu4-sensitivity", lines)["points"][0]["position_mm"] == pytest.approx([0, 0, 30], abs=0.2)
+
+
+def test_count_rates_of_a_line_source_on_a_level_background(tmp_path):
+    random = np.random.default_rng(0)
+
+    def scan(activity_bq, trues, scattered, randoms):
+        """Views of a source 10 mm off the axis. The other lines are even within 20.5 mm of the axis."""
+        angle = random.uniform(0, np.pi, trues + scattered + 2 * randoms)
+        offset = random.uniform(-20.5, 20.5, len(angle))
+        offset[:trues] = 10 * np.cos(angle[:trues]) + random.normal(0, 0.8, trues)
+        middle = np.column_stack([offset * np.cos(angle), offset * np.sin(angle), random.uniform(-30, 30, len(angle))])
+        way = 60 * np.column_stack([-np.sin(angle), np.cos(angle), random.uniform(-0.2, 0.2, len(angle))])
+        delayed = 1 * (np.arange(len(angle)) >= len(angle) - randoms)
+        columns = {"endpoints": np.hstack([middle - way, middle + way]), "delayed": delayed}
+        return Lines(columns, {"seconds": 2, "activity_bq": activity_bq})
+
+    scans = scan(4e6, 30_000, 7500, 60_000), scan(1e6, 20_000, 5000, 2000), scan(2e6, 32_000, 8000, 10_000)
+    result = photopeak.measure("nu4-count-rate", *scans, output=tmp_path / "rates.png")
+    assert result["scatter_fraction_percent"] == pytest.approx(20, abs=1.2)
+    assert result["peak_necr_cps"] == pytest.approx(32_000**2 / 50_000 / 2, rel=0.04)
+    assert result["peak_necr_at_bq"] == 2e6 and result["points"][2]["random_cps"] == pytest.approx(30_000, rel=0.001)

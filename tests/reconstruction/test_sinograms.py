@@ -37,6 +37,11 @@ def levels(image):
     return [image.values[region] for region in regions]
 
 
+def test_mlem_of_direct_planes_alone_leaves_no_plane_blank():
+    large = levels(photopeak.reconstruct(balls_sinogram(0)))[0]
+    assert large.mean() == pytest.approx(1, abs=0.03) and large.min() > 0.5
+
+
 @pytest.mark.parametrize("method", ["fbp", "fbp2d", "sart", "mlem"])
 def test_exact_chords_give_the_balls_back(method):
     image = photopeak.reconstruct(balls_sinogram(2 if method == "mlem" else 15), method=method)

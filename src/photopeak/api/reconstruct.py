@@ -1,18 +1,25 @@
 """The `reconstruct` command."""
 
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from photopeak._core.errors import check_choice
+from photopeak._core.errors import InputError, check_choice
 from photopeak.api.command import command
 from photopeak.data.image import Image
 from photopeak.data.lines import Lines
 from photopeak.data.scan import Measurement, Record, RecordLike, SkyMap, SystemMatrix
 from photopeak.data.sinogram import Sinogram
+from photopeak.data.table import TableLike
 from photopeak.detector.isotopes import POSITRONS
+from photopeak.detector.model import DetectorLike
 from photopeak.formats.registry import output_path, suffixes_for
 from photopeak.options.reconstruct import ReconstructOptions
 from photopeak.workflows.files import deliver, obtain, obtain_record
+
+if TYPE_CHECKING:
+    from photopeak.reconstruction.pet.problem import PetProblem
+
+_NOT_FOR_PROBLEMS = {"method", "iterations", "subsets", "frames", "matrix", "output"}
 
 
 @command(ReconstructOptions)
@@ -26,6 +33,20 @@ def reconstruct(options: ReconstructOptions) -> Any:
     With a gamma imager's `matrix`, the input is counts and the result a `SkyMap`.
     """
     return _pet(options) if options.matrix is None else _sky(options, options.matrix)
+
+
+def pet_problem(lines: TableLike, detector: DetectorLike | None = None, **options: Any) -> "PetProblem":
+    """The operator, the additive term and the sensitivity with which `reconstruct` would fit an image to the lines.
+
+    The options are those of `reconstruct` that describe the scan or the grid. docs/imaging.md has an example.
+    """
+    from photopeak.workflows.pet.corrections import problem_from_lines
+
+    if unfit := _NOT_FOR_PROBLEMS.intersection(options):
+        raise InputError(f"{min(unfit)} is for reconstruct, not for pet_problem. Leave it out.")
+    chosen = ReconstructOptions(lines, detector, **options)
+    check_choice("isotope", chosen.isotope or "none", [*POSITRONS, "none"])
+    return problem_from_lines(obtain(lines, Lines), chosen)
 
 
 def _pet(options: ReconstructOptions) -> Image | Sinogram:

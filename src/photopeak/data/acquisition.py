@@ -36,10 +36,10 @@ class Acquisition:
     pauses_ns: tuple[tuple[_Finite, _Finite], ...] = ()  # from and to, on the same clock
     frames_s: tuple[_Finite, ...] | None = None  # the edges of an image's time frames, from the start
     decays: _Amount | None = None  # that a simulation drew
-    source_decayed: bool = False  # a simulation let `activity_bq` fall from the start, by the isotope's half-life
 
     threshold_kev: _Amount | None = None  # that both ends of a line reached
     window_kev: tuple[_Amount, _Amount] | None = None
+    energy_resolution: _Amount | None = None  # FWHM over 511 keV, of the energies that those limits apply to
     kept_share: Annotated[float, Field(gt=0, le=1)] | None = 1.0  # by cuts on something other than time and energy
 
     paired: bool | None = None  # whether events that share an `event_id` are the two photons of a pair
@@ -125,11 +125,6 @@ class Acquisition:
         spans = [(max(a, from_s), min(b, to_s)) for a, b in spans if a < to_s and b > from_s]
         decays = sum(-math.exp(-rate * a) * math.expm1(-rate * (b - a)) / rate for a, b in spans)
         return decays / sum(b - a for a, b in spans) if spans else 1.0
-
-    @property
-    def has_constant_activity(self) -> bool:
-        """True of simulated data, unless they say that their source decayed."""
-        return self.phantom is not None and not self.source_decayed
 
     def __repr__(self) -> str:
         known = self.reported_in({})

@@ -8,6 +8,7 @@ from photopeak._core.arrays import Array
 from photopeak._core.errors import InputError
 from photopeak.data.lines import Lines
 
+NA_22_BRANCHING = 0.906  # as the standard fixes it
 _WINDOW_MM = 10.0  # on each side of the source, in the sinogram
 _ROUNDS = 30
 _NEAR_SHARE = 0.1  # near a scanner's end, most lines are stray ones with Na-22's third photon
@@ -33,15 +34,31 @@ def pass_near(endpoints: Array, point: Array) -> Array:
     return np.abs(x * dy - y * dx) < _WINDOW_MM * np.hypot(dx, dy)
 
 
-def point_sensitivity(lines: Lines, decays: float, branching: float) -> dict[str, Any]:
-    """Of one source position. `branching` is the positrons per decay."""
-    endpoints = lines.read(slice(_LOCATING_LINES))["endpoints"]
+def source_point(lines: Lines, along_z: bool = False) -> Array:
+    """Where a point source is; or a line source, which is a point when seen `along_z`."""
+    endpoints = lines.read(slice(_LOCATING_LINES))["endpoints"] * np.tile([1, 1, 0 if along_z else 1], 2)
     endpoints = endpoints[np.isfinite(endpoints).all(axis=1) & (endpoints[:, :3] != endpoints[:, 3:]).any(axis=1)]
     if len(endpoints) < 10:
         raise InputError(f"{lines.origin}: too few lines have a length and no NaN. Check the endpoints' columns.")
-    point, net = nearest_point(endpoints), 0
-    for batch in lines.batches(["endpoints", "delayed"]):
-        net += int(np.sum(pass_near(batch["endpoints"], point) * np.where(batch.get("delayed", 0), -1, 1)))
+    return nearest_point(endpoints)
+
+
+def _net_counts(lines: Lines, point: Array) -> int:
+    return sum(
+        int(np.sum(pass_near(batch["endpoints"], point) * np.where(batch.get("delayed", 0), -1, 1)))
+        for batch in lines.batches(["endpoints", "delayed"])
+    )
+
+
+def point_sensitivity(
+    lines: Lines, decays: float, branching: float, background: tuple[Lines, float] | None = None
+) -> dict[str, Any]:
+    """Of one source position. `branching` is the positrons per decay.
+
+    `background` is a scan without the source, and the source's scan's duration over its own.
+    """
+    point = source_point(lines)
+    net = _net_counts(lines, point) - (round(background[1] * _net_counts(background[0], point)) if background else 0)
     return {
         "position_mm": point.tolist(),
         "counts": net,

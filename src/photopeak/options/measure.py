@@ -17,6 +17,7 @@ from photopeak.options.shared import (
 )
 
 if TYPE_CHECKING:
+    from photopeak.data.table import TableLike
     from photopeak.detector.sources import SourceLike
 
 
@@ -30,7 +31,12 @@ KINDS = {
     "position": _Kind((1, 2), "the positions, then the truth unless they carry it", ("beam_mm", "output")),
     "fwhm": _Kind((1, 1), "one image"),
     "nu4-resolution": _Kind((1, 1000), "images of point sources", ("source",)),
-    "nu4-sensitivity": _Kind((1, 1000), "the lines of each source position", ("seconds", "activity_bq", "isotope")),
+    "nu4-sensitivity": _Kind(
+        (1, 1000), "the lines of each source position", ("seconds", "activity_bq", "isotope", "background")
+    ),
+    "nu4-count-rate": _Kind(
+        (1, 1000), "the lines at each activity", ("seconds", "activity_bq", "phantom_mm", "output")
+    ),
     "nu4-quality": _Kind((1, 1), "one image", ("output",)),
     "intrinsic": _Kind((2, 2), "an image, then the same from true positions", ("source",)),
     "line-fwhm": _Kind((1, 1), "one image", ("source",)),
@@ -50,8 +56,8 @@ class MeasureOptions(Options):
     files: Annotated[
         tuple[Any, ...],
         input_option(
-            "position: POSITIONS [TRUTH]. nu4-sensitivity: LINES... intrinsic: IMAGE TRUE_IMAGE. activity: IMAGE "
-            "[LABELS]. sky: SKYMAP [SCAN]. ssim: MATRIX REFERENCE. The others: IMAGE.",
+            "position: POSITIONS [TRUTH]. nu4-sensitivity, nu4-count-rate: LINES... intrinsic: IMAGE TRUE_IMAGE. "
+            "activity: IMAGE [LABELS]. sky: SKYMAP [SCAN]. ssim: MATRIX REFERENCE. The others: IMAGE.",
             words=list[Path],
             is_argument=True,
             is_variadic=True,
@@ -69,17 +75,20 @@ class MeasureOptions(Options):
     source: Annotated[
         "SourceLike | None", Option("The phantom that was imaged, if the image does not carry it.", words=str)
     ] = None
-    seconds: Annotated[float | None, Option("nu4-sensitivity: the duration. ssim: the exposure.", check_positive)] = (
-        None
-    )
-    activity_bq: Annotated[float | None, Option("nu4-sensitivity: the source's activity.", check_positive)] = None
+    seconds: Annotated[float | None, Option("NU 4 kinds: the duration. ssim: the exposure.", check_positive)] = None
+    activity_bq: Annotated[float | None, Option("NU 4 kinds: the source's activity.", check_positive)] = None
     isotope: Annotated[str | None, Option("nu4-sensitivity: for the branching ratio, by default Na-22.")] = None
+    background: Annotated["TableLike | None", input_option("nu4-sensitivity: lines without the source.")] = None
+    phantom_mm: Annotated[float, Option("nu4-count-rate: the phantom's diameter: 25, 50 or 100.", check_positive)] = (
+        25.0
+    )
     at: Annotated[
         Sequence[float] | None,
         Option("sky: the true direction, in degrees.", check_direction, words=tuple[float, float], metavar="THETA PHI"),
     ] = None
     output: Annotated[
-        str | Path | None, output_option("position, nu4-quality, activity: a picture.", is_required=False)
+        str | Path | None,
+        output_option("position, nu4-quality, nu4-count-rate, activity: a picture.", is_required=False),
     ] = None
     force: Force = False
 

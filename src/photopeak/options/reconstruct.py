@@ -29,7 +29,7 @@ _IMAGING = "mlem", "fbp", "fbp2d", "sart"
 _FOR_METHODS = {
     "iterations": ("mlem", "sart"),
     "subsets": ("mlem",),
-    "normalisation": ("mlem",),
+    "normalisation": _IMAGING,
     "bin_mm": _BINNED,
     "max_angle_deg": _BINNED,
     "plane": ("sart",),
@@ -83,7 +83,8 @@ class ReconstructOptions(Options):
         ),
     ] = None
     iterations: Annotated[
-        int | None, Option("More are sharper and noisier. By default the lines decide.", whole(most=1_000_000))
+        int | None,
+        Option("Of plain OSEM, or SART. By default MLEM has a prior.", whole(most=1_000_000)),
     ] = None
     subsets: Annotated[int | None, Option("Ordered subsets. With --iterations the default is 1.", whole(most=1000))] = (
         None
@@ -93,7 +94,7 @@ class ReconstructOptions(Options):
         Option("Time frames: their number, or edges in seconds like 0,5,20.", words=str, parse=_parse_frames),
     ] = None
     bin_mm: Annotated[
-        float | None, Option("FBP and SART: of the sinogram. By default about 120 across the field.", check_positive)
+        float | None, Option("FBP and SART: of the sinogram. By default it suits the subject.", check_positive)
     ] = None
     max_angle_deg: Annotated[float | None, Option("FBP and SART: how oblique a line may be.", within(1e-6, 75))] = None
     plane: Annotated[
@@ -136,7 +137,9 @@ class ReconstructOptions(Options):
         for name, methods in _FOR_METHODS.items():
             if name in given and self.pet_method not in methods:
                 raise InputError(f"{name} is not for {self.pet_method}. Leave it out, or use {' or '.join(methods)}.")
-        if self.plane and (unfit := {"voxel_mm", "max_angle_deg", "seconds", "mu_map"}.intersection(given)):
+        if self.plane and (
+            unfit := {"voxel_mm", "max_angle_deg", "seconds", "mu_map", "normalisation"}.intersection(given)
+        ):
             raise InputError(f"{min(unfit)}: with --plane the image is of bare counts, a pixel to a bin. Leave it out.")
         if "normalisation_source" in given and "normalisation" not in given:
             raise InputError("normalisation_source says what a normalisation scanned. Give --normalisation too.")

@@ -4,13 +4,13 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
+from matplotlib.figure import Figure, SubFigure
 from matplotlib.patches import Circle, Rectangle
 from scipy import ndimage
 
 from photopeak._core.arrays import Array
 from photopeak.data.image import Image
-from photopeak.report.style import GREY, new_figure
+from photopeak.report.style import BLUE, GREY, new_figure
 
 _OUTLINE = "#7fd4ff"
 _POINT_BLUR_MM = 0.25
@@ -22,6 +22,42 @@ def draw_projections(images: dict[str, Image], truth: Array | None = None) -> Fi
     MLEM leaves such a point in a voxel or two, which could not be seen, so that view is also blurred.
     """
     figure = new_figure(4.4 * len(images) if truth is None else 3.6 * len(images))
+    _draw_projections(figure, images, truth)
+    return figure
+
+
+def draw_image(image: Image) -> Figure:
+    """Its projections, and a profile along each axis, in which rings and slopes show."""
+    figure = new_figure(7.0)
+    above, below = figure.subfigures(2, height_ratios=(4.4, 2.6))
+    _draw_projections(above, {"": image}, None)
+    values, grid = np.nan_to_num(image.over_all_frames().values), image.grid
+    middle, reach = _subject(values)
+    bar = [slice(max(k - n, 0), k + n + 1) for k, n in zip(middle, reach, strict=True)]
+    places, halves = grid.origin_mm + middle * grid.voxel_mm, (reach + 0.5) * grid.voxel_mm
+    panels = below.subplots(1, 3, sharey=True)
+    for axis, axes in enumerate(panels):
+        others = tuple(k for k in range(3) if k != axis)
+        profile = values[(*bar[:axis], slice(None), *bar[axis + 1 :])].mean(axis=others)
+        axes.plot(grid.centres(axis), profile, color=BLUE, lw=1)
+        at = (f"{'xyz'[k]} = {places[k]:.3g} \N{PLUS-MINUS SIGN} {halves[k]:.2g}" for k in others)
+        axes.set_title(f"{', '.join(at)} mm", fontsize=9)
+        axes.set_xlabel(f"{'xyz'[axis]} (mm)")
+    panels[0].set_ylabel(str(image.info.get("units", "")), parse_math=False)
+    return figure
+
+
+def _subject(values: Array) -> tuple[Array, Array]:
+    """The voxel in the subject's middle, or its brightest if the middle is cold; and how far to average round it."""
+    smooth = ndimage.uniform_filter(values.astype(np.float32), 3)
+    bright = np.argwhere(smooth >= min(smooth.max() / 4, smooth.max()))
+    middle = np.rint(bright.mean(axis=0)).astype(int)
+    if smooth[tuple(middle)] < smooth.max() / 4:
+        return np.array(np.unravel_index(smooth.argmax(), smooth.shape)), np.zeros(3, int)
+    return middle, (bright.std(axis=0) / 4).astype(int)
+
+
+def _draw_projections(figure: Figure | SubFigure, images: dict[str, Image], truth: Array | None) -> None:
     for row, (name, image) in zip(figure.subplots(len(images), 2, squeeze=False), images.items(), strict=True):
         grid = image.grid
         low = grid.origin_mm - grid.voxel_mm / 2
@@ -45,7 +81,6 @@ def draw_projections(images: dict[str, Image], truth: Array | None = None) -> Fi
                     facecolor="black",
                 )
         figure.colorbar(shown, ax=list(row), label="relative activity", shrink=0.9, pad=0.02)
-    return figure
 
 
 def _draw_slab(axes: Axes, image: Image, plane: str, limits: tuple[float, float], top: float | None = None) -> None:
@@ -112,6 +147,15 @@ def draw_curves(result: dict[str, Any], key: str = "mean", truth: Array | None =
     if len(result["regions"]) <= 12:
         figure.legend(loc="outside right upper", frameon=False)
     return figure
+
+
+def draw_count_rates(points: list[dict[str, Any]]) -> Figure:
+    """As `measure nu4-count-rate` gives them."""
+    is_known = all(point["activity_bq"] for point in points)
+    x = [point["activity_bq"] / 1e6 if is_known else point["total_cps"] / 1000 for point in points]
+    names = {"total": "Total", "true": "True", "scatter": "Scattered", "random": "Random", "necr": "Noise-equivalent"}
+    curves = {label: (x, [point[f"{name}_cps"] / 1000 for point in points]) for name, label in names.items()}
+    return draw_series({"": curves}, ("activity (MBq)" if is_known else "total rate (kcps)", "rate (kcps)"))
 
 
 def draw_series(

@@ -14,8 +14,9 @@ from photopeak.detector.model import load_detector
 from photopeak.detector.phantoms import holds
 from photopeak.detector.sources import Points, Rods, Source, Volume
 from photopeak.metrics import regions, resolution
+from photopeak.metrics.nu4_count_rate import count_rate_curve, count_rates
 from photopeak.metrics.nu4_quality import image_quality
-from photopeak.metrics.nu4_sensitivity import axial_profile, point_sensitivity
+from photopeak.metrics.nu4_sensitivity import NA_22_BRANCHING, axial_profile, point_sensitivity
 from photopeak.metrics.peaks import find_peaks
 from photopeak.metrics.point_images import intrinsic_widths, line_widths
 from photopeak.options.measure import MeasureOptions
@@ -28,6 +29,8 @@ _POINT_RADIUS_MM = 0.2  # a sphere up to this size is a point source
 def measure_pet(options: MeasureOptions, picture: Path | None) -> dict[str, Any]:
     if options.kind == "nu4-sensitivity":
         return axial_profile([_sensitivity(options, obtain(given, Lines)) for given in options.files])
+    if options.kind == "nu4-count-rate":
+        return _count_rate(options, picture)
     if options.kind == "nu4-resolution":
         return {"points": [point for given in options.files for point in _nu4_points(options, _image(given))]}
     if options.kind == "activity":
@@ -131,7 +134,7 @@ def _volumes(options: MeasureOptions, image: Image) -> list[Volume]:
 
 
 def _sensitivity(options: MeasureOptions, lines: Lines) -> dict[str, Any]:
-    known = lines.acquisition
+    known = lines.timed_acquisition()
     seconds, activity_bq = options.seconds or known.seconds, options.activity_bq or known.activity_bq
     decays = None
     if seconds and activity_bq:
@@ -144,4 +147,29 @@ def _sensitivity(options: MeasureOptions, lines: Lines) -> dict[str, Any]:
     isotope = options.isotope or known.isotope or (None if known.phantom else "Na-22")
     if isotope is not None and isotope not in POSITRONS:
         raise InputError(f"isotope: '{isotope}' emits no positrons that are known here. Use {', '.join(POSITRONS)}.")
-    return point_sensitivity(lines, decays, POSITRONS[isotope].chance if isotope else 1.0)
+    branching = 1.0 if isotope is None else NA_22_BRANCHING if isotope == "Na-22" else POSITRONS[isotope].chance
+    if options.background is None:
+        return point_sensitivity(lines, decays, branching)
+    if not seconds:
+        raise InputError(f"{lines.origin} has no duration, which a background needs. Give --seconds.")
+    # The standard's background scan is as long as each of the others.
+    background = obtain(options.background, Lines)
+    ratio = seconds / (background.timed_acquisition().seconds or seconds)
+    return point_sensitivity(lines, decays, branching, (background, ratio))
+
+
+def _count_rate(options: MeasureOptions, picture: Path | None) -> dict[str, Any]:
+    if options.activity_bq and len(options.files) > 1:
+        raise InputError("activity_bq is that of one file. Leave it out, and the rates are listed without activities.")
+    points = []
+    for lines in (obtain(given, Lines) for given in options.files):
+        known = lines.timed_acquisition()
+        if not (seconds := options.seconds or known.seconds):
+            raise InputError(f"{lines.origin} has no times, so its rates are not known. Give --seconds.")
+        points.append(count_rates(lines, seconds, options.activity_bq or known.activity_bq, options.phantom_mm))
+    result = count_rate_curve(points)
+    if picture:
+        from photopeak.report.image_figures import draw_count_rates
+
+        save_figure(draw_count_rates(result["points"]), picture)
+    return result

@@ -16,7 +16,7 @@ from photopeak.report.conditioning_figures import draw_conditioning
 from photopeak.report.error_figures import draw_training
 from photopeak.report.event_figures import draw_events, draw_lines
 from photopeak.report.geometry_figure import draw_detector
-from photopeak.report.image_figures import draw_projections
+from photopeak.report.image_figures import draw_image
 from photopeak.report.sinogram_figure import draw_sinogram
 from photopeak.report.sky_figures import draw_sky
 from photopeak.report.summary import describe_info
@@ -50,7 +50,7 @@ def describe_stored(thing: Stored) -> tuple[dict[str, Any], Figure]:
             "voxel_mm": thing.grid.voxel_mm,
             "origin_mm": thing.grid.origin_mm,
         }
-        return {"kind": "image"} | grid | info, draw_projections({"": thing})
+        return {"kind": "image"} | grid | info, draw_image(thing)
     if not len(thing):
         raise InputError(f"{thing.origin} holds no {thing.KIND}. Check that it is the right file.")
     summary = {"kind": thing.KIND} | info | {thing.KIND: len(thing), "columns": thing.names}

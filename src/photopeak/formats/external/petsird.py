@@ -13,6 +13,8 @@ import numpy as np
 from photopeak._core.arrays import Array
 from photopeak._core.errors import InputError
 from photopeak._core.files import replacing
+from photopeak._core.invocation import warn
+from photopeak.data.acquisition import Acquisition
 from photopeak.data.lines import Lines
 from photopeak.data.stream import Stream, count
 from photopeak.data.table import Batch, concatenate, rows_in, take
@@ -101,13 +103,21 @@ def _header(petsird: Any, detector: Detector, pixels: _Pixels, edges: Array, has
     return petsird.Header(scanner=scanner)
 
 
+def _energy_edges(acquisition: Acquisition, has_energies: bool) -> Array:
+    """The first and the last are how the format states the energy window."""
+    low = np.float32(acquisition.lowest_kev or 0)
+    high = np.float32(acquisition.window_kev[1] if acquisition.window_kev else max(_ENERGY_EDGES_KEV[-1], 2 * low))
+    between = _ENERGY_EDGES_KEV[(low < _ENERGY_EDGES_KEV) & (high > _ENERGY_EDGES_KEV)] if has_energies else []
+    return np.array([low, *between, high], np.float32)
+
+
 def write_petsird(name: Path, stream: Stream, settings: FileSettings) -> None:
     petsird, parts, info = needs_package("petsird", "petsird", name), stream.batches(), stream.info
     if (detector := stream.acquisition.detector) is None:
         raise InputError(f"{name}: PETSIRD needs the crystals that the lines end in. Use `convert --detector`.")
     first = next(parts)
     pixels = _Pixels(detector, settings.pixel_mm)
-    edges = _ENERGY_EDGES_KEV if "energies_kev" in first else _ENERGY_EDGES_KEV[[0, -1]]
+    edges = _energy_edges(stream.acquisition, "energies_kev" in first)
     if len(pixels.placements) * len(pixels.centres) * (len(edges) - 1) > 2**32:
         raise InputError(f"{name}: PETSIRD cannot number so many pixels. Raise --pixel-mm.")
     info["virtual_pixel_mm"] = pixels.size.tolist()
@@ -202,6 +212,7 @@ def read_petsird(path: Path, _: FileSettings) -> Stream:
             reader = petsird.BinaryPETSIRDReader(file)
             scanner = reader.read_header().scanner
             types = list(map(_ModuleType, scanner.scanner_geometry.replicated_modules, scanner.event_energy_bin_edges))
+            _note_header(scanner, stream)
             dropped = {"delayed"} if scanner.delayed_event_policy == petsird.CoincidencePolicy.NONE else set()
             dropped |= {"energies_kev"} if all(len(kind.energies) == 1 for kind in types) else set()
             gantries, bed, first_ms = np.tile(np.eye(3, 4), (len(types), 1, 1)), np.zeros(3), None
@@ -231,6 +242,22 @@ def read_petsird(path: Path, _: FileSettings) -> Stream:
     return stream
 
 
+def _note_header(scanner: Any, stream: Stream) -> None:
+    limits = np.array([edges.edges[[0, -1]] for edges in scanner.event_energy_bin_edges], float).reshape(-1, 2)
+    if len(limits) and limits.min() > 0:  # from 0, a file states no window
+        stream.update(window_kev=(float(limits.min()), float(limits.max())))
+    if (resolution := float(max(scanner.energy_resolution_at_511, default=0))) > 0:
+        stream.update(energy_resolution=resolution)
+    given = scanner.detection_efficiencies
+    if any(np.size(part) and np.ptp(part) > 0 for part in given.detection_bin_efficiencies or []):
+        warn(f"{stream.origin}: its detection efficiencies are not applied. For an image, give --normalisation.")
+
+
+def _times_ns(interval: Any, events: int) -> Array:
+    """A block may be of any length. Its events are in order, and are spread evenly over all but its last ms."""
+    return 1e6 * (interval.start + max(interval.stop - interval.start - 1, 0) * (np.arange(events) + 0.5) / events)
+
+
 def _lines(block: Any, types: list[_ModuleType], gantries: Array, bed: Array) -> Iterator[Batch]:
     for is_delayed, matrix in enumerate((block.prompt_events, block.delayed_events)):
         for pair, events in (
@@ -243,6 +270,6 @@ def _lines(block: Any, types: list[_ModuleType], gantries: Array, bed: Array) ->
                     [_moved(gantries[k], end) - bed for k, end in zip(pair, ends, strict=True)]
                 ).astype("f4"),
                 "energies_kev": np.column_stack(energies),
-                "time_ns": np.full(len(bins), 1e6 * block.time_interval.start),
+                "time_ns": _times_ns(block.time_interval, len(bins)),
                 "delayed": np.full(len(bins), is_delayed, np.uint8),
             }

@@ -12,6 +12,7 @@ from photopeak.data.image import Grid, Image
 from photopeak.data.sinogram import Sinogram
 from photopeak.options.reconstruct import ReconstructOptions
 from photopeak.reconstruction.operators.projector import line_integrals
+from photopeak.reconstruction.pet.bin_efficiency import BinEfficiency
 from photopeak.reconstruction.pet.binning import bridge_gaps, correct, count_lines, local_sinogram, scanner_sinogram
 from photopeak.reconstruction.pet.cylinder import widest_gap_deg
 from photopeak.reconstruction.pet.fbp import fbp
@@ -19,6 +20,7 @@ from photopeak.reconstruction.pet.field import (
     check_size,
     field_box,
     lattice_grid,
+    resample,
     share_inside,
     union,
     usual_voxel_mm,
@@ -26,9 +28,11 @@ from photopeak.reconstruction.pet.field import (
 )
 from photopeak.reconstruction.pet.frame import Frame, subject_box, subject_voxels
 from photopeak.reconstruction.pet.sart import sart
+from photopeak.reconstruction.pet.scanner import Scanner
 from photopeak.reconstruction.pet.sinogram_input import REBINNING_BLUR_BINS, SART_ITERATIONS, refuse_gap, sart_stack
 
 _PLANE_BINS, _MOST_PLANE_BINS = 400, 2000  # and as many views
+_SUBJECT_BINS = 40  # across it, at least
 _SAMPLE_LINES = 100_000
 _SLOPE_QUANTILES, _MOST_SLOPE = (0.25, 0.9), 1.0  # the least and the most of the lines that are binned
 _MOST_HALF_BIN_VOXELS = 16_000_000
@@ -47,9 +51,9 @@ def binned_image(
             widest_gap_deg(np.arctan2(endpoints[:, 4] - endpoints[:, 1], endpoints[:, 3] - endpoints[:, 0]), 180),
             origin,
         )
-    bin_mm = options.bin_mm or usual_voxel_mm(view) / (2 if method == "sart" and model.scanner.is_continuous else 1)
     field = field_box(options.field_mm)
     centre, radius, length, inside = _cylinder(frames, field)
+    bin_mm = options.bin_mm or _usual_bin(model.scanner, method, max(2 * radius, length))
     slope = _steepest(
         endpoints, options.max_angle_deg, _MOST_SLOPE if method == "fbp" else REBINNING_BLUR_BINS * bin_mm / radius
     )
@@ -60,6 +64,9 @@ def binned_image(
     )
     grid = check_size(lattice_grid(view, options.voxel_mm or (bin_mm / 2 if is_halved else bin_mm), box), len(frames))
     seen = np.hypot(grid.centres(0)[:, None], grid.centres(1))[..., None] < view.radius_mm
+    if model.normalisation:  # which is the mean over each place's lines, and so is applied to the image
+        measured = resample(model.normalisation, grid)
+        seen = np.divide(seen, measured, out=np.zeros_like(measured), where=measured > 0)
     images, binned = [], 0
     for frame in frames:
         sinogram = local_sinogram(centre, radius, length, bin_mm, slope, rebinned=method != "fbp")
@@ -72,6 +79,14 @@ def binned_image(
             f"{origin}: all lines are steeper than {info['max_angle_deg']:.2g} degrees. Raise --max-angle-deg."
         )
     return images, grid, info | ({"iterations": options.iterations or SART_ITERATIONS} if method == "sart" else {})
+
+
+def _usual_bin(scanner: Scanner, method: str, subject_mm: float) -> float:
+    """A small subject, such as a point source, gets finer bins, so that they do not set its width."""
+    usual = usual_voxel_mm(scanner.view)
+    if method == "sart":
+        return usual / (2 if scanner.is_continuous else 1)
+    return float(np.clip(2.0 ** math.floor(math.log2(subject_mm / _SUBJECT_BINS)), usual / 4, usual))
 
 
 def _cylinder(frames: list[Frame], field: Array | None) -> tuple[Array, float, float, Array]:
@@ -104,14 +119,16 @@ def whole_sinogram(frame: Frame, options: ReconstructOptions, info: dict[str, An
 
 
 def _fill(sinogram: Sinogram, frame: Frame, elsewhere: Image) -> int:
-    model, mu = frame.model, frame.model.mu
+    model = frame.model
     binned = count_lines(sinogram, frame.lines.blocks)
-    attenuation_factor = mu and (
-        lambda endpoints: np.exp(-line_integrals(mu.values, mu.grid, endpoints, model.threads))
-    )
+    efficiency = BinEfficiency(sinogram, model.scanner.efficiency, model.scanner.radius_mm)
     additive = partial(line_integrals, elsewhere.values, elsewhere.grid, threads=model.threads)
     correct(
-        sinogram, model.scanner.efficiency, attenuation_factor or None, additive if elsewhere.values.any() else None
+        sinogram,
+        efficiency.of,
+        efficiency.usual,
+        model.attenuation_factor,
+        additive if elsewhere.values.any() else None,
     )
     return binned
 

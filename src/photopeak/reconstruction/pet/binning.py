@@ -13,6 +13,7 @@ from photopeak.data.sinogram import Segment, Sinogram
 from photopeak.detector.placement import FieldOfView
 from photopeak.reconstruction.operators.projector import Block
 from photopeak.reconstruction.pet.field import interpolate, interpolation
+from photopeak.reconstruction.pet.sensitivity import LineFunction
 
 MOST_BINS = 300_000_000
 _SLOPE_STEP_BINS = 1.5  # how far apart two segments' lines run at the rim
@@ -20,8 +21,6 @@ _LEAST_EFFICIENCY = 0.2  # of the direct planes' usual one; bins below it count 
 _FAR_RADIUS_MM = 1e5  # on so wide a cylinder a segment has one slope
 _MOST_NODES = {"slope": 13, "plane": 33, "view": 121, "bin": 33}
 _NODE_MM = {"plane": 2.0, "bin": 1.0}
-
-LineFunction = Callable[[Array], Array]  # of lines [n, 6]
 
 
 def local_sinogram(
@@ -89,9 +88,13 @@ def count_lines(sinogram: Sinogram, blocks: Sequence[Block]) -> int:
 
 
 def correct(
-    sinogram: Sinogram, efficiency: LineFunction, attenuation_factor: LineFunction | None, additive: LineFunction | None
+    sinogram: Sinogram,
+    efficiency: Callable[[Segment], Array],
+    usual_efficiency: float,
+    attenuation_factor: LineFunction,
+    additive: LineFunction | None,
 ) -> None:
-    """Turn counts into integrals of decays per mm3. The corrections are smooth, so they are interpolated."""
+    """Turn counts into integrals of decays per mm3. The functions of lines are smooth, so they are interpolated."""
     segments = sinogram.segments
     tallest = max(segments, key=lambda segment: len(segment.values))
     top = segments[-1].highest + 0.5
@@ -103,13 +106,10 @@ def correct(
     def table(function: LineFunction) -> Array:
         return function(endpoints.reshape(-1, 6)).reshape(endpoints.shape[:-1])
 
-    seen = table(efficiency)
-    direct = seen[len(seen) // 2]
-    least = _LEAST_EFFICIENCY * np.sum(direct**2) / max(direct.sum(), 1e-30)
     # The share of a decay's directions, and the area, that one ring difference of a bin takes in.
     slopes = sinogram.slopes(differences[:, None, None, None], nodes[2])
     opening = sinogram.slopes(1, nodes[2]) * (1 + slopes**2) ** -1.5 / (2 * len(sinogram.angles_rad))
-    response = seen * opening * sinogram.bin_mm**2 * (table(attenuation_factor) if attenuation_factor else 1)
+    response = opening * sinogram.bin_mm**2 * table(attenuation_factor)
     extra = table(additive) if additive else None
     for segment in segments:
         span = segment.highest - segment.lowest + 1
@@ -121,12 +121,11 @@ def correct(
         def spread(values: Array, scale: Array | float = 1.0) -> Array:
             return interpolate(np.tensordot(weights, values, 1) * scale, nodes, places)  # noqa: B023
 
-        counts = segment.values
-        counts /= np.maximum(spread(response, span / secant), np.float32(1e-20))
+        counts, seen = segment.values, efficiency(segment)
+        counts /= np.maximum(seen * spread(response, span / secant), np.float32(1e-20))
         if extra is not None:
             counts -= spread(extra)
-        if np.tensordot(weights, seen, 1).min() < least:
-            counts[spread(seen) < least] = np.nan
+        counts[seen < _LEAST_EFFICIENCY * usual_efficiency] = np.nan
 
 
 def _nodes(places: Array, axis: str) -> Array:

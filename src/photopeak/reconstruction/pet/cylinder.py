@@ -67,7 +67,7 @@ def _is_centred(points: Array, radius: float) -> bool:
     """By the circle that fits best."""
     terms = np.column_stack([2 * points[:, :2], np.ones(len(points))])
     # The mean place in each direction, so that a source near the wall does not pull the circle.
-    sector = (np.arctan2(points[:, 1], points[:, 0]) // (np.pi / 12)).astype(int) + 12
+    sector = (np.arctan2(points[:, 1], points[:, 0]) // (np.pi / 12)).astype(int) % 24
     weights = np.bincount(sector)[sector] ** -0.5
     centre = np.linalg.lstsq(terms * weights[:, None], np.sum(points[:, :2] ** 2, axis=1) * weights)[0][:2]
     return bool(np.hypot(*centre) <= _MOST_OFF_AXIS * radius)

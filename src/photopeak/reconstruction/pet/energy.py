@@ -11,7 +11,7 @@ _PEAK_KEV = 511.0
 _PEAK_REACH_KEV = 150.0  # on each side
 _BLURRED_SHARE = 0.2  # a blur puts up to half of the peak above 511 keV, and pile-up far less
 _SHARP_KEV = 1.0  # an energy this near to 511 keV is that, but for rounding
-_FEWEST_ENDS = 100
+_FEWEST_ENDS, _FEWEST_BINS = 100, 4  # that show a spectrum, and a peak's width
 
 
 class EnergyWindow(NamedTuple):
@@ -32,15 +32,17 @@ def energy_window(
     energies = np.empty(0) if energies_kev is None else energies_kev[np.isfinite(energies_kev)]
     if len(energies) < _FEWEST_ENDS or not energies.max() > _PEAK_KEV - _PEAK_REACH_KEV:  # or they are not in keV
         return EnergyWindow(usual_low_kev if low_kev is None else low_kev, high_kev or math.inf)
-    if low_kev is None:
-        low_kev = float(np.clip(energies.min(), 0, _PEAK_KEV - _SHARP_KEV))
-    excess = energies[np.abs(energies - _PEAK_KEV) < _PEAK_REACH_KEV] - _PEAK_KEV
-    if np.count_nonzero(excess > _SHARP_KEV) <= _BLURRED_SHARE * len(excess):
-        return EnergyWindow(low_kev, high_kev or math.inf)
     highest = float(energies.max())
+    is_inferred = low_kev is None
+    if low_kev is None:
+        low_kev = float(np.clip(np.floor(energies.min()), 0, _PEAK_KEV - _SHARP_KEV))
+    excess = energies[np.abs(energies - _PEAK_KEV) < _PEAK_REACH_KEV] - _PEAK_KEV
+    above = excess[excess > _SHARP_KEV]
+    if len(above) <= _BLURRED_SHARE * len(excess) or len(np.unique(above)) < _FEWEST_BINS:
+        return EnergyWindow(low_kev, high_kev or math.inf)
     # Scatter only lowers an energy, so the peak's upper half shows the blur alone. Any upper limit cuts it short.
     excess, reach = excess[excess > 0], min(highest - _PEAK_KEV, _PEAK_REACH_KEV)
     sigmas = np.geomspace(_SHARP_KEV, _PEAK_REACH_KEV / 2, 400)
     areas = sigmas * [math.erf(reach / sigma / math.sqrt(2)) for sigma in sigmas]
     sigma = sigmas[np.argmin(np.mean(excess**2) / (2 * sigmas**2) + np.log(areas))]
-    return EnergyWindow(low_kev, high_kev or highest, float(sigma))
+    return EnergyWindow(low_kev, high_kev or (highest if is_inferred else math.inf), float(sigma))

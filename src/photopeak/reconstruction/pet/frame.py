@@ -16,16 +16,17 @@ from photopeak.data.image import Grid, Image
 from photopeak.reconstruction.operators.projector import LineProjector, line_integrals
 from photopeak.reconstruction.operators.psf import psf_weights
 from photopeak.reconstruction.pet.energy import EnergyWindow
-from photopeak.reconstruction.pet.field import lattice_grid, resample, smoothed, view_box, widened
+from photopeak.reconstruction.pet.field import lattice_grid, resample, share_inside, smoothed, view_box, widened
 from photopeak.reconstruction.pet.list_mode_data import ListModeData
 from photopeak.reconstruction.pet.osem import active_voxels, osem
 from photopeak.reconstruction.pet.scanner import Scanner
 from photopeak.reconstruction.pet.sensitivity import mean_over_lines, sensitivity_image
 
 _COARSE_VOXELS = 40_000  # in the field of view's box
-_COARSE_LINES, _COARSE_UPDATES, _COARSE_SUBSET_LINES = 300_000, 24, 15_000
-_COARSE_SMOOTHING_VOXELS, _BACKGROUND_SMOOTHING_VOXELS = 0.5, 1.3
-_SIMULATED_LINES = 20_000, 150_000  # the least and the most
+_COARSE_LINES, _COARSE_UPDATES, _COARSE_SUBSET_LINES = 600_000, 24, 15_000
+_COARSE_SMOOTHING_VOXELS, _BACKGROUND_SMOOTHING_VOXELS = 0.5, 1.5
+_FIRST_EVENTS = 80_000, 600_000  # the least and the most that are simulated
+_MOST_EVENTS = 6_000_000  # for the scatter itself
 _RATE_ROUNDS, _RATE_TOLERANCE, _RATE_POWERS = 8, 0.012, (0.3, 2.0)
 
 
@@ -126,11 +127,19 @@ class Frame:
         if len(delayed):
             self._add_scatter_or_randoms(delayed, 1.0, self._sensitivity)
             self.info["random_share"] = len(delayed) / max(len(lines), 1)
-        detector = model.scanner.detector
-        if self.coarse_image.values.any() and detector and (seconds or (model.mu and model.scatter)):
-            self._simulate(has_delayed=bool(len(delayed)))
+        self._delayed_image, self._has_delayed = self.scatter_and_randoms.values.copy(), bool(len(delayed))
+        self._rate_factor, has_scatter = 1.0, bool(model.mu and model.scatter)
+        if self.coarse_image.values.any() and model.scanner.detector and (seconds or has_scatter):
+            events = int(np.clip(4 * len(lines), *_FIRST_EVENTS))
+            events_per_line = events / self._simulate(events, _RATE_ROUNDS)
+            if has_scatter:  # again, from an image without the scatter, and with as many lines as were measured
+                self._update_coarse_image()
+                self._simulate(int(np.clip(events_per_line * len(lines), events, _MOST_EVENTS)), 1)
         if self.scatter_and_randoms.values.any():
-            self.coarse_image = Image(self._coarse(lines, self._sensitivity), self._grid)
+            self._update_coarse_image()
+
+    def _update_coarse_image(self) -> None:
+        self.coarse_image = Image(self._coarse(self.lines, self._sensitivity), self._grid)
 
     @property
     def active(self) -> Array:
@@ -141,9 +150,18 @@ class Frame:
         """All that gives lines but for that share of each of the coarse image's voxels."""
         return Image(self.scatter_and_randoms.values + self.coarse_image.values * (1 - share_inside), self._grid)
 
-    @property
-    def smooth_coarse_image(self) -> Image:
-        return Image(smoothed(self.coarse_image.values, self._sensitivity, _COARSE_SMOOTHING_VOXELS), self._grid)
+    def set_additive(self, grid: Grid) -> None:
+        """Give each line what an image on this grid does not explain."""
+        elsewhere = self.elsewhere(share_inside(self._grid, grid.box)).values
+        if elsewhere.any():
+            projector = self.model.projector(self._grid, self.lines)
+            for block in self.lines.blocks:
+                block.additive[:] = projector.forward(elsewhere, [block])[0]
+
+    def smooth_coarse_image(self, outside: Grid | None = None) -> Image:
+        """If only what lies `outside` a grid is wanted, nothing is smoothed out of that, to be counted twice."""
+        weights = self._sensitivity * (1 - share_inside(self._grid, outside.box)) if outside else self._sensitivity
+        return Image(smoothed(self.coarse_image.values, weights, _COARSE_SMOOTHING_VOXELS), self._grid)
 
     def in_units(self, image: Array, grid: Grid) -> Array:
         """Bq/ml if the duration is known, and else decays in each voxel, were every pair that interacts detected."""
@@ -164,20 +182,22 @@ class Frame:
 
     def _add_scatter_or_randoms(self, lines: ListModeData, weight: float, sensitivity: Array) -> None:
         image = self._coarse(lines, sensitivity, additive=False)
-        self.scatter_and_randoms.values[...] += weight * smoothed(image, sensitivity, _BACKGROUND_SMOOTHING_VOXELS)
+        smooth = smoothed(image, sensitivity, _BACKGROUND_SMOOTHING_VOXELS)
+        # Tukey's twicing gives back what the smoothing took off the peak, where the subject is.
+        smooth += np.maximum(smoothed(image - smooth, sensitivity, _BACKGROUND_SMOOTHING_VOXELS), -smooth)
+        self.scatter_and_randoms.values[...] += weight * smooth
 
-    def _simulate(self, has_delayed: bool) -> None:
+    def _simulate(self, events: int, rounds: int) -> int:
+        """Find the acceptance, the scatter and the randoms. Returns how many lines were simulated."""
         model, view = self.model, self.model.scanner.view
         assert model.scanner.detector is not None and model.simulate is not None
         subject = Image(self.coarse_image.values * self.active, self._grid)
         geometric = model.sensitivity(self._grid, normalised=False)
         per_decay = float(np.vdot(subject.values, geometric) / subject.values.sum() / self._grid.voxel_mm3)
-        # Enough events for as many lines as were measured, if three to five events make one.
-        events = 4 * int(np.clip(len(self.lines), *_SIMULATED_LINES))
         seconds = self.seconds if model.has_dead_time else None
-        activity_bq = len(self.lines) / per_decay / seconds if seconds else None
+        activity_bq = self._rate_factor * len(self.lines) / per_decay / seconds if seconds else None
         before = step = 0.0
-        for _ in range(_RATE_ROUNDS):
+        for _ in range(rounds):
             simulated = model.simulate(subject, activity_bq, events)
             trues, scattered, randoms = kinds = [ListModeData.of(view, endpoints) for endpoints in simulated[1:]]
             if not len(trues):
@@ -195,13 +215,16 @@ class Frame:
             power = np.clip((before - shortfall) / step, *_RATE_POWERS) if step else 1.0
             before, step = shortfall, shortfall / power
             activity_bq *= float(np.exp(step))
+            self._rate_factor *= float(np.exp(step))
+        self.scatter_and_randoms.values[...] = self._delayed_image
         self.acceptance = len(trues) / (simulated.decays * per_decay)
         if model.mu and model.scatter:
             self._add_scatter_or_randoms(scattered, weight, geometric)
             self.info["scatter_share"] = weight * len(scattered) / len(self.lines)
-        if seconds and not has_delayed:
+        if seconds and not self._has_delayed:
             self._add_scatter_or_randoms(randoms, weight, geometric)
             self.info["random_share"] = weight * len(randoms) / len(self.lines)
+        return sum(map(len, kinds))
 
 
 def subject_voxels(frames: list[Frame]) -> Array:

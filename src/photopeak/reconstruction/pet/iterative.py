@@ -17,13 +17,13 @@ from photopeak.reconstruction.pet.field import (
     paste,
     resample,
     round_voxel_mm,
-    share_inside,
     usual_voxel_mm,
     view_box,
     widened,
 )
 from photopeak.reconstruction.pet.frame import Frame, subject_box
-from photopeak.reconstruction.pet.osem import osem, stopping_point, usual_subsets
+from photopeak.reconstruction.pet.osem import osem, usual_subsets
+from photopeak.reconstruction.pet.penalised import Choice, PenalisedOsem
 from photopeak.reconstruction.pet.sensitivity import sensitivity_image
 
 _MOST_VOXELS_FOR_WHOLE_VIEW = 5_000_000
@@ -33,7 +33,7 @@ _START_FLOOR = 0.01  # of the mean, so that what the coarse image missed can sti
 
 
 def mlem_image(frames: list[Frame], options: ReconstructOptions) -> tuple[list[Array], Grid, dict[str, Any]]:
-    """All frames get the grid and the number of updates that suit the fullest."""
+    """All frames get the grid, the prior and the number of updates that suit the fullest."""
     field = field_box(options.field_mm)
     fullest = max(frames, key=lambda frame: len(frame.lines))
     model, view = fullest.model, fullest.model.scanner.view
@@ -55,7 +55,7 @@ def mlem_image(frames: list[Frame], options: ReconstructOptions) -> tuple[list[A
         values = solved.pop(id(frame)) if frame is fullest else solver.solve(frame)
         if grid is not fine:
             whole = Image(
-                resample(frame.smooth_coarse_image, grid)
+                resample(frame.smooth_coarse_image(outside=fine), grid)
                 * (sensitivity_image(model.scanner.sensitivity, view, grid) > 0),
                 grid,
             )
@@ -89,6 +89,7 @@ class _Solver:
     def __init__(self, grid: Grid, iterations: int | None, subsets: int | None) -> None:
         self._grid, self._subsets = grid, subsets or (1 if iterations else None)
         self._updates = iterations and iterations * (subsets or 1)
+        self._choice: Choice | None = None
         self._sensitivity: Array | None = None
         self.info: dict[str, Any] = {}
 
@@ -97,21 +98,22 @@ class _Solver:
         if not len(frame.lines):
             return np.zeros(grid.shape, np.float32)
         sensitivity = self._sensitivity = model.sensitivity(grid) if self._sensitivity is None else self._sensitivity
-        elsewhere = frame.elsewhere(share_inside(model.coarse_grid, grid.box))
-        if elsewhere.values.any():
-            coarse = model.projector(model.coarse_grid, frame.lines)
-            for block in blocks:
-                block.additive[:] = coarse.forward(elsewhere.values, [block])[0]
-        start = resample(frame.smooth_coarse_image, grid)
+        frame.set_additive(grid)
+        start = resample(frame.smooth_coarse_image(), grid)
         start += _START_FLOOR * start.mean()
         projector = model.projector(grid, frame.lines)
         subsets = min(self._subsets or usual_subsets(len(frame.lines), projector), len(frame.lines))
         if self._updates:
             updates = subsets * max(round(self._updates / subsets), 1)
+            image, own = osem(projector, blocks, sensitivity, start, updates, subsets), {}
         else:
-            start, before, iterations = stopping_point(projector, blocks, sensitivity, start, subsets)
-            updates = iterations * subsets
-            self._updates = before + updates
-        if not self.info:
-            self.info = {"iterations": math.ceil(self._updates / subsets), "subsets": subsets, "updates": self._updates}
-        return osem(projector, blocks, sensitivity, start, updates, subsets)
+            penalised = PenalisedOsem(projector, blocks, sensitivity, subsets)
+            if self._choice is None:
+                image, self._choice = penalised.choose_and_run(start)
+            else:
+                image = penalised.run(start, *self._choice)
+            updates, own = self._choice.updates, {"prior_weight": self._choice.weight}
+        self.info = (
+            self.info or {"iterations": math.ceil(updates / subsets), "subsets": subsets, "updates": updates} | own
+        )
+        return image

@@ -46,7 +46,9 @@ def from_sinogram(sinogram: Sinogram, options: ReconstructOptions, origin: str) 
         iterations = options.iterations or _MLEM_ITERATIONS
         info["iterations"] = iterations
         info["negative_bins"] = int(sum(np.sum(segment.values < 0) for segment in sinogram.segments))
-        return Image(_binned_mlem(sinogram, grid, iterations, threads, origin), grid, info)
+        own = _within_reach(grid, sinogram)
+        image = Image(_binned_mlem(sinogram, own, iterations, threads, origin), own)
+        return Image(image.values if own is grid else resample(image, grid), grid, info)
     if method == "sart":
         info["iterations"] = options.iterations or SART_ITERATIONS
         return Image(sart_stack(sinogram, slope, grid, options), grid, info)
@@ -67,6 +69,16 @@ def _grid(sinogram: Sinogram, options: ReconstructOptions) -> Grid:
         half = np.array([len(sinogram.offsets_mm) // 2] * 2 + [round(top / voxel[2])])
         grid = Grid(tuple((2 * half + 1).tolist()), voxel, -half * voxel)
     return check_size(Grid(grid.shape, grid.voxel_mm, grid.origin_mm + sinogram.centre_mm))
+
+
+def _within_reach(grid: Grid, sinogram: Sinogram) -> Grid:
+    """The grid with planes as thick as the sinogram's, if it has thinner ones: no line would meet some of those."""
+    heights = np.unique(np.concatenate([sinogram.heights_mm(segment) for segment in sinogram.segments]).round(4))
+    spacing = np.diff(heights).min(initial=sinogram.ring_pitch_mm)
+    if grid.voxel_mm[2] > 0.999 * spacing:
+        return grid
+    origin = np.append(grid.origin_mm[:2], sinogram.centre_mm[2] + heights[0])
+    return Grid((*grid.shape[:2], round(np.ptp(heights) / spacing) + 1), np.append(grid.voxel_mm[:2], spacing), origin)
 
 
 def refuse_gap(gap_deg: float, origin: str) -> None:

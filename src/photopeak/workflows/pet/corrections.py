@@ -22,10 +22,11 @@ from photopeak.options.reconstruct import ReconstructOptions
 from photopeak.options.shared import THRESHOLD_KEV
 from photopeak.reconstruction.operators.projector import LineProjector
 from photopeak.reconstruction.pet.energy import EnergyWindow, energy_window
-from photopeak.reconstruction.pet.field import field_box, overlap, view_box
+from photopeak.reconstruction.pet.field import check_size, field_box, lattice_grid, overlap, usual_voxel_mm, view_box
 from photopeak.reconstruction.pet.frame import Frame, Positrons, ScatterSimulation, SystemModel
 from photopeak.reconstruction.pet.iterative import mlem_image
 from photopeak.reconstruction.pet.line_input import Frames, read_list_mode, time_frames
+from photopeak.reconstruction.pet.problem import PetProblem, pet_problem_of
 from photopeak.reconstruction.pet.scanner import find_scanner, sample_batches
 from photopeak.simulation.gamma.pair_efficiency import PairEfficiency
 from photopeak.simulation.gamma.positron_range import positron_distances
@@ -61,6 +62,13 @@ def reconstruct_pet(data: Lines | Sinogram, options: ReconstructOptions, origin:
     return image
 
 
+def problem_from_lines(lines: Lines, options: ReconstructOptions) -> PetProblem:
+    (frame,), _, _ = _read_frames(lines, options)
+    view = frame.model.scanner.view
+    grid = lattice_grid(view, options.voxel_mm or usual_voxel_mm(view), field_box(options.field_mm))
+    return pet_problem_of(frame, check_size(grid))
+
+
 def _read_frames(lines: Lines, options: ReconstructOptions) -> tuple[list[Frame], Acquisition, dict[str, Any]]:
     """The frames, and the image's record and `info` so far."""
     recorded = lines.timed_acquisition()
@@ -91,7 +99,8 @@ def _read_frames(lines: Lines, options: ReconstructOptions) -> tuple[list[Frame]
     )
     if durations:
         acquisition = replace(acquisition, seconds=sum(durations), threshold_kev=model.window.low_kev)
-        info["energy_resolution"] = round(_FWHM_PER_SIGMA * model.window.sigma_kev / 511, 3)
+        if model.window.sigma_kev:
+            acquisition = replace(acquisition, energy_resolution=_FWHM_PER_SIGMA * model.window.sigma_kev / 511)
     if times:
         acquisition = replace(acquisition, frames_s=tuple(times.edges_s.tolist()))
         info["lines_per_frame"] = list(map(len, prompts))
@@ -114,7 +123,7 @@ def _counting_seconds(taken: Acquisition, times: Frames | None, origin: str) -> 
 
 def _remaining(taken: Acquisition, times: Frames | None, model: SystemModel, origin: str) -> list[float] | None:
     """Of each frame: its mean activity over that at the start. None if decay is not to be corrected."""
-    if not (model.positrons and taken.elapsed_s) or taken.has_constant_activity:
+    if not (model.positrons and taken.elapsed_s) or taken.phantom:  # a simulated source keeps its activity
         return None
     isotope, edges = model.positrons.isotope, [0.0, taken.elapsed_s] if times is None else times.edges_s.tolist()
     shares = [taken.remaining(ISOTOPES[isotope].half_life_s, *span) for span in itertools.pairwise(edges)]
@@ -136,7 +145,10 @@ def _missing(is_known: bool, taken: Acquisition, options: ReconstructOptions) ->
 def _energy_window(lines: Lines, recorded: Acquisition, options: ReconstructOptions) -> EnergyWindow:
     low_kev = recorded.lowest_kev if options.threshold_kev is None else options.threshold_kev
     energies = concatenate(list(sample_batches(lines, ["endpoints", "energies_kev"]))).get("energies_kev")
-    return energy_window(energies, low_kev, recorded.window_kev[1] if recorded.window_kev else None, THRESHOLD_KEV)
+    window = energy_window(energies, low_kev, recorded.window_kev[1] if recorded.window_kev else None, THRESHOLD_KEV)
+    if recorded.energy_resolution:
+        return window._replace(sigma_kev=511 * recorded.energy_resolution / _FWHM_PER_SIGMA)
+    return window
 
 
 def _as_recorded(detector: Detector, lines: Lines, recorded: Acquisition, options: ReconstructOptions) -> Detector:

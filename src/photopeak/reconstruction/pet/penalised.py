@@ -1,0 +1,119 @@
+"""The default reconstruction: the most probable image under one prior, whose weight held-out lines choose."""
+
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import NamedTuple
+
+import numpy as np
+
+from photopeak._core.arrays import Array
+from photopeak._core.progress import progress
+from photopeak.reconstruction.operators.projector import Block, LineProjector
+from photopeak.reconstruction.pet.osem import osem_updates
+from photopeak.reconstruction.pet.prior import TotalVariation
+
+_HELD_SHARE, _MOST_HELD = 0.1, 100_000
+_WEIGHTS = 2.0 ** np.arange(0, -7, -1)  # that are tried, as shares of the strongest
+_STRONGEST_NOISES = 4.0  # so many times an update's noise flattens even noise that a blur spreads over voxels
+_MOST_WEIGHT = 0.25  # a stronger prior could empty a voxel in one update
+_UPDATES_PER_CHECK, _MOST_CHECKS, _LAST_UPDATES = 8, 4, 24
+
+
+class Choice(NamedTuple):
+    weight: float
+    updates: int
+
+
+class _Prediction(NamedTuple):
+    logs: Array  # of the image's density at each held line
+    expected: float  # held lines
+
+    @property
+    def likelihood(self) -> float:
+        """Its logarithm."""
+        return float(self.logs.sum(dtype=float)) - self.expected
+
+    def beats(self, other: "_Prediction") -> bool:
+        """Whether its log likelihood is higher by more than the standard error of the difference."""
+        return self.likelihood - other.likelihood > math.sqrt(np.sum((self.logs - other.logs) ** 2, dtype=float))
+
+
+class PenalisedOsem:
+    def __init__(self, projector: LineProjector, blocks: Sequence[Block], sensitivity: Array, subsets: int) -> None:
+        self._projector, self._blocks, self._sensitivity, self._subsets = projector, blocks, sensitivity, subsets
+        self._prior = TotalVariation(sensitivity)
+
+    def run(self, start: Array, weight: float, updates: int) -> Array:
+        """The last updates take more and more lines each, since the image follows the noise of its last subset."""
+        with progress("Reconstructing", updates) as done:
+            image, made, subsets = start, 0, self._subsets
+            while made < updates:
+                count = updates - made if subsets == 1 else max(updates - made - subsets // 2 - 2, 0)
+                for update, image in zip(range(count), self._updates(start, weight, subsets), strict=False):  # noqa: B007
+                    done(made + update + 1)
+                start, made, subsets = image, made + count, subsets // 2
+        return image
+
+    def choose_and_run(self, start: Array) -> tuple[Array, Choice]:
+        """Lower the weight, settling at each, while that predicts the held lines better. Then go on with all lines."""
+        weights = min(_STRONGEST_NOISES * self._noise(start), _MOST_WEIGHT) * _WEIGHTS
+        with self._held_out() as (held, share), progress("Weighing the prior", len(weights)) as done:
+            image = kept = start * np.float32(1 - share)
+            chosen, best, made = weights[0], self._predict(image, held, share), 0
+            for stage, weight in enumerate(weights):
+                updates, latest = self._updates(image, weight, self._subsets), self._predict(image, held, share)
+                for _ in range(_MOST_CHECKS):
+                    for _ in range(_UPDATES_PER_CHECK):
+                        image = next(updates)
+                    made += _UPDATES_PER_CHECK
+                    earlier, latest = latest, self._predict(image, held, share)
+                    if not latest.beats(earlier):
+                        break
+                done(stage + 1)
+                if stage and latest.likelihood <= best.likelihood:
+                    break
+                kept, chosen, best = image, weight, latest
+        return self.run(kept / np.float32(1 - share), chosen, _LAST_UPDATES), Choice(
+            float(chosen), made + _LAST_UPDATES
+        )
+
+    def _updates(self, start: Array, weight: float, subsets: int) -> Iterator[Array]:
+        before = start * (self._sensitivity > 0)
+        for image in osem_updates(self._projector, self._blocks, self._sensitivity, start, subsets):
+            self._prior.denoise(image, before, weight)
+            before[...] = image
+            yield image
+
+    def _noise(self, image: Array) -> float:
+        """Of an update's factor in a typical voxel of the subject, from the difference between halves of the lines."""
+        first, second = (self._projector.back_ratio(image, self._blocks, half, 2) for half in range(2))
+        seen = self._sensitivity > 0
+        squares = np.sum(image[seen] * (first - second)[seen] ** 2 / self._sensitivity[seen], dtype=float)
+        return max(math.sqrt(squares / (np.sum(image * self._sensitivity, dtype=float) + 1e-30)), 1e-6)
+
+    def _predict(self, image: Array, held: list[Block], share: float) -> _Prediction:
+        """`image` is of the lines that were not held."""
+        scale = np.float32(1 / (1 - share))
+        along = zip(self._projector.forward(image, held), held, strict=True)
+        density = np.concatenate([scale * integrals + block.additive for integrals, block in along])
+        floor = 1e-3 * density.sum() / max(len(density), 1) + 1e-30  # one stray line must not outweigh the rest
+        return _Prediction(
+            np.log(density + floor), share * scale * float(np.sum(image * self._sensitivity, dtype=float))
+        )
+
+    @contextmanager
+    def _held_out(self) -> Iterator[tuple[list[Block], float]]:
+        """Some lines, which have no weight meanwhile, and their share."""
+        blocks, random = self._blocks, np.random.default_rng(0)
+        lines = sum(len(block.endpoints) for block in blocks)
+        share = min(_HELD_SHARE, _MOST_HELD / lines)
+        rows = [np.sort(random.choice(len(b.endpoints), int(share * len(b.endpoints)), replace=False)) for b in blocks]
+        held = [block.take(part) for block, part in zip(blocks, rows, strict=True)]
+        share, additives = sum(map(len, rows)) / lines, [block.additive.copy() for block in blocks]
+        for block, part in zip(blocks, rows, strict=True):
+            block.additive[:] *= np.float32(1 - share)
+            block.additive[part] = np.inf
+        yield held, share
+        for block, additive in zip(blocks, additives, strict=True):
+            block.additive[:] = additive

@@ -1,0 +1,74 @@
+"""An edge-preserving prior: the image's total variation, rounded off for small steps as Huber's function is.
+
+Each EM update is followed by a weighted denoising, as in Sawatzky, Brune and Burger's EM-TV. That is solved by
+Chambolle's projection, whose dual field is kept from update to update, so that a few steps are enough.
+"""
+
+import math
+
+import numpy as np
+from numpy import float32 as f32
+from numpy import uint64 as u64
+
+from photopeak._core.arrays import Array
+from photopeak._core.jit import kernel
+
+_EDGE_SHARE = 0.03  # neighbours that differ by less than this share are held by a quadratic, which leaves no terraces
+_STEPS = 2
+_LEAST_SHARE = 0.02  # of its value, that a voxel keeps in an update: one that reached 0 would be lost for good
+
+
+class TotalVariation:
+    """The weight is a share of the sensitivity, and so has no unit."""
+
+    def __init__(self, sensitivity: Array) -> None:
+        seen, (_, ny, nz) = sensitivity > 0, sensitivity.shape
+        self._sensitivity, self._strides = sensitivity.ravel(), (u64(ny * nz), u64(nz))
+        # The data's pull is noisier where there are fewer lines, by this much.
+        typical = sensitivity[seen].mean() if seen.any() else 1
+        self._noise = np.sqrt(np.divide(typical, sensitivity, out=np.zeros_like(sensitivity), where=seen)).ravel()
+        self._links = np.zeros(seen.shape, np.uint8)  # a bit for each axis along which the next voxel is seen too
+        for axis in range(3):
+            own, links = np.moveaxis(seen, axis, 0), np.moveaxis(self._links, axis, 0)
+            links[:-1] |= (own[:-1] & own[1:]).astype(np.uint8) << axis
+        # Flat, with a plane of zeros before the dual field and one after the others.
+        self._dual, self._smooth, self._steps = (np.zeros((n, seen.size + ny * nz), f32) for n in (3, 1, 1))
+
+    def denoise(self, image: Array, before: Array, weight: float) -> None:
+        """In place, after the EM update that made `image` of `before`. The expected number of lines is kept."""
+        flat, smooth, steps = image.reshape(-1), self._smooth[0], self._steps[0]
+        np.multiply(before.reshape(-1), self._noise, out=steps[: flat.size])
+        steps *= f32(weight)
+        shrink = f32(1 / (1 + _EDGE_SHARE / (12 * weight)))
+        for step in range(_STEPS + 1):
+            _primal(flat, steps, *self._dual, *self._strides, smooth)
+            if step < _STEPS:
+                _dual(smooth, steps, self._links.reshape(-1), shrink, *self._strides, *self._dual)
+        expected = self._expected(flat)
+        np.maximum(smooth[: flat.size], f32(_LEAST_SHARE) * before.reshape(-1), out=flat)
+        if expected > 0:
+            flat *= f32(expected / self._expected(flat))
+
+    def _expected(self, flat: Array) -> float:
+        return float(np.sum(flat * self._sensitivity))
+
+
+@kernel
+def _primal(image: Array, steps: Array, x: Array, y: Array, z: Array, sx: u64, sy: u64, smooth: Array) -> None:
+    for v in range(u64(len(image))):
+        at = v + sx
+        smooth[v] = image[v] + steps[v] * (x[at] - x[v] + y[at] - y[at - sy] + z[at] - z[at - u64(1)])
+
+
+@kernel
+def _dual(
+    smooth: Array, steps: Array, links: Array, shrink: f32, sx: u64, sy: u64, x: Array, y: Array, z: Array
+) -> None:
+    for v in range(u64(len(links))):
+        at, here, link, next_z = v + sx, smooth[v], links[v], v + u64(1)
+        rate = f32(1) / (f32(6) * (steps[v] + max(steps[at], steps[v + sy], steps[next_z])) + f32(1e-30))
+        a = f32(link & 1) * shrink * (x[at] + rate * (smooth[at] - here))
+        b = f32(link >> 1 & 1) * shrink * (y[at] + rate * (smooth[v + sy] - here))
+        c = f32(link >> 2 & 1) * shrink * (z[at] + rate * (smooth[next_z] - here))
+        scale = f32(1) / max(f32(math.sqrt(a * a + b * b + c * c)), f32(1))
+        x[at], y[at], z[at] = a * scale, b * scale, c * scale
