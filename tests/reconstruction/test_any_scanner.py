@@ -44,7 +44,7 @@ def test_the_sensitivity_of_rows_with_gaps_is_the_mean_efficiency_of_all_directi
         points, ways = corner + random.uniform(0, 10, (100_000, 3)), random.normal(size=(100_000, 3))
         drawn = efficiency(np.hstack([points - 20 * ways, points + 20 * ways]))
         mean = interpolate(image, axes, corner[:, None] + np.arange(0.5, 10)).mean()
-        assert mean == pytest.approx(drawn.mean(), abs=4 * drawn.std() / np.sqrt(len(drawn)), rel=0.02)
+        assert mean == pytest.approx(drawn.mean(), abs=4 * drawn.std() / np.sqrt(len(drawn)))
 
 
 @pytest.mark.parametrize("method", ["mlem", "fbp"])

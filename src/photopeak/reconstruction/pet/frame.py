@@ -158,10 +158,16 @@ class Frame:
             for block in self.lines.blocks:
                 block.additive[:] = projector.forward(elsewhere, [block])[0]
 
-    def smooth_coarse_image(self, outside: Grid | None = None) -> Image:
-        """If only what lies `outside` a grid is wanted, nothing is smoothed out of that, to be counted twice."""
-        weights = self._sensitivity * (1 - share_inside(self._grid, outside.box)) if outside else self._sensitivity
-        return Image(smoothed(self.coarse_image.values, weights, _COARSE_SMOOTHING_VOXELS), self._grid)
+    @property
+    def smooth_coarse_image(self) -> Image:
+        return Image(smoothed(self.coarse_image.values, self._sensitivity, _COARSE_SMOOTHING_VOXELS), self._grid)
+
+    def surroundings(self, inner: Grid, grid: Grid) -> Array:
+        """The coarse image outside `inner`, on `grid`. Nothing is smoothed across the border, to be counted twice."""
+        share = 1 - share_inside(self._grid, inner.box)
+        values = smoothed(self.coarse_image.values, self._sensitivity * share, _COARSE_SMOOTHING_VOXELS)
+        total, weight = (resample(Image(x, self._grid), grid) for x in (values * share, share))
+        return np.divide(total, weight, out=np.zeros_like(total), where=weight > 1e-4)
 
     def in_units(self, image: Array, grid: Grid) -> Array:
         """Bq/ml if the duration is known, and else decays in each voxel, were every pair that interacts detected."""

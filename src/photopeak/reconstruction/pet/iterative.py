@@ -55,8 +55,7 @@ def mlem_image(frames: list[Frame], options: ReconstructOptions) -> tuple[list[A
         values = solved.pop(id(frame)) if frame is fullest else solver.solve(frame)
         if grid is not fine:
             whole = Image(
-                resample(frame.smooth_coarse_image(outside=fine), grid)
-                * (sensitivity_image(model.scanner.sensitivity, view, grid) > 0),
+                frame.surroundings(fine, grid) * (sensitivity_image(model.scanner.sensitivity, view, grid) > 0),
                 grid,
             )
             paste(Image(values, fine), whole)
@@ -99,7 +98,7 @@ class _Solver:
             return np.zeros(grid.shape, np.float32)
         sensitivity = self._sensitivity = model.sensitivity(grid) if self._sensitivity is None else self._sensitivity
         frame.set_additive(grid)
-        start = resample(frame.smooth_coarse_image(), grid)
+        start = resample(frame.smooth_coarse_image, grid)
         start += _START_FLOOR * start.mean()
         projector = model.projector(grid, frame.lines)
         subsets = min(self._subsets or usual_subsets(len(frame.lines), projector), len(frame.lines))

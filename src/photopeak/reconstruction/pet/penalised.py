@@ -14,9 +14,10 @@ from photopeak.reconstruction.pet.osem import osem_updates
 from photopeak.reconstruction.pet.prior import TotalVariation
 
 _HELD_SHARE, _MOST_HELD = 0.1, 100_000
-_WEIGHTS = 2.0 ** np.arange(0, -7, -1)  # that are tried, as shares of the strongest
-_STRONGEST_NOISES = 4.0  # so many times an update's noise flattens even noise that a blur spreads over voxels
-_MOST_WEIGHT = 0.25  # a stronger prior could empty a voxel in one update
+# A prior far weaker than an update's noise does nothing, and one far stronger erases what the data show.
+_WEIGHTS = 2.0 ** np.arange(1, -3, -1)  # that are tried, in units of that noise
+_MOST_NOISE = 1 / 16  # which keeps the prior from taking most of a voxel in one update
+_CLEARLY = 2.0  # standard errors
 _UPDATES_PER_CHECK, _MOST_CHECKS, _LAST_UPDATES = 8, 4, 24
 
 
@@ -34,9 +35,11 @@ class _Prediction(NamedTuple):
         """Its logarithm."""
         return float(self.logs.sum(dtype=float)) - self.expected
 
-    def beats(self, other: "_Prediction") -> bool:
-        """Whether its log likelihood is higher by more than the standard error of the difference."""
-        return self.likelihood - other.likelihood > math.sqrt(np.sum((self.logs - other.logs) ** 2, dtype=float))
+    def beats(self, other: "_Prediction", errors: float = 1.0) -> bool:
+        """Whether its log likelihood is higher by more than so many standard errors of the difference."""
+        return self.likelihood - other.likelihood > errors * math.sqrt(
+            np.sum((self.logs - other.logs) ** 2, dtype=float)
+        )
 
 
 class PenalisedOsem:
@@ -56,8 +59,11 @@ class PenalisedOsem:
         return image
 
     def choose_and_run(self, start: Array) -> tuple[Array, Choice]:
-        """Lower the weight, settling at each, while that predicts the held lines better. Then go on with all lines."""
-        weights = min(_STRONGEST_NOISES * self._noise(start), _MOST_WEIGHT) * _WEIGHTS
+        """Lower the weight, settling at each, until the held lines are predicted clearly worse; then go on with all.
+
+        Of weights that the lines cannot tell apart the weakest is taken, since a stronger one may erase a small lesion.
+        """
+        weights = min(self._noise(start), _MOST_NOISE) * _WEIGHTS
         with self._held_out() as (held, share), progress("Weighing the prior", len(weights)) as done:
             image = kept = start * np.float32(1 - share)
             chosen, best, made = weights[0], self._predict(image, held, share), 0
@@ -71,9 +77,11 @@ class PenalisedOsem:
                     if not latest.beats(earlier):
                         break
                 done(stage + 1)
-                if stage and latest.likelihood <= best.likelihood:
+                if stage and best.beats(latest, _CLEARLY):
                     break
-                kept, chosen, best = image, weight, latest
+                kept, chosen = image, weight
+                if not stage or latest.likelihood > best.likelihood:
+                    best = latest
         return self.run(kept / np.float32(1 - share), chosen, _LAST_UPDATES), Choice(
             float(chosen), made + _LAST_UPDATES
         )
