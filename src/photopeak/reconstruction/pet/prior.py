@@ -40,10 +40,11 @@ class TotalVariation:
         np.multiply(before.reshape(-1), self._noise, out=steps[: flat.size])
         steps *= f32(weight)
         shrink = f32(1 / (1 + _EDGE_SHARE / (12 * weight)))
+        (x, y, z), (sx, sy) = self._dual, self._strides
         for step in range(_STEPS + 1):
-            _primal(flat, steps, *self._dual, *self._strides, smooth)
+            _primal(flat, steps, x, y, z, sx, sy, smooth)
             if step < _STEPS:
-                _dual(smooth, steps, self._links.reshape(-1), shrink, *self._strides, *self._dual)
+                _dual(smooth, steps, self._links.reshape(-1), shrink, sx, sy, x, y, z)
         expected = self._expected(flat)
         np.maximum(smooth[: flat.size], f32(_LEAST_SHARE) * before.reshape(-1), out=flat)
         if expected > 0:

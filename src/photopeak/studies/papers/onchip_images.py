@@ -64,7 +64,7 @@ def point_grid(chain: Chain) -> Section:
         "Lines have no energy cut. Widths are of single rows of voxels, as in the paper, which has 0.55 "
         "\N{PLUS-MINUS SIGN} 0.19 mm. SART's follow its pixel, which the paper does not give, and narrow with noise. "
         f"The warm background holds {_WARM_SHARE:.0%} of the decays. MLEM's widths depend on that share and on "
-        "where it stops.",
+        "the prior's weight.",
         {"All 21 points (mm)": rows, "FWHM of each (mm)": each},
         {
             "The points": draw_slabs({name: image for name, (_, image) in images.items()}, "zy", (-0.3, 0.3), (33, 12)),
