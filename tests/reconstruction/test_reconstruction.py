@@ -154,7 +154,9 @@ def test_a_measured_normalisation_evens_out_a_weak_stretch_of_the_ring():
 def test_frames_follow_the_activity_in_time(cli):
     lines = lines_of("annpet", {"kind": "sphere", "radius_mm": 3, "activity_bq": 5e4}, seconds=4)
     seconds = lines["time_ns"] / 1e9
-    photopeak.save(lines.select((seconds < 1) | ((seconds > 2) & (np.arange(len(lines)) % 2 == 0))), "lines.h5")
+    kept = lines.select((seconds < 1) | ((seconds > 2) & (np.arange(len(lines)) % 2 == 0)))
+    # The activity is to change, whereas `select` would record a loss of lines.
+    photopeak.save(Lines(kept.read(slice(None)), acquisition=lines.acquisition), "lines.h5")
     made = cli("reconstruct", "lines.h5", "--frames", "0,1,2,4", "--voxel-mm", 2, "-o", "image.nii", "--json").json
     assert made["lines_per_frame"][1] == 0 and nibabel.load("image.nii").shape[3] == 3
     labels = Grid((3, 3, 3), np.full(3, 14.0), np.full(3, -14.0))
