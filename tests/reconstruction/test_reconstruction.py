@@ -101,7 +101,7 @@ def test_an_attenuation_map_may_be_per_mm_or_per_cm(tmp_path):
     x, y, z = np.ix_(*grid.axes)
     inside, totals = (np.hypot(x - 6, y) < 12) & (abs(z - 4) < 15), []
     for per_water in (0.0096, 0.096):
-        photopeak.save(Image(inside * per_water, grid), tmp_path / "mu.nii", force=True)
+        photopeak.save(Image(np.maximum(inside, 0.001) * per_water, grid), tmp_path / "mu.nii", force=True)
         options = {"mu_map": tmp_path / "mu.nii", "seconds": 1, "voxel_mm": 2, "iterations": 5}
         image = photopeak.reconstruct(lines["endpoints"], "annpet", **options)
         (region,) = photopeak.measure("activity", image, source=water(15, 36, centre_mm=[6, 0, 4]))["regions"]

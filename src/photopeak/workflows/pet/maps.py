@@ -52,7 +52,8 @@ def attenuation_map(given: Any, lines: Lines, scanner: Scanner) -> tuple[Image |
         raise InputError("mu_map: that source has no material in the field of view. Give its volumes a material.")
     image, name = obtain(given, Image), "mu_map" if isinstance(given, Image) else str(given)
     values = _checked_values(image, name)
-    typical = np.median(values[values > 0.1 * np.quantile(values[values > 0], 0.99)])
+    filled = values[values > 0].astype(float)
+    typical = np.quantile(filled, 0.5, weights=filled**2, method="inverted_cdf")  # so that air has no say
     if not _PER_MM[0] <= typical <= _PER_CM[1]:
         raise InputError(
             f"{name}: its values are about {typical:.3g}, but water has {WATER_PER_MM} per mm or "
