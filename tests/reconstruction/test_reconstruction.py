@@ -7,7 +7,8 @@ import photopeak
 from photopeak import Image, InputError, Lines
 from photopeak.data.image import Grid
 from photopeak.data.true_lines import true_lines
-from photopeak.reconstruction.pet.sensitivity import hemisphere
+from photopeak.reconstruction.pet.field import interpolate
+from photopeak.reconstruction.pet.sensitivity import geometric_sensitivity, sensitivity_grid
 from photopeak.simulation.gamma.pair_efficiency import PairEfficiency
 
 POINTS = np.array([[0, 0, 0], [17, -8, 3], [-6, 11, -26]])  # no mirror or turn maps them onto themselves
@@ -39,14 +40,20 @@ def point_lines():
     return lines_of("annpet", {"kind": "points", "points_mm": POINTS.tolist()}, 200_000)
 
 
+@pytest.fixture(scope="module")
+def annpet_sensitivity():
+    annpet = photopeak.load_detector("annpet")
+    view = annpet.field_of_view
+    return sensitivity_grid(view).axes, geometric_sensitivity(PairEfficiency(annpet, 0, 1).along_lines, view, 1)
+
+
 @pytest.mark.parametrize("point", [(0, 0, 0), (20, 5, 10), (-5, 0, 30)])
-def test_sensitivity_matches_transport(point):
+def test_sensitivity_matches_transport(annpet_sensitivity, point):
     events = photopeak.simulate("annpet", {"kind": "points", "points_mm": [point]}, 200_000, optics="none")
     pairs = np.sum((events["partner_event_class"] > 0) & (events["event_class"] > 0))
-    expected = PairEfficiency(photopeak.load_detector("annpet"), 0, 1).at_points(np.array([point]), *hemisphere(1024))[
-        0
-    ]
-    # The quadrature does not follow the 6% of photons that Rayleigh scattering turns by a few degrees.
+    axes, values = annpet_sensitivity
+    expected = interpolate(values, axes, np.array(point, float)[:, None]).item()
+    # The model does not follow the 6% of photons that Rayleigh scattering turns by a few degrees.
     assert pairs / events.info["primaries"] == pytest.approx(expected, rel=4 / np.sqrt(pairs) + 0.02)
 
 
@@ -94,7 +101,7 @@ def test_an_attenuation_map_may_be_per_mm_or_per_cm(tmp_path):
     x, y, z = np.ix_(*grid.axes)
     inside, totals = (np.hypot(x - 6, y) < 12) & (abs(z - 4) < 15), []
     for per_water in (0.0096, 0.096):
-        photopeak.save(Image(inside * per_water, grid), tmp_path / "mu.nii", force=True)
+        photopeak.save(Image(np.maximum(inside, 0.001) * per_water, grid), tmp_path / "mu.nii", force=True)
         options = {"mu_map": tmp_path / "mu.nii", "seconds": 1, "voxel_mm": 2, "iterations": 5}
         image = photopeak.reconstruct(lines["endpoints"], "annpet", **options)
         (region,) = photopeak.measure("activity", image, source=water(15, 36, centre_mm=[6, 0, 4]))["regions"]
@@ -147,7 +154,9 @@ def test_a_measured_normalisation_evens_out_a_weak_stretch_of_the_ring():
 def test_frames_follow_the_activity_in_time(cli):
     lines = lines_of("annpet", {"kind": "sphere", "radius_mm": 3, "activity_bq": 5e4}, seconds=4)
     seconds = lines["time_ns"] / 1e9
-    photopeak.save(lines.select((seconds < 1) | ((seconds > 2) & (np.arange(len(lines)) % 2 == 0))), "lines.h5")
+    kept = lines.select((seconds < 1) | ((seconds > 2) & (np.arange(len(lines)) % 2 == 0)))
+    # The activity is to change, whereas `select` would record a loss of lines.
+    photopeak.save(Lines(kept.read(slice(None)), acquisition=lines.acquisition), "lines.h5")
     made = cli("reconstruct", "lines.h5", "--frames", "0,1,2,4", "--voxel-mm", 2, "-o", "image.nii", "--json").json
     assert made["lines_per_frame"][1] == 0 and nibabel.load("image.nii").shape[3] == 3
     labels = Grid((3, 3, 3), np.full(3, 14.0), np.full(3, -14.0))

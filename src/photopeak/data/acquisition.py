@@ -1,5 +1,6 @@
 """How data were taken: all that decides a result, besides the rows or voxels themselves."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, fields, replace
 from functools import cache, cached_property
@@ -38,6 +39,7 @@ class Acquisition:
 
     threshold_kev: _Amount | None = None  # that both ends of a line reached
     window_kev: tuple[_Amount, _Amount] | None = None
+    energy_resolution: _Amount | None = None  # FWHM over 511 keV, of the energies that those limits apply to
     kept_share: Annotated[float, Field(gt=0, le=1)] | None = 1.0  # by cuts on something other than time and energy
 
     paired: bool | None = None  # whether events that share an `event_id` are the two photons of a pair
@@ -115,6 +117,14 @@ class Acquisition:
         """How much of that time, counted from the start, lies in pauses."""
         begin, end = ((self.start_ns or 0) + 1e9 * seconds for seconds in (from_s, to_s))
         return sum(max(min(stop, end) - max(start, begin), 0) for start, stop in self.pauses_ns) / 1e9
+
+    def remaining(self, half_life_s: float, from_s: float, to_s: float) -> float:
+        """A source's mean activity while data were taken in that time, over its activity at the start."""
+        rate, start = math.log(2) / half_life_s, self.start_ns or 0.0
+        spans = [((a - start) / 1e9, (b - start) / 1e9) for a, b in self.spans_ns] or [(from_s, to_s)]
+        spans = [(max(a, from_s), min(b, to_s)) for a, b in spans if a < to_s and b > from_s]
+        decays = sum(-math.exp(-rate * a) * math.expm1(-rate * (b - a)) / rate for a, b in spans)
+        return decays / sum(b - a for a, b in spans) if spans else 1.0
 
     def __repr__(self) -> str:
         known = self.reported_in({})
