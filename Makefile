@@ -19,7 +19,7 @@ compat: compat-lowest-direct compat-highest
 compat-%: | $(BIN)/python
 	$(BIN)/pip install --quiet uv
 	$(BIN)/uv venv --quiet --clear --python $(PYTHON) .venv/$@
-	$(BIN)/uv pip install --quiet --python .venv/$@ --resolution $* --editable '.[dask,gate,petsird,timm]' 'pytest>=8.3'
+	$(BIN)/uv pip install --quiet --python .venv/$@ --resolution $* --editable '.[dask,gate,onnx,petsird,timm]' 'pytest>=8.3'
 	.venv/$@/bin/pytest $(TESTS)
 
 $(BIN)/python:

@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from photopeak.api.files import load as load
     from photopeak.api.files import save as save
     from photopeak.api.flash import flash as flash
+    from photopeak.api.histogram import histogram as histogram
+    from photopeak.api.locator import Locator as Locator
     from photopeak.api.measure import measure as measure
     from photopeak.api.new import new as new
     from photopeak.api.position import position as position
@@ -42,6 +44,8 @@ _HOMES = {
     "calibrate": "api.calibrate",
     "convert": "api.convert",
     "flash": "api.flash",
+    "histogram": "api.histogram",
+    "Locator": "api.locator",
     "measure": "api.measure",
     "new": "api.new",
     "position": "api.position",

@@ -71,4 +71,5 @@ def _sky(options: ReconstructOptions, matrix: RecordLike) -> SkyMap:
     path = output_path(options.output, options.force, Record)
     measurement, system = obtain_record(options.lines, Measurement), obtain_record(matrix, SystemMatrix)
     background = None if options.background is None else obtain_record(options.background, Measurement)
-    return deliver(reconstruct_sky(measurement, system, background, options.iterations, options.threads), path)
+    sky = reconstruct_sky(measurement, system, background, options.iterations, options.threads, options.false_alarm)
+    return deliver(sky, path)

@@ -12,13 +12,16 @@ from matplotlib.figure import Figure
 
 from photopeak._core.cache import cache_folder
 from photopeak._core.errors import InputError
+from photopeak._core.files import input_file
 from photopeak.api.command import command
+from photopeak.data.scan import SkyMap
 from photopeak.detector.description import PRESETS
 from photopeak.detector.model import load_detector
 from photopeak.formats.base.channel_map import FileSettings
 from photopeak.options.simulation import ShowOptions
 from photopeak.report.geometry_figure import draw_detector
 from photopeak.report.saving import picture_path, save_figure
+from photopeak.report.sky_figures import read_panorama
 from photopeak.report.style import png
 from photopeak.report.summary import describe_detector
 from photopeak.workflows.files import Stored, read_stored
@@ -45,13 +48,16 @@ def show(options: ShowOptions) -> Shown:
         name, subject = Path(subject).name, read_stored(Path(subject), FileSettings())
     else:
         name = type(subject).__name__
+    if options.panorama is not None and not isinstance(subject, SkyMap):
+        raise InputError(f"--panorama goes behind a sky map, and {name} is none. Leave it out.")
     if not isinstance(subject, Stored):
         detector = load_detector(subject, options.set)
         name, summary, figure = detector.name, describe_detector(detector), draw_detector(detector)
     elif options.set:
         raise InputError(f"--set changes a detector, and {name} is none. Leave it out.")
     else:
-        summary, figure = describe_stored(subject)
+        panorama = None if options.panorama is None else read_panorama(input_file(options.panorama))
+        summary, figure = describe_stored(subject, panorama)
     if path is None:
         path = _pictures_folder() / (re.sub(r"[^\w-]+", "-", name)[:60] + ".png")
     save_figure(figure, path)

@@ -10,7 +10,7 @@ import typer
 import photopeak
 from photopeak.cli import printing
 from photopeak.options.declaration import Declared, Options, declared
-from photopeak.options.imager import CalibrateOptions, ScanOptions
+from photopeak.options.imager import CalibrateOptions, HistogramOptions, ScanOptions
 from photopeak.options.measure import MeasureOptions
 from photopeak.options.positioning import ConvertOptions, PositionOptions, TrainOptions
 from photopeak.options.reconstruct import ReconstructOptions
@@ -30,6 +30,7 @@ COMMANDS: dict[str, tuple[type[Options], _Printer]] = {
     "train": (TrainOptions, printing.print_made),
     "position": (PositionOptions, printing.print_made),
     "scan": (ScanOptions, printing.print_made),
+    "histogram": (HistogramOptions, printing.print_histograms),
     "calibrate": (CalibrateOptions, printing.print_made),
     "reconstruct": (ReconstructOptions, printing.print_made),
     "measure": (MeasureOptions, printing.print_figures),

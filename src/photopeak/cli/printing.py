@@ -25,6 +25,15 @@ def print_made(made: Any, output: Path | None, as_json: bool) -> None:
     print_figures(result | {"provenance": made.info["provenance"]} if as_json else result, output, as_json)
 
 
+def print_histograms(made: Any, output: Path | None, as_json: bool) -> None:
+    from photopeak.report.summary import describe_info
+
+    if isinstance(made, dict):  # by isotope
+        print_figures({name: describe_info(record.info) for name, record in made.items()}, output, as_json)
+    else:
+        print_made(made, output, as_json)
+
+
 def print_run(results: dict[str, Any], output: Path | None, as_json: bool) -> None:
     print_figures(results if as_json else results["headline"] | {"report": results["report"]}, output, as_json)
 

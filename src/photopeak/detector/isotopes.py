@@ -3,6 +3,8 @@
 import re
 from typing import NamedTuple
 
+from photopeak.detector.laboratory_sources import LABORATORY_SOURCES
+
 # GAMMA_OR_ELECTRON is a transition that leaves its energy on the spot whenever it gives no gamma ray.
 GAMMA, PAIR, POSITRON, ELECTRON, GAMMA_OR_ELECTRON = range(5)
 _MINUTE, _HOUR, _YEAR = 60.0, 3600.0, 3.15576e7
@@ -55,6 +57,10 @@ ISOTOPES = {
     ),
     "Co-60": Isotope(5.271 * _YEAR, [Emission(GAMMA, 1173.2, 0.9985), Emission(GAMMA, 1332.5, 0.9998)]),
     "Am-241": Isotope(432.6 * _YEAR, [Emission(GAMMA, 59.54, 0.359), Emission(GAMMA, 26.34, 0.024)]),
+}
+ISOTOPES |= {
+    name: Isotope(24 * _HOUR * days, [Emission(GAMMA, kev, chance) for kev, chance in lines])
+    for name, (days, lines) in LABORATORY_SOURCES.items()
 }
 POSITRONS = {name: isotope.positron for name, isotope in ISOTOPES.items() if isotope.positron}
 LU_176 = Isotope(  # in every lutetium crystal

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from photopeak._core.errors import InputError, check_count, check_not_negative, check_positive
 from photopeak.options.checks import are_numbers, one_of, whole, within
 from photopeak.options.declaration import Option, Options
+from photopeak.options.imager import FALSE_ALARM, check_false_alarm
 from photopeak.options.shared import (
     Device,
     Force,
@@ -38,7 +39,7 @@ _FOR_METHODS = {
     "field_mm": _IMAGING,
 }
 _FOR_ANY_INPUT = "output", "threads", "device", "force"
-_FOR_COUNTS = "matrix", "background", "iterations"
+_FOR_COUNTS = "matrix", "background", "false_alarm", "iterations"
 _FOR_SINOGRAMS = "method", "voxel_mm", "field_mm", "max_angle_deg", "iterations"
 _MOST_PET_ITERATIONS = 100_000
 
@@ -121,6 +122,10 @@ class ReconstructOptions(Options):
         "RecordLike | None", input_option("An imager's system matrix. The output is a sky map: .npz, .mat or .h5.")
     ] = None
     background: Annotated["RecordLike | None", input_option("With --matrix: counts without the source.")] = None
+    false_alarm: Annotated[
+        float | None,
+        Option("With --matrix: the chance that background is called a source.", check_false_alarm, str(FALSE_ALARM)),
+    ] = None
     output: Annotated[str | Path | None, output_option("An image (.nii, .nii.gz, .hv) or the sinogram (.hs).")] = None
     set: Set = None
     threads: Threads = None
@@ -131,8 +136,8 @@ class ReconstructOptions(Options):
         given = self.given
         if self.matrix is not None:
             return self._refuse_all_but(_FOR_COUNTS, "is for lines of response, not for counts with a --matrix")
-        if "background" in given:
-            raise InputError("background is for a gamma imager's counts. Give its --matrix too, or leave it out.")
+        for name in {"background", "false_alarm"} & set(given):
+            raise InputError(f"{name} is for a gamma imager's counts. Give its --matrix too, or leave it out.")
         check_count("iterations", self.iterations or 1, most=_MOST_PET_ITERATIONS)
         for name, methods in _FOR_METHODS.items():
             if name in given and self.pet_method not in methods:

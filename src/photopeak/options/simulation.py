@@ -50,6 +50,7 @@ class ShowOptions(Options):
     output: Annotated[
         str | Path | None, output_option("A .png, .pdf or .svg file.", "in the cache folder", is_required=False)
     ] = None
+    panorama: Annotated[str | Path | None, input_option("Draw a sky map over this equirectangular picture.")] = None
     set: Set = None
     force: Force = False
 

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
+from photopeak._core.arrays import Array
 from photopeak._core.errors import InputError
 from photopeak.data.events import Events
 from photopeak.data.image import Image
@@ -25,7 +26,7 @@ from photopeak.workflows.files import Stored
 _DRAWN_ROWS = 5000
 
 
-def describe_stored(thing: Stored) -> tuple[dict[str, Any], Figure]:
+def describe_stored(thing: Stored, panorama: Array | None = None) -> tuple[dict[str, Any], Figure]:
     info = describe_info(thing.info) | {key: thing.info[key] for key in ["provenance"] if key in thing.info}
     if isinstance(thing, Estimator):
         is_measured = "modules" in thing.info
@@ -43,7 +44,7 @@ def describe_stored(thing: Stored) -> tuple[dict[str, Any], Figure]:
         shapes = {
             name: shape_text(values.shape) for name, values in vars(thing).items() if isinstance(values, np.ndarray)
         }
-        return {"kind": thing.KIND} | info | {"arrays": shapes}, _draw_record(thing)
+        return {"kind": thing.KIND} | info | {"arrays": shapes}, _draw_record(thing, panorama)
     if isinstance(thing, Image):
         grid = {
             "voxels": thing.grid.shape,
@@ -60,12 +61,13 @@ def describe_stored(thing: Stored) -> tuple[dict[str, Any], Figure]:
     return summary, draw_lines(rows["endpoints"])
 
 
-def _draw_record(record: Record) -> Figure:
+def _draw_record(record: Record, panorama: Array | None) -> Figure:
     if isinstance(record, SkyMap):  # the first, if there are several
-        sources = record.info.get("sources", [])
-        sources = sources[0] if sources and record.image.ndim > 2 else sources
+        sources, verdict = record.info.get("sources", []), record.info.get("verdict")
+        if record.image.ndim > 2:
+            sources, verdict = sources and sources[0], verdict and verdict[0]
         image = record.image.reshape(-1, *record.image.shape[-2:])[0]
-        return draw_sky((record.theta_deg, record.phi_deg), image, [(s["theta_deg"], s["phi_deg"]) for s in sources])
+        return draw_sky((record.theta_deg, record.phi_deg), image, sources, verdict, panorama)
     if isinstance(record, Scan):
         return draw_scan(record.theta_deg, record.phi_deg, (record.counts.T / record.seconds).T)
     if isinstance(record, SystemMatrix):
