@@ -8,7 +8,7 @@ from pydantic import Field, model_validator
 from photopeak.detector.fields import Coordinate, Count, Length, Section
 
 Roughness = Annotated[float, Field(ge=0, le=30)]
-MOST_PIXELS = 1024
+MOST_PIXELS, MOST_LAYERS = 128 * 128, 64
 
 
 class _Crystal(Section):
@@ -58,13 +58,24 @@ class Box(_Slab):
     glue_mm: Length = 0.1
     reflector: str | None = None  # a surface, between pieces that lie side by side
     reflector_mm: Length | None = None  # how far it reaches in from the front; by default all the way
+    front_layer_mm: Length | None = None  # the thickness of the first of several layers; by default thickness_mm
+    staggered: bool = False  # the front one of two layers has a piece over each joint of the back one
 
     @model_validator(mode="after")
     def _can_be_glued(self) -> Self:
         if math.prod(self.pieces) > 1 and self.glue is None:
             raise ValueError("several pieces need glue. Set crystal.glue to a material's name")
-        if math.prod(self.pieces) > 64:
-            raise ValueError(f"pieces makes {math.prod(self.pieces)} blocks. Use at most 64")
+        if self.pieces[0] * self.pieces[2] > MOST_PIXELS or self.pieces[1] > MOST_LAYERS:
+            raise ValueError(
+                f"pieces makes too many. Use at most {MOST_LAYERS} layers along y, of {MOST_PIXELS:,} each"
+            )
+        if self.front_layer_mm and self.pieces[1] == 1:
+            raise ValueError("front_layer_mm needs several layers. Raise the second of crystal.pieces")
+        if self.staggered and (self.pieces[1] != 2 or not self.reflector or self.reflector_mm):
+            raise ValueError(
+                "staggered needs two layers, with a reflector all the way. Set crystal.pieces like [8, 2, 8] and "
+                "crystal.reflector, and leave reflector_mm out"
+            )
         if self.reflector and self.pieces[0] * self.pieces[2] == 1:
             raise ValueError("a reflector lies between pieces along x or z, and there are none. Set crystal.pieces")
         if self.reflector_mm and not self.reflector:
@@ -101,7 +112,7 @@ class PixelArray(_Slab):
         if self.pixel_mm > self.pitch_mm:
             raise ValueError(f"pixel_mm = {self.pixel_mm:g} exceeds pitch_mm, so the pixels overlap. Lower it")
         if math.prod(self.pixels) > MOST_PIXELS:
-            raise ValueError(f"pixels makes over {MOST_PIXELS}. Repeat a smaller module instead")
+            raise ValueError(f"pixels makes over {MOST_PIXELS:,}. Repeat a smaller module instead")
         if any(pixels % blocks for pixels, blocks in zip(self.pixels, self.trigger_blocks, strict=True)):
             raise ValueError("trigger_blocks must divide pixels. Change one of them")
         return self

@@ -61,7 +61,7 @@ class Detector:
         if self.solid.is_ring:
             return self.solid.entrance
         depths = (part_corners(self.description.parts) - self.solid.centre) @ self.solid.frames[0, 2]
-        return float(depths.min(initial=self.solid.entrance))
+        return float(depths.min(initial=self.solid.entrance - self.solid.front_guide_mm))
 
     @property
     def sees_pairs(self) -> bool:
@@ -104,7 +104,7 @@ def load_detector(detector: DetectorLike, set: Settings = None) -> Detector:
         description = validate(complete(complete_layout(tables)))
         for name, material in description.materials.items():
             mass_fractions(material.formula, f"materials.{name}.formula")
-        solid = build_solid(description.crystal, description.guide)
+        solid = build_solid(description.crystal, description.guide, description.front_guide)
         _check_faces(description, solid)
         readout, placement = build_readout(description, solid), build_placement(description, solid)
         refuse_overlapping_parts(description.parts, solid, placement)

@@ -209,6 +209,7 @@ class Description(Section):
     wavelengths_nm: Annotated[list[Positive], Field(min_length=1, max_length=16)] = [420.0]
     crystal: Crystal
     guide: Guide | None = None
+    front_guide: Guide | None = None
     faces: dict[str, str]
     sensor: Sensor
     readout: Wiring = Field(default_factory=Wiring)
@@ -269,7 +270,12 @@ class Description(Section):
         if not any(self.scintillator.emission):
             raise ValueError(f"materials.{self.crystal.material}.emission is all zero. Raise one band's")
         if self.guide and isinstance(self.crystal, Annulus | PixelArray):
-            raise ValueError(f"guide: an {self.crystal.shape} takes none. Use sensor.coupling_mm, up to 1 mm")
+            raise ValueError(
+                f"guide: an {self.crystal.shape} takes none. Use sensor.coupling_mm, up to 1 mm; or, for pixels that "
+                "share light, a box with crystal.pieces and crystal.reflector"
+            )
+        if self.front_guide and not isinstance(self.crystal, Box):
+            raise ValueError('front_guide: only a crystal of shape = "box" takes one. Remove it')
         if len(self.modules) * self.repeat.ring * self.repeat.rows > MOST_MODULES:
             raise ValueError(f"modules and repeat make over {MOST_MODULES} modules. Use fewer")
         return self

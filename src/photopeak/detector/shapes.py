@@ -7,22 +7,24 @@ import numpy as np
 
 from photopeak._core.arrays import Array
 from photopeak.detector.crystals import Annulus, Box, Crystal, Disc, PixelArray, Tapered
+from photopeak.detector.piece_lattice import lattice_cells
 from photopeak.detector.schema import Guide
-from photopeak.detector.solid import REFLECTOR, Cell, Lattice, Plane, Rectangle, Solid, Wall
+from photopeak.detector.solid import Cell, Lattice, Plane, Rectangle, Row, Solid, Wall
 
 AXES = X, Y, Z = np.eye(3)
 _SIDES = (("left", "right"), ("top", "bottom"))
 # The axis and the side of each face of a box, in channel order.
 _BOX_FACES = {"back": (1, +1), "left": (0, -1), "right": (0, +1), "top": (2, +1), "bottom": (2, -1), "front": (1, -1)}
+_THINNEST_FILLER_MM = 1e-3  # a photon's place tells which pixel it is in, so no two pixels may touch
 
 
-def build_solid(crystal: Crystal, guide: Guide | None) -> Solid:
+def build_solid(crystal: Crystal, guide: Guide | None, front_guide: Guide | None = None) -> Solid:
     if isinstance(crystal, Annulus):
         return _annulus(crystal)
     if isinstance(crystal, PixelArray):
         return _array(crystal)
     if isinstance(crystal, Box):
-        return _box(crystal, guide)
+        return _box(crystal, guide, front_guide)
     return _tapered(crystal, guide) if isinstance(crystal, Tapered) else _disc(crystal, guide)
 
 
@@ -57,49 +59,64 @@ def _corners(low: Array, high: Array) -> Array:
     return np.array(list(itertools.product(*zip(low, high, strict=True))))
 
 
-def _box(box: Box, guide: Guide | None) -> Solid:
-    # Along each axis, pieces and glue alternate. A guide is one more layer, cut up like the crystal.
+def _box(box: Box, guide: Guide | None, front_guide: Guide | None = None) -> Solid:
+    # Along each axis, pieces and glue alternate.
     sizes = box.width_mm, box.thickness_mm, box.length_mm
     widths = [([size, box.glue_mm] * n)[:-1] for size, n in zip(sizes, box.pieces, strict=True)]
+    widths[1][0] = box.front_layer_mm or box.thickness_mm
     size = np.array([sum(w) for w in widths])
     centre = _centre(box.front_mm, size[1])
     steps = [np.cumsum([0, *w]) - half for w, half in zip(widths, size / 2, strict=True)]
-    spans = [steps[axis].reshape(-1, 2) for axis in (0, 2, 1)]
-    in_joint = [np.arange(len(w)) % 2 == 1 for w in widths]
-    covered_to = min(steps[1][0] + (box.reflector_mm or np.inf), steps[1][-1]) if box.reflector else -np.inf
-    if box.reflector and np.abs(steps[1] - covered_to).min() > 1e-3:  # the layer in which it ends is cut in two
-        cut = np.searchsorted(steps[1], covered_to)
-        steps[1], in_joint[1] = np.insert(steps[1], cut, covered_to), np.insert(in_joint[1], cut, in_joint[1][cut - 1])
-    guide_layer = len(in_joint[1])
-    if guide:
-        steps[1] = np.append(steps[1], steps[1][-1] + guide.thickness_mm)
-    places = {place: index for index, place in enumerate(np.ndindex(*(len(s) - 1 for s in steps)))}
+    if box.reflector or front_guide or max(box.pieces[0], box.pieces[2]) > 2:
+        cells = lattice_cells(box, centre[1] + steps[1], guide, front_guide)
+    else:
+        cells = _glued_cells(box, centre, steps, guide)
 
+    faces: dict[str, list[Rectangle]] = {}
+    beyond, before = (Y * (layer.thickness_mm if layer else 0) for layer in (guide, front_guide))
+    for name, (axis, side) in _BOX_FACES.items():
+        u, v = (a for a in range(3) if a != axis)
+        normal = side * AXES[axis]
+        middle = centre + normal * size[axis] / 2 + {"back": beyond, "front": -before}.get(name, 0)
+        faces[name] = [Rectangle(middle, normal, AXES[u], AXES[v], (size[u], size[v]), ("xyz"[u], "xyz"[v]))]
+        if box.staggered and name != "back" and not (name == "front" and front_guide):
+            faces[name] = []  # it has a step
+    return Solid(
+        cells=cells,
+        faces=faces,
+        centre=centre,
+        frames=np.array([[X, Z, Y]]),
+        spans=[steps[axis].reshape(-1, 2) for axis in (0, 2, 1)],
+        entrance=-size[1] / 2,
+        opposite_faces=_SIDES,
+        hull=_corners(centre - size / 2 - before, centre + size / 2 + beyond),
+        edges=AXES,
+        guide_mm=beyond[1],
+        front_guide_mm=before[1],
+        is_staggered=box.staggered,
+    )
+
+
+def _glued_cells(box: Box, centre: Array, steps: list[Array], guide: Guide | None) -> list[Cell]:
+    """A cell for each of a few pieces and joints. A guide is one more layer, cut up like the crystal."""
+    guide_layer = len(steps[1]) - 1
+    if guide:
+        steps = [steps[0], np.append(steps[1], steps[1][-1] + guide.thickness_mm), steps[2]]
+    places = {place: index for index, place in enumerate(np.ndindex(*(len(s) - 1 for s in steps)))}
     cells = []
     for place in places:
         planes = []
         for name, (axis, side) in _BOX_FACES.items():
             behind = places.get(tuple(np.add(place, side * AXES[axis].astype(int))))
             offset = side * (centre[axis] + steps[axis][place[axis] + (side > 0)])
-            if behind is not None and axis != 1 and steps[1][place[1] + 1] <= covered_to + 1e-3:
-                planes.append(Plane(side * AXES[axis], offset, REFLECTOR))
-            else:
-                planes.append(Plane(side * AXES[axis], offset, name if behind is None else None, behind))
+            planes.append(Plane(side * AXES[axis], offset, name if behind is None else None, behind))
         if guide and place[1] == guide_layer:
             cells.append(Cell(guide.material, planes))
-        elif box.glue and any(in_joint[axis][i] for axis, i in enumerate(place)):
+        elif box.glue and any(i % 2 for i in place):
             cells.append(Cell(box.glue, planes))
         else:
             cells.append(Cell(box.material, planes, scintillates=True))
-
-    faces, beyond = {}, Y * (guide.thickness_mm if guide else 0)
-    for name, (axis, side) in _BOX_FACES.items():
-        u, v = (a for a in range(3) if a != axis)
-        normal = side * AXES[axis]
-        middle = centre + normal * size[axis] / 2 + (name == "back") * beyond
-        faces[name] = [Rectangle(middle, normal, AXES[u], AXES[v], (size[u], size[v]), ("xyz"[u], "xyz"[v]))]
-    hull = _corners(centre - size / 2, centre + size / 2 + beyond)
-    return Solid(cells, faces, centre, np.array([[X, Z, Y]]), spans, -size[1] / 2, _SIDES, hull, AXES, beyond[1])
+    return cells
 
 
 def _plain_box(crystal: Tapered | Disc, width: float, length: float, guide: Guide | None) -> Solid:
@@ -154,17 +171,21 @@ def _array(array: PixelArray) -> Solid:
     frame = u, v, depth = np.array([X, Z, Y] if array.axis == "y" else [X, Y, Z])
     centre, names = _centre(array.front_mm, array.thickness_mm, depth), ("x", "z" if array.axis == "y" else "y")
 
-    def block(middle: Array, half: Array) -> Cell:
+    def planes(middle: Array, half: Array) -> list[Plane]:
         sides = zip([u, -u, v, -v, depth, -depth], np.repeat(half, 2), ["sides"] * 4 + ["back", "front"], strict=True)
-        return Cell(array.material, [Plane(n, n @ middle + h, face) for n, h, face in sides], scintillates=True)
+        return [Plane(n, n @ middle + h, face) for n, h, face in sides]
 
     along_u, along_v = ((np.arange(n) - (n - 1) / 2) * array.pitch_mm for n in array.pixels)
     pixel = np.array([array.pixel_mm, array.pixel_mm, array.thickness_mm]) / 2
     whole = np.array([*np.multiply(array.pixels, array.pitch_mm), array.thickness_mm]) / 2
     size = 2 * whole[0], 2 * whole[1]
     ends = {"back": depth, "front": -depth}
+    width = min(array.pixel_mm, array.pitch_mm - _THINNEST_FILLER_MM)
+    rows = tuple(Row(axis, count, array.pitch_mm, width) for axis, count in zip((u, v), array.pixels, strict=True))
+    first = planes(centre + along_u[0] * u + along_v[0] * v, np.array([width, width, array.thickness_mm]) / 2)
+    envelope = Cell(array.filler, planes(centre, whole))
     return Solid(
-        cells=[block(centre + a * u + b * v, pixel) for a in along_u for b in along_v],
+        cells=[Cell(array.material, first, scintillates=True, rows=rows, envelope=envelope)],
         faces={name: [Rectangle(centre + n * whole[2], n, u, v, size, names)] for name, n in ends.items()}
         | {"sides": []},
         centre=centre,
@@ -176,7 +197,5 @@ def _array(array: PixelArray) -> Solid:
         opposite_faces=(("sides", "sides"), ("sides", "sides")),
         hull=centre + _corners(-whole, whole) @ frame,
         edges=AXES,
-        lattice=Lattice(
-            block(centre, whole), array.filler, array.pixels, array.pitch_mm, array.pixel_mm, array.trigger_blocks
-        ),
+        lattice=Lattice(envelope, array.filler, array.pixels, array.pitch_mm, array.pixel_mm, array.trigger_blocks),
     )

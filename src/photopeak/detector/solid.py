@@ -18,6 +18,28 @@ class Plane:
     offset: float
     face: str | None = None  # the outer face that it belongs to,
     neighbour: int | None = None  # or the cell behind it
+    # What it is elsewhere. Across a row: at the row's end. Before a neighbour with rows: where that one's second row
+    # has a joint, where its first has, and where both have.
+    variants: tuple["Plane", ...] = ()
+
+
+@dataclass(frozen=True)
+class Row:
+    """Evenly spaced copies of a cell, centred on the module's origin."""
+
+    direction: Array
+    count: int
+    pitch: float
+    width: float  # of each copy
+
+    @property
+    def first(self) -> float:
+        """Where the first copy's middle lies."""
+        return -(self.count - 1) / 2 * self.pitch
+
+    def nearest(self, points: Array) -> Array:
+        """The number of the copy that is nearest to each point."""
+        return np.clip(np.rint((points @ self.direction - self.first) / self.pitch), 0, self.count - 1)
 
 
 @dataclass(frozen=True)
@@ -32,13 +54,19 @@ class Wall:
 
 @dataclass(frozen=True)
 class Cell:
+    """With rows, it is a lattice. Its planes are then the first copy's: two across each row, and then the others."""
+
     material: str
     planes: list[Plane]
     wall: Wall | None = None
     scintillates: bool = False
+    rows: tuple[Row, ...] = ()
+    envelope: "Cell | None" = None  # round a lattice of scintillator, and made of what lies between its copies
 
     def contains(self, points: Array, tolerance: float) -> Array:
         """The indices of the points inside."""
+        for row in self.rows:
+            points = points - np.outer(row.nearest(points) * row.pitch, row.direction)
         inside = np.flatnonzero(points @ self.planes[0].normal <= self.planes[0].offset + tolerance)
         for plane in self.planes[1:]:
             inside = inside[points[inside] @ plane.normal <= plane.offset + tolerance]
@@ -63,7 +91,7 @@ class Rectangle:
 
 @dataclass(frozen=True)
 class Lattice:
-    """How gamma rays see a pixel array: as one cell, in which position decides the material."""
+    """An array of pixels that each keep their light."""
 
     envelope: Cell
     filler: str
@@ -82,7 +110,7 @@ class Solid:
     that hold scintillator, between the joints or the filler.
     """
 
-    cells: list[Cell]
+    cells: list[Cell]  # lattices of scintillator come first, and those of their joints last
     faces: dict[str, list[Rectangle]]  # in channel order; empty where sensors do not fit
     centre: Array
     frames: Array
@@ -93,6 +121,8 @@ class Solid:
     edges: Array  # the directions of that hull's edges
     guide_mm: float = 0.0
     lattice: Lattice | None = None
+    front_guide_mm: float = 0.0
+    is_staggered: bool = False  # the front layer's pieces then lie over the joints between `spans`
 
     @property
     def is_ring(self) -> bool:
@@ -124,6 +154,17 @@ class Solid:
         for index, cell in sorted(enumerate(self.cells), key=lambda item: item[1].scintillates):
             found[cell.contains(points, tolerance)] = index
         return found
+
+    def piece_numbers(self, points: Array) -> Array:
+        """[point, 3]: the nearest pixel, slab or glued piece, counted along the tangential, axial and depth axis."""
+        local = self.to_local(points, self.sector(points))
+        joints = [(span[:-1, 1] + span[1:, 0]) / 2 for span in self.spans]
+        numbers = np.column_stack([np.searchsorted(joints[axis], local[:, axis]) for axis in range(3)])
+        if self.is_staggered:
+            in_front = numbers[:, 2] == 0
+            for axis in (0, 1):
+                numbers[in_front, axis] = np.searchsorted(self.spans[axis][1:-1].mean(axis=1), local[in_front, axis])
+        return numbers
 
     def sample_crystal(self, count: int) -> tuple[Array, Array, float]:
         """Even points in sector 0's scintillator from `count` tries, their cells, and the module's volume."""

@@ -123,6 +123,13 @@ class Background(_Source):
 
 class Isotropic(_Source):
     pairs: bool | None = None  # by default, 511 keV photons come in opposite pairs and others singly
+    forced_detection: bool = False
+
+    @model_validator(mode="after")
+    def _can_be_forced(self) -> Self:
+        if self.forced_detection and (self.first_module_only or self.activity_bq):
+            raise ValueError("forced_detection goes with neither first_module_only nor activity_bq. Remove one")
+        return self
 
 
 class Points(Isotropic):
@@ -200,3 +207,7 @@ Source = Annotated[
     | Voxels,
     Field(discriminator="kind"),
 ]
+
+
+def is_forced(source: Source) -> bool:
+    return isinstance(source, Isotropic) and source.forced_detection

@@ -14,9 +14,10 @@ from photopeak._core.gpu.choice import has_gpu, passes
 from photopeak.data.image import Image
 from photopeak.data.table import Batch, rows_in, take
 from photopeak.detector.model import Detector
-from photopeak.detector.sources import Beam, Pencil, Source
+from photopeak.detector.sources import Beam, Pencil, Source, is_forced
 from photopeak.simulation.base.matter import turn_gantry
 from photopeak.simulation.base.random import ELECTRONS, EVENTS, LIGHT, SENSORS, TIMING
+from photopeak.simulation.gamma.forced_detection import SHARING, ForcedDetection
 from photopeak.simulation.gamma.transport import prepare_transport
 from photopeak.simulation.gamma.truth import group_deposits, trigger_numbers
 from photopeak.simulation.kernels import CPU, Kernels, compared, cuda_kernels
@@ -59,6 +60,7 @@ class Simulator:
         compiled = compile_source(detector, source, images)
         self.paired, self.decays_per_s = compiled.makes_pairs, compiled.decays_per_s
         self._transport = prepare_transport(detector, compiled.emitters, compiled.matter)
+        self._forced = ForcedDetection(detector, self._transport) if is_forced(source) else None
         # Sources that aim at the first module are calibrations, for which the gantry stands still.
         is_aimed = source.first_module_only or isinstance(source, Beam | Pencil)
         self._gantry_deg = [] if is_aimed else detector.description.acquisition.gantry_deg or []
@@ -149,7 +151,7 @@ class Simulator:
         events = most_bytes / self.event_bytes
         if self.optics == "trace":
             events = min(events, most_steps / self._steps_per_photon / self._photons)
-        return min(math.ceil(events / self.events_per_primary), 1 << 20)
+        return min(math.ceil(events / self.events_per_primary), (SHARING if self._forced else 1) << 20)
 
     def events(self, primaries: range) -> Batch:
         """With ideal photon counts, and before any acquisition."""
@@ -199,6 +201,8 @@ class Simulator:
         return deposits, columns, rows
 
     def _deposits(self, primaries: range, kernels: Kernels) -> Array:
+        if self._forced:
+            return self._forced.deposits(kernels.find_deposits, self.seed, self.purpose, primaries)
         if not self._stops:
             return kernels.find_deposits(self._transport, self.seed, self.purpose, primaries)
         parts, size = [], _PRIMARIES_PER_STOP  # too few for a GPU

@@ -13,12 +13,11 @@ from photopeak.simulation.base.volumes import holds, in_unit_cube
 
 
 @inline
-def find_pixel(lattice: Any, point: Vector) -> int:
-    """The pixel that holds a point of a module, or NONE in the filler."""
+def in_pixel(lattice: Any, point: Vector) -> bool:
+    """Whether a point within a lattice lies in its scintillator, and not in a joint."""
     u, v = dot(lattice.u, point) + lattice.u[3], dot(lattice.v, point) + lattice.v[3]
-    if max(abs(u - math.floor(u) - 0.5), abs(v - math.floor(v) - 0.5)) > lattice.half_pixel:
-        return NONE
-    return min(int(u), lattice.pixels[0] - 1) * lattice.pixels[1] + min(int(v), lattice.pixels[1] - 1)
+    across_u, across_v = abs(u - math.floor(u) - 0.5), abs(v - math.floor(v) - 0.5)
+    return bool((across_u <= lattice.half_pixel[0]) & (across_v <= lattice.half_pixel[1]))
 
 
 @subroutine
@@ -27,7 +26,7 @@ def find_cell(matter: Matter, point: Vector) -> int:
     for c in range(len(matter.cells)):
         enter, leave, hole_from, hole_to = chord(matter.cells[c], matter.slabs[c], point, (1.0, 0.0, 0.0))
         if enter == 0 < leave and not hole_from == 0 < hole_to and matter.cells[c].scintillates:
-            return find_pixel(matter.lattice[0], point) if len(matter.lattice) else c
+            return c if c >= len(matter.lattice) or in_pixel(matter.lattice[c], point) else NONE
     return NONE
 
 

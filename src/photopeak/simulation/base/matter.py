@@ -1,5 +1,6 @@
 """All that gamma rays can hit, flattened into arrays: the modules with their passive parts, and any phantom."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -14,15 +15,15 @@ from photopeak.simulation.base.parts import compile_parts
 from photopeak.simulation.base.volumes import BOX, VOLUME, compile_volumes
 
 MODULE = np.dtype([("rotation", "f8", (3, 3)), ("shift", "f8", 3), ("centre", "f8", 3), ("radius", "f8")])
-# u and v come from `grid_coordinate`.
-LATTICE = np.dtype([("u", "f8", 4), ("v", "f8", 4), ("half_pixel", "f8"), ("filler", "i8"), ("pixels", "i8", 2)])
+# u and v come from `grid_coordinate`, and a pixel's half size along each is in pitches.
+LATTICE = np.dtype([("u", "f8", 4), ("v", "f8", 4), ("half_pixel", "f8", 2), ("filler", "i8")])
 
 
 class Matter(NamedTuple):
     cells: Array
     slabs: Array
     modules: Array
-    lattice: Array  # empty, or one record if the module's only cell is a pixel array
+    lattice: Array  # a record for each of the first cells: those that stand for many pixels or slabs
     phantom: Array  # empty, or the box round the phantom and then its volumes; the last to hold a point counts
     density: Array  # of the first volume, voxel by voxel, relative to its material's
     parts: Array  # the passive ones of each module
@@ -33,20 +34,20 @@ def compile_matter(detector: Detector, volumes: list[Volume], density: tuple[Ima
     """`density` is an image in g/cm3 and its material. It lies beneath the volumes."""
     solid, materials = detector.solid, detector.description.materials
     names = list(materials)
-    cells, slabs = compile_cells([solid.lattice.envelope] if solid.lattice else solid.cells, names)
+    # Gamma rays see a lattice as its envelope, in which position decides between the scintillator and its joints.
+    seen = [cell for cell in solid.cells if cell.scintillates or not cell.rows]
+    cells, slabs = compile_cells([replace(c, planes=c.envelope.planes) if c.envelope else c for c in seen], names)
 
     modules = np.zeros(detector.modules, MODULE)
     modules["rotation"], modules["shift"] = detector.placement.rotations, detector.placement.shifts
     modules["centre"] = detector.placement.copies(solid.centre[None])[:, 0]
     modules["radius"] = np.linalg.norm(detector.hull - solid.centre, axis=-1).max()
 
-    lattice = np.zeros(1 if solid.lattice else 0, LATTICE)
-    if array := solid.lattice:
-        u, v = (
-            grid_coordinate(axis, solid.centre, array.pitch, n)
-            for axis, n in zip(solid.frames[0, :2], array.pixels, strict=True)
-        )
-        lattice[0] = u, v, array.pixel / array.pitch / 2, names.index(array.filler), array.pixels
+    lattice = np.zeros(sum(cell.envelope is not None for cell in seen), LATTICE)
+    for c, cell in enumerate(seen):
+        if cell.envelope:
+            u, v = (grid_coordinate(row.direction, solid.centre, row.pitch, row.count) for row in cell.rows)
+            lattice[c] = u, v, [row.width / row.pitch / 2 for row in cell.rows], names.index(cell.envelope.material)
 
     phantom, relative = compile_volumes([v for v in volumes if v.material], names), np.ones((1, 1, 1), np.float32)
     if density:

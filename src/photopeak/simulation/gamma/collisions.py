@@ -10,7 +10,7 @@ import math
 from photopeak._core.arrays import Array
 from photopeak._core.jit import inline, subroutine
 from photopeak.simulation.base.cells import NONE
-from photopeak.simulation.base.lookup import find_material, find_pixel
+from photopeak.simulation.base.lookup import find_material, in_pixel
 from photopeak.simulation.base.matter import Matter
 from photopeak.simulation.base.parts import collide_in_part
 from photopeak.simulation.base.random import draw_exponential, draw_uniform
@@ -52,17 +52,17 @@ def next_collision(
             distance, leave, hole_from, hole_to = chord(cell, matter.slabs[c], start, heading)
             material, lit = cell.material, c if cell.scintillates else NONE
             densest = attenuation[material]
-            if len(matter.lattice):
-                densest = max(densest, attenuation[matter.lattice[0].filler])
+            if c < len(matter.lattice):
+                densest = max(densest, attenuation[matter.lattice[c].filler])
             while distance < min(leave, nearest):
                 distance += draw_exponential(state) * (1 / densest)
                 if distance > hole_from:
                     distance += hole_to - hole_from
                 if distance >= min(leave, nearest):
                     break
-                if len(matter.lattice):
-                    lit = find_pixel(matter.lattice[0], along(start, heading, distance))
-                    material = matter.lattice[0].filler if lit == NONE else cell.material
+                if c < len(matter.lattice):
+                    lit = c if in_pixel(matter.lattice[c], along(start, heading, distance)) else NONE
+                    material = matter.lattice[c].filler if lit == NONE else cell.material
                     if attenuation[material] < densest and draw_uniform(state) * densest > attenuation[material]:
                         continue
                 nearest, found_module, found_material, found_cell = distance, m, material, lit

@@ -21,31 +21,29 @@ _LEAST_KEV = 150.0  # slower electrons get under 0.03 mm in a scintillator
 
 
 @inline
-def _to_pixel_wall(lattice: Any, axis: Any, point: Vector, direction: Vector) -> tuple[float, float]:
+def _to_pixel_wall(half_pixel: float, axis: Any, point: Vector, direction: Vector) -> tuple[float, float]:
     """The distance to the wall along one axis of the lattice, and the path through the filler behind it."""
     place, climb = (dot(axis, point) + axis[3]) % 1 - 0.5, dot(axis, direction)
-    return (lattice.half_pixel - place * math.copysign(1.0, climb)) / abs(climb), (1 - 2 * lattice.half_pixel) / abs(
-        climb
-    )
+    return (half_pixel - place * math.copysign(1.0, climb)) / abs(climb), (1 - 2 * half_pixel) / abs(climb)
 
 
 @inline
-def kept_share(matter: Matter, reaches: Array, state: Array, cell: int, point: Vector, kev: float) -> float:
-    """The share of its energy that an electron leaves in scintillator. `point` is in the module's frame."""
+def kept_share(matter: Matter, reaches: Array, state: Array, c: int, point: Vector, kev: float) -> float:
+    """The share of its energy that an electron leaves in scintillator, from cell `c`. `point` is in the module's frame."""
     if kev < _LEAST_KEV:
         return 1.0
-    c, step, direction = 0 if len(matter.lattice) else cell, step_at(kev), draw_direction(state)
+    step, direction = step_at(kev), draw_direction(state)
     by_step, k = reaches[matter.cells[c].material], max(int(step), 0)  # extrapolated above the table
     reach = by_step[k] + (step - k) * (by_step[k + 1] - by_step[k])
     _, leave, hole_from, hole_to = chord(matter.cells[c], matter.slabs[c], point, direction)
     lost = reach - (hole_from if hole_to > hole_from else leave)
     if lost > 0 and len(matter.cells) > 1 and find_cell(matter, along(point, direction, leave + 1e-4)) != NONE:
         return 1.0  # the next cell is the same crystal, which only light sees as two
-    if len(matter.lattice):  # past the filler, it carries on in the next pixel
-        lattice = matter.lattice[0]
+    if c < len(matter.lattice):  # past the filler, it carries on in the next pixel
+        lattice = matter.lattice[c]
         along_u, along_v = (
-            _to_pixel_wall(lattice, lattice.u, point, direction),
-            _to_pixel_wall(lattice, lattice.v, point, direction),
+            _to_pixel_wall(lattice.half_pixel[0], lattice.u, point, direction),
+            _to_pixel_wall(lattice.half_pixel[1], lattice.v, point, direction),
         )
         wall, filler = along_u if along_u[0] < along_v[0] else along_v
         lost = max(lost, min(reach - wall, filler * by_step[k] / reaches[lattice.filler, k]))

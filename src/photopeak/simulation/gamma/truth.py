@@ -27,10 +27,7 @@ class _Columns(NamedTuple):
 def group_deposits(deposits: Array, solid: Solid, has_partners: bool) -> tuple[Batch, Array]:
     """The events' columns, and each deposit's row in them. The partner is the photon that left less energy."""
     n, rays = len(deposits), 1 + has_partners
-    blocks = np.zeros(len(solid.cells), np.int16)
-    if array := solid.lattice:
-        u, v = (np.arange(pixels) * count // pixels for pixels, count in zip(array.pixels, array.blocks, strict=True))
-        blocks[:] = np.add.outer(u * array.blocks[1], v).ravel()
+    blocks = _trigger_blocks(deposits, solid)
     rows = np.empty(n, np.int32)
     empty = _Columns(
         *(np.empty(shape, kind) for shape, kind in [(n, "i8"), (n, "i2"), (n, "i2"), ((n, 3), "f4"), (n, "u1")]),
@@ -50,6 +47,17 @@ def group_deposits(deposits: Array, solid: Solid, has_partners: bool) -> tuple[B
     return columns, rows
 
 
+def _trigger_blocks(deposits: Array, solid: Solid) -> Array:
+    blocks = np.zeros(len(deposits), np.int16)
+    if solid.lattice:
+        for row, count in zip(solid.cells[0].rows, solid.lattice.blocks, strict=True):
+            blocks *= count
+            height = deposits["at"][:, np.argmax(row.direction)]
+            for edge in (np.arange(1, count) / count - 0.5) * row.count * row.pitch:
+                blocks += height > edge
+    return blocks
+
+
 def trigger_numbers(batch: Batch, solid: Solid) -> Array:
     """One number for each module, or trigger block of a module."""
     return batch["module"].astype(np.int64) * solid.trigger_blocks + batch.get("block", 0)
@@ -62,7 +70,7 @@ def _group(deposits: Array, blocks: Array, rows: Array, out: _Columns) -> int:
         deposit = deposits[d]
         if d == 0 or deposit.primary != deposits[d - 1].primary:
             first = count
-        row, block = first, blocks[deposit.cell]
+        row, block = first, blocks[d]
         while row < count and (out.module[row] != deposit.module or out.block[row] != block):
             row += 1
         if row == count:

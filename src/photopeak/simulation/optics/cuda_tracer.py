@@ -18,9 +18,9 @@ from photopeak._core.jit import inline
 from photopeak.simulation.base.random import advance, half_intervals, unit_interval
 from photopeak.simulation.base.series import ZERO
 from photopeak.simulation.base.vectors import along
+from photopeak.simulation.optics.cell_exit import find_face
 from photopeak.simulation.optics.faces import BULK, CROSSES, GAP, LANDS, LOST, STAYS, WALL, Optics
 from photopeak.simulation.optics.photon import (
-    FAR,
     FREE,
     GONE,
     HELD_OUTSIDE,
@@ -34,8 +34,6 @@ from photopeak.simulation.optics.photon import (
     meet_dead_area,
     meet_face,
     meet_surface,
-    slab_exit,
-    wall_distance,
     wall_normal,
 )
 
@@ -67,19 +65,6 @@ def trace(resident: Resident, optics: Optics, flashes: Array, tally: Array) -> i
 @cuda_kernel
 def _trace(optics: Optics, work: _Work) -> None:
     _follow_run(optics, work, cuda.grid(1))
-
-
-@inline
-def _find_face(optics: Optics, c: u32, point: Vector, direction: Vector) -> tuple[f32, u32]:
-    cell, nearest, f = optics.cells[c], FAR, u32(WALL)
-    if cell.wall_radius != ZERO:
-        nearest = wall_distance(point, direction, cell.wall_radius, cell.wall_y)
-    for s in range(u32(cell.slabs)):
-        slab = optics.slabs[c, s]
-        distance, rising = slab_exit(point, direction, (slab.nx, slab.ny, slab.nz), slab.low, slab.high)
-        if distance < nearest:
-            nearest, f = distance, u32(2 * s + (1 if rising else 2))
-    return nearest if nearest > ZERO else ZERO, f
 
 
 @inline
@@ -128,7 +113,7 @@ def _follow_run(optics: Optics, work: _Work, thread: int) -> None:
             direction, reach, s0, s1 = emit(flash.key[0], flash.key[1], u32(photon - ends[k] + flash.photons))
             point, c, row, state = (flash.at[0], flash.at[1], flash.at[2]), u32(flash.cell), u32(flash.row), i32(FREE)
         if state == FREE:
-            distance, f = _find_face(optics, c, point, direction)
+            distance, f = find_face(optics, c, point, direction)
             point, reach = along(point, direction, distance), reach - distance * optics.absorption_per_mm[c]
         cell, face, bounces = optics.cells[c], optics.faces[c, f], i32(bounces + 1)
         normal = wall_normal(point, cell.wall_radius, cell.wall_y) if f == WALL else (face.nx, face.ny, face.nz)

@@ -8,7 +8,7 @@ from photopeak._core.arrays import Array
 from photopeak.detector.fields import in_band
 from photopeak.detector.model import Detector
 from photopeak.detector.schema import SENSOR
-from photopeak.detector.solid import Cell, Plane
+from photopeak.detector.solid import Cell, Plane, Row
 from photopeak.simulation.base.cells import NONE, compile_cells, grid_coordinate, pair_planes
 
 # How a traced photon ends.
@@ -44,28 +44,50 @@ SENSORS = np.dtype(
         ("dead_reflectivity", "f4"),
     ]
 )
+# A cell's copies along one direction. Float64 bounds give each copy the float32 planes that a cell of its own would have.
+ROW = np.dtype(
+    [
+        *((name, "f4") for name in ("nx", "ny", "nz", "per_mm")),
+        ("start", "f4"),  # where the first copy's pitch begins, in pitches
+        ("last", "f4"),  # the last copy's number
+        *((name, "f8") for name in ("pitch", "low", "high")),  # the bounds are the first copy's
+    ]
+)
 
 
 class Optics(NamedTuple):
     cells: Array
     slabs: Array  # [cell, slab]
-    faces: Array  # [cell, face]
+    faces: Array  # [cell, face]; in a lattice, all the faces come again for each of their variants
     absorption_per_mm: Array  # [cell]
     is_plain: Array  # [cell]: every face is polished, and settles a photon's fate at once
     is_diffuse: Array  # [cell]: some face is
     sensors: Array
     columns: Array  # the tally's column for each place in the sensor arrays; place 0 is any gap
+    repeats: Array  # [cell]: how many of its first slabs are rows of copies
+    rows: Array  # [cell, slab]
+    has_end: Array  # [cell, slab]: the faces at this row's ends are variants
+    tiled_by: Array  # [cell, face]: the lattice behind it, whose joints make its variants; or NONE
 
 
 def compile_optics(detector: Detector, band: int = 0) -> Optics:
     solid, materials = detector.solid, detector.description.materials
     cells, slabs = compile_cells(solid.cells, list(materials))
-    faces = np.zeros((len(cells), 2 * slabs.shape[1] + 1), FACE)
+    variants = 1 + max(len(plane.variants) for cell in solid.cells for plane in cell.planes)
+    faces = np.zeros((len(cells), variants, 2 * slabs.shape[1] + 1), FACE)
+    rows, has_end = np.zeros((len(cells), 2), ROW), np.zeros((len(cells), 2), bool)
+    tiled_by = np.full((len(cells), faces.shape[2]), NONE, np.int32)
     for c, cell in enumerate(solid.cells):
         wall = Plane(np.zeros(3), 0.0, cell.wall.face) if cell.wall else None
         for f, plane in enumerate([wall, *(plane for pair in pair_planes(cell) for plane in pair)]):
             if plane:
-                faces[c, f] = _face(detector, cell, plane, band)
+                for v, variant in enumerate([plane, *plane.variants]):
+                    faces[c, v, f] = _face(detector, cell, variant, band)
+                if plane.variants and f > 2 * len(cell.rows):
+                    tiled_by[c, f] = plane.neighbour
+        for s, row in enumerate(cell.rows):
+            rows[c, s], has_end[c, s] = _row(row), bool(cell.planes[2 * s].variants)
+    faces = faces.reshape(len(cells), -1)
     lengths = [in_band(materials[cell.material].absorption_length_mm or [np.inf], band) for cell in solid.cells]
     returns_light = (faces["index_ratio"] > 0) & (faces["reflectivity"] > 0)
     returns_light |= (faces["outcome"] == LANDS) & (detector.description.sensor.dead_area_reflectivity > 0)
@@ -73,7 +95,14 @@ def compile_optics(detector: Detector, band: int = 0) -> Optics:
     is_plain: Array = ~(returns_light.any(axis=1) | faces["roughness"].any(axis=1) | is_diffuse)
     places = np.concatenate([[NONE], *(panel.channels.ravel() for panel in detector.readout.panels)])
     columns = np.where(places == NONE, GAP, FIRST_CHANNEL + places).astype(np.int32)
-    return Optics(cells, slabs, faces, 1 / np.array(lengths, "f4"), is_plain, is_diffuse, _sensors(detector), columns)
+    lattices = np.array([len(cell.rows) for cell in solid.cells], np.int32), rows, has_end, tiled_by
+    absorption_per_mm = 1 / np.array(lengths, "f4")
+    return Optics(cells, slabs, faces, absorption_per_mm, is_plain, is_diffuse, _sensors(detector), columns, *lattices)
+
+
+def _row(row: Row) -> tuple[float, ...]:
+    bounds = row.first - row.width / 2, row.first + row.width / 2
+    return *row.direction, 1 / row.pitch, -row.count / 2, row.count - 1, row.pitch, *bounds
 
 
 def _face(detector: Detector, cell: Cell, plane: Plane, band: int) -> tuple[float, ...]:

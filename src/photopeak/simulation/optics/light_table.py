@@ -69,6 +69,8 @@ class TablePlan:
             return "its counts spread at least as Poisson's do, and the crystal's resolution_scale is below 1"
         if detector.solid.is_ring and not detector.readout.is_ring:
             return "sensors on the ring's ends break the symmetry that keeps it small"
+        if detector.solid.is_staggered:
+            return "its grid cannot follow the joints of both staggered layers"
         if self.coarseness > _COARSEST:
             return f"the module is so large that the grid's step would be {self.spacing_mm:.1f} mm, which is too coarse"
         return None

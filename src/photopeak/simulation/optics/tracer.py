@@ -18,6 +18,7 @@ from photopeak.simulation.base.cells import NONE
 from photopeak.simulation.base.random import advance, half_intervals, unit_interval
 from photopeak.simulation.base.series import ONE, ZERO
 from photopeak.simulation.base.vectors import along, scaled
+from photopeak.simulation.optics.cell_exit import copy_bounds, ends_row, read_row, tile_variant
 from photopeak.simulation.optics.faces import BULK, CROSSES, FIRST_CHANNEL, GAP, LANDS, LOST, STAYS, WALL, Optics
 from photopeak.simulation.optics.lanes import LANES, lanes_between, pack, pack_places
 from photopeak.simulation.optics.photon import (
@@ -107,6 +108,40 @@ def _face_number(hit: i32) -> u32:
     return u32(u32(hit) >> u32(_OUTCOME_BITS))
 
 
+@inline
+def _keep_nearer(b: Any, i: int, normal: Vector, low: f32, high: f32, upper: i32, lower: i32) -> None:
+    distance, rising = slab_exit(_point(b, i), _direction(b, i), normal, low, high)
+    # Floats sort like their bits, and later faces have higher numbers. Integer min and max are
+    # faster than the masked stores that an `if` would become.
+    bits, nearest = f32(distance).view(i32), f32(b.distance[i]).view(i32)
+    b.hit[i] = max(b.hit[i], (upper if rising else lower) if bits < nearest else i32(0))
+    b.distance[i] = i32(min(bits, nearest)).view(f32)
+
+
+@inline
+def _choose_variants(b: Any, optics: Optics, c: int) -> None:
+    """Turn each hit into the variant of its face that lies where the photon meets it."""
+    lanes, faces, plain = _whole_vectors(b.count), optics.faces[c], optics.tiled_by.shape[1]
+    for s in range(optics.repeats[c]):
+        if optics.has_end[c, s]:
+            row = read_row(optics.rows[c, s])
+            upper, lower = _hit(faces, 2 * s + 1), _hit(faces, 2 * s + 2)
+            to_last, to_first = i32(_hit(faces, plain + 2 * s + 1) - upper), i32(_hit(faces, plain + 2 * s + 2) - lower)
+            for i in range(lanes):
+                change = to_last if b.hit[i] == upper else to_first
+                b.hit[i] += i32(change * i32(ends_row(row, s, _face_number(b.hit[i]), _point(b, i))))
+    for f in range(plain):
+        behind = optics.tiled_by[c, f]
+        if behind != NONE:
+            first, second, hit = read_row(optics.rows[behind, 0]), read_row(optics.rows[behind, 1]), _hit(faces, f)
+            to_one, to_two = i32(_hit(faces, plain + f) - hit), i32(_hit(faces, 2 * plain + f) - hit)
+            to_three = i32(_hit(faces, 3 * plain + f) - hit)
+            for i in range(lanes):
+                variant = tile_variant(first, second, along(_point(b, i), _direction(b, i), b.distance[i]))
+                change = i32(to_one * (variant == 1) + to_two * (variant == 2) + to_three * (variant == 3))
+                b.hit[i] += i32(change * i32(b.hit[i] == hit))
+
+
 @subroutine
 def _find_faces(b: Any, optics: Optics, c: int) -> None:
     lanes, faces = _whole_vectors(b.count), optics.faces[c]
@@ -120,13 +155,16 @@ def _find_faces(b: Any, optics: Optics, c: int) -> None:
         slab = optics.slabs[c, s]
         normal, low, high = (slab.nx, slab.ny, slab.nz), slab.low, slab.high
         upper, lower = _hit(faces, 2 * s + 1), _hit(faces, 2 * s + 2)
-        for i in range(lanes):
-            distance, rising = slab_exit(_point(b, i), _direction(b, i), normal, low, high)
-            # Floats sort like their bits, and later faces have higher numbers. Integer min and max are
-            # faster than the masked stores that an `if` would become.
-            bits, nearest = f32(distance).view(i32), f32(b.distance[i]).view(i32)
-            b.hit[i] = max(b.hit[i], (upper if rising else lower) if bits < nearest else i32(0))
-            b.distance[i] = i32(min(bits, nearest)).view(f32)
+        if s < optics.repeats[c]:
+            row = read_row(optics.rows[c, s])
+            for i in range(lanes):
+                copy_low, copy_high = copy_bounds(row, _point(b, i))
+                _keep_nearer(b, i, normal, copy_low, copy_high, upper, lower)
+        else:
+            for i in range(lanes):
+                _keep_nearer(b, i, normal, low, high, upper, lower)
+    if len(faces) > optics.tiled_by.shape[1]:
+        _choose_variants(b, optics, c)
     if not optics.is_plain[c]:
         for i in range(lanes):
             is_free = f32(b.held[i] == 0)

@@ -10,7 +10,7 @@ from photopeak._core.errors import InputError
 from photopeak.data.image import Image
 from photopeak.detector.isotopes import GAMMA, ISOTOPES, LU_176, PAIR, POSITRON, Emission
 from photopeak.detector.model import Detector
-from photopeak.detector.sources import Background, Source, Voxels
+from photopeak.detector.sources import Background, Source, Voxels, is_forced
 from photopeak.simulation.base.lookup import densities_at
 from photopeak.simulation.base.matter import Matter, compile_matter
 from photopeak.simulation.base.volumes import compile_volumes
@@ -45,7 +45,7 @@ def compile_source(detector: Detector, source: Source, images: Mapping[str, Imag
     regions, emissions = source_regions(detector, source, activity), _emissions(source)
     covers = compile_volumes([v for v in volumes if v.concentration is not None], list(detector.description.materials))
     decays, chances = [emissions], [1.0]
-    if source.first_module_only or any(region.spread != ISOTROPIC for region in regions):
+    if source.first_module_only or is_forced(source) or any(region.spread != ISOTROPIC for region in regions):
         # A chosen direction is one photon's, so each line makes a decay of its own.
         decays = [[Emission(GAMMA, _ANNIHILATION_KEV if e.kind == POSITRON else e.kev, 1.0)] for e in emissions]
         chances = [e.chance * (2 if e.kind == POSITRON else 1) for e in emissions]
