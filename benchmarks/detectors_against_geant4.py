@@ -32,9 +32,9 @@ def chi_square_per_bin(ours, scale, theirs):
     return np.mean((ours * scale - theirs)[filled] ** 2 / (ours * scale**2 + theirs)[filled])
 
 
-def expose(detector, gamma, events, forced=False, seed=0):
-    source = {"kind": "points", "energy_kev": gamma[0], "points_mm": [gamma[1:]], "forced_detection": forced}
-    return photopeak.simulate(detector, source, events, optics="none", seed=seed, **ONE_THREAD)
+def expose(detector, gamma, events):
+    source = {"kind": "points", "energy_kev": gamma[0], "points_mm": [gamma[1:]], "forced_detection": True}
+    return photopeak.simulate(detector, source, events, optics="none", **ONE_THREAD)
 
 
 def agreement():
@@ -51,20 +51,18 @@ def agreement():
                 *(file[name][:].astype(float) for name in ("gammas", "emitted", "spectrum", "image")), strict=True
             )
         for gamma, emitted, spectrum, image in rows:
-            for forced in (False, True) if case == "collimated-camera" else (False,):
-                # Forced events share histories, so it takes more of them for their noise not to matter.
-                wanted = int(spectrum.sum()) * (50 if forced else 3)
-                events = expose(EXAMPLES / f"{case}.toml", gamma.tolist(), wanted, forced)
-                ours = assembly.histograms(gamma[0], events["deposit_kev"], events["centroid"])
-                scale = emitted / events.info["primaries"]
-                print(
-                    f"{case} {gamma[0]:g} keV{', forced' if forced else ''}: counts "
-                    f"{ours[0].sum() * scale / spectrum.sum() - 1:+.2%}, in the peak "
-                    f"{ours[1].sum() * scale / image.sum() - 1:+.2%} (+- {image.sum() ** -0.5:.2%}); chi-square of the "
-                    f"spectrum {chi_square_per_bin(ours[0], scale, spectrum):.2f}, of the image "
-                    f"{chi_square_per_bin(ours[1].ravel(), scale, image.ravel()):.2f}",
-                    flush=True,
-                )
+            # Events behind a collimator share histories, so it takes more of them for their noise not to matter.
+            wanted = int(spectrum.sum()) * (30 if case == "collimated-camera" else 3)
+            events = expose(EXAMPLES / f"{case}.toml", gamma.tolist(), wanted)
+            ours = assembly.histograms(gamma[0], events["deposit_kev"], events["centroid"])
+            scale = emitted / events.info["primaries"]
+            print(
+                f"{case} {gamma[0]:g} keV: counts {ours[0].sum() * scale / spectrum.sum() - 1:+.2%}, in the peak "
+                f"{ours[1].sum() * scale / image.sum() - 1:+.2%} (+- {image.sum() ** -0.5:.2%}); chi-square of the "
+                f"spectrum {chi_square_per_bin(ours[0], scale, spectrum):.2f}, of the image "
+                f"{chi_square_per_bin(ours[1].ravel(), scale, image.ravel()):.2f}",
+                flush=True,
+            )
 
 
 def closed_forms():
@@ -82,7 +80,7 @@ def closed_forms():
         ("pinhole", pinhole, -28.0, (3.0**2 / (16 * 30**2), 3.0 * (28 + 26) / 30 / 4)),
     ]
     for name, part, y, (sensitivity, width) in cases:
-        events = expose(camera | {"parts": [part]}, [20.0, 0, y, 0], 20_000, name == "parallel holes")
+        events = expose(camera | {"parts": [part]}, [20.0, 0, y, 0], 20_000)
         found = len(events) / events.info["primaries"], events["centroid"][:, [0, 2]].std()
         print(
             f"{name}: sensitivity {found[0]:.3e} ({found[0] / sensitivity - 1:+.1%}), "
@@ -115,20 +113,14 @@ def speed():
     cases = [
         ("nai-probe", [661.7, 0, -250, 0], 100_000, 1_000_000),
         ("coded-mask", [122.06, 40, -500, -70], 200_000, 300_000),
-        ("collimated-camera", [140.5, 0, -100, 0], 100_000, 10_000),
+        ("collimated-camera", [140.5, 0, -100, 0], 100_000, 100_000),
     ]
     for case, gamma, primaries, events in cases:
         peer, detector = geant4(case, primaries, "--gamma", *gamma), EXAMPLES / f"{case}.toml"
-        # As in Geant4, only rays towards the detector are followed: `aimed` of them stand for all that are emitted.
-        source = {"kind": "points", "energy_kev": gamma[0], "points_mm": [gamma[1:]]}
         expose(detector, gamma, 10)
-        seconds, found = timed(photopeak.simulate, detector, source, events, optics="none", **ONE_THREAD)
+        seconds, found = timed(expose, detector, gamma, events)
         rate = found.info["primaries"] / seconds
         print(f"{case}: {rate:,.0f} gamma rays emitted/s, Geant4 {peer:,.0f}: {rate / peer:,.0f}x", flush=True)
-
-    seconds, found = timed(expose, detector, gamma, 200_000, forced=True)
-    rate = found.info["primaries"] / seconds
-    print(f"  with forced detection: {rate:,.0f}/s: {rate / peer:,.0f}x")
     for name, least_kev in (("all counts", 0), ("the peak's counts", 0.9 * gamma[0])):
         # Events that share a history share their centroid, and a sum's variance is that of its independent terms.
         copies = np.unique(found["centroid"][found["deposit_kev"] > least_kev], axis=0, return_counts=True)[1]

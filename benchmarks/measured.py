@@ -1,7 +1,7 @@
 """Simulated detectors beside measured ones: the figures of docs/physics.md.
 
-python benchmarks/measured.py probe | blocks [MATERIAL ...]
-python benchmarks/measured.py csi FOLDER     # tests/data of github.com/ckuethe/radiacode-tools
+python benchmarks/measured.py probe | blocks [MATERIAL ...] | apd-block | slabs
+python benchmarks/measured.py csi FOLDER [PICTURE]     # tests/data of github.com/ckuethe/radiacode-tools
 """
 
 import sys
@@ -9,9 +9,14 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 import numpy as np
-from scipy.optimize import curve_fit
 
 import photopeak
+from photopeak.metrics.crystal_identification import crystal_identification
+from photopeak.metrics.error_shape import error_widths
+from photopeak.metrics.peaks import profile_peak
+from photopeak.metrics.spectrum import Spectrum
+from photopeak.report.style import BLUE, ORANGE, new_figure
+from photopeak.workflows.spectrum import measure_spectrum
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 # keV: full-energy counts per gamma ray at 250 mm, and FWHM. The Gamma-1S of LSRM and NPC Aspect.
@@ -30,71 +35,144 @@ CSI = {
     "faces": dict.fromkeys(("front", "left", "right", "top", "bottom"), "teflon") | {"back": "sensor"},
     "sensor": {"part": "MicroFJ-60035", "gate_ns": 4000, "dead_area_reflectivity": 0.8},
 }
+# The files of each isotope, and its lines that stand alone in them. The first sets the light yield.
 CSI_PEAKS = [("Eu152_b", 121.8), ("data_am241", 59.5), ("Ba133_a", 81.0), ("Eu152_b", 344.3), ("Cs137_b", 661.7)]
+CSI_ISOTOPES = {"data_am241": "Am-241", "Ba133_a": "Ba-133", "Eu152_b": "Eu-152", "Cs137_b": "Cs-137"}
+ONE_THREAD = {"threads": 1}
+TRAINING = {"minutes": 1000, "optics": "trace", **ONE_THREAD}  # it ends by its steps, however busy the machine is
 
 
-def fitted_width(x, counts, centre, sigma, reach=2.0):
-    """The relative FWHM of a Gaussian on a straight line, and its standard error."""
-
-    def peak(x, height, centre, sigma, level, slope):
-        return height * np.exp(-0.5 * ((x - centre) / sigma) ** 2) + level + slope * (x - centre)
-
-    near = np.abs(x - centre) < reach * sigma
-    start = counts[near].max(), centre, sigma, 0, 0
-    found, covariance = curve_fit(peak, x[near], counts[near], start, np.sqrt(counts[near] + 1), True)
-    return 2.3548 * abs(found[2]) / found[1], 2.3548 * covariance[2, 2] ** 0.5 / found[1]
-
-
-def simulated_width(detector, kev, events, **changes):
-    """The relative FWHM of the summed charge of full-energy events, from its quartiles."""
-    found = photopeak.simulate(detector, {"kind": "flood", "energy_kev": kev, "distance_mm": 250}, events, set=changes)
-    low, middle, high = np.percentile(found["light"].sum(axis=1)[found["deposit_kev"] > kev - 0.1], [25, 50, 75])
-    sensor = found.acquisition.detector.description.sensor
-    pedestal = found["light"].shape[1] * sensor.dark_counts_per_ns * sensor.gate_ns
-    return 2.3548 * (high - low) / 1.349 / (middle - pedestal / (1 - sensor.crosstalk - sensor.afterpulse))
+def full_energy_peak(events):
+    """Of a source with one line, as `measure spectrum` fits it."""
+    return measure_spectrum(events)["peaks"][-1]
 
 
 def probe():
     for kev, (efficiency, fwhm) in PROBE.items():
+        source = {"kind": "points", "points_mm": [[0, -250, 0]], "energy_kev": kev, "forced_detection": True}
         line = f"{kev:7.1f} keV"
         if efficiency:
-            source = {"kind": "points", "points_mm": [[0, -250, 0]], "energy_kev": kev}
-            events = photopeak.simulate(EXAMPLES / "nai-probe.toml", source, 40_000, optics="none")
+            events = photopeak.simulate(EXAMPLES / "nai-probe.toml", source, 100_000, optics="none", **ONE_THREAD)
             # A measured peak also holds rays that lost less than its half-width in the housing.
             for name, lost_kev in (("whole energy", 0.1), ("in the peak", 0.064 / 2 * np.sqrt(662 * kev))):
                 ours = np.sum(events["deposit_kev"] > kev - lost_kev) / events.info["primaries"]
                 line += f"  {name} {ours:.3e} ({ours / efficiency - 1:+.1%})"
         if fwhm:
-            ours = simulated_width(EXAMPLES / "nai-probe.toml", kev, 8000)
-            line += f"  FWHM {ours:.1%} ({ours / fwhm - 1:+.0%})"
+            peak = full_energy_peak(photopeak.simulate(EXAMPLES / "nai-probe.toml", source, 10_000, **ONE_THREAD))
+            line += f"  FWHM {peak['fwhm']:.1%} +- {peak['fwhm_error']:.1%} ({peak['fwhm'] / fwhm - 1:+.0%})"
         print(line, flush=True)
 
 
 def blocks(*materials):
     for material in materials or ("LYSO", "BGO", "NaI", "LaBr3"):
-        print(f"{material}: {simulated_width('block', 511.0, 6000, **{'crystal.material': material}):.1%}", flush=True)
+        events = photopeak.simulate("block", "flood", 12_000, set={"crystal.material": material}, **ONE_THREAD)
+        peak = full_energy_peak(events)
+        print(f"{material}: {peak['fwhm']:.1%} +- {peak['fwhm_error']:.1%}", flush=True)
 
 
-def csi(folder):
+def read_radiacode(path, rng):
+    """Each count's keV, spread evenly over its channel."""
+    spectrum = ElementTree.parse(path).find(".//EnergySpectrum")
+    counts = [int(point.text) for point in spectrum.iter("DataPoint")][:-1]  # the last channel holds the overflow
+    channels = np.repeat(np.arange(len(counts)), counts) + rng.uniform(-0.5, 0.5, sum(counts))
+    return np.polynomial.polynomial.polyval(channels, [float(c.text) for c in spectrum.iter("Coefficient")])
+
+
+def csi(folder, picture=None):
     """The probe's optics are not published, so the light yield is set to give the first peak its measured width."""
-    measured = {}
-    for name, kev in CSI_PEAKS:
-        spectrum = ElementTree.parse(Path(folder) / f"{name}.xml").find(".//EnergySpectrum")
-        counts = np.array([float(point.text) for point in spectrum.iter("DataPoint")])
-        coefficients = [float(c.text) for c in spectrum.iter("Coefficient")]
-        x = np.polynomial.polynomial.polyval(np.arange(len(counts)), coefficients)
-        measured[kev] = fitted_width(x, counts, kev, 0.036 * kev * (662 / kev) ** 0.4, 2.5)
+    rng = np.random.default_rng(0)
+    measured = {name: read_radiacode(Path(folder) / f"{name}.xml", rng) for name in CSI_ISOTOPES}
 
-    def width(kev, per_mev):
-        return simulated_width(CSI, kev, int(3000 * max(1, kev / 100)), **{"materials.CsI.photons_per_mev": per_mev})
+    def simulated(name, per_mev, events):
+        """In keV. Like the instrument, it is calibrated on each line, which hides the yield's change with energy."""
+        source = {"kind": "flood", "isotope": CSI_ISOTOPES[name], "distance_mm": 100}
+        found = photopeak.simulate(CSI, source, events, set={"materials.CsI.photons_per_mev": per_mev}, **ONE_THREAD)
+        charge, kev = found["light"][:, 0].astype(float), found["deposit_kev"]
+        groups = np.array_split(np.argsort(kev), 200)
+        knots = np.array([(np.median(charge[rows]), np.median(kev[rows])) for rows in groups])
+        return np.polynomial.Polynomial.fit(*knots.T, 2 if kev.max() > 100 else 1)(charge)
 
-    first, yields = CSI_PEAKS[0][1], np.geomspace(50_000, 10_000, 5)
-    per_mev = float(np.exp(np.interp(measured[first][0], [width(first, float(y)) for y in yields], np.log(yields))))
+    def peak_near(signals, kev):
+        return min(Spectrum(signals).peaks(), key=lambda peak: abs(peak.centre - kev))
+
+    (first, first_kev), yields = CSI_PEAKS[0], np.geomspace(50_000, 15_000, 3)
+    widths = [peak_near(simulated(first, float(y), 20_000), first_kev).fwhm for y in yields]
+    # A width's square is linear in one over the yield.
+    per_mev = 1 / np.polyval(
+        np.polyfit(np.square(widths), 1 / yields, 1), peak_near(measured[first], first_kev).fwhm ** 2
+    )
     print(f"{per_mev:,.0f} photons per MeV")
-    for kev, (theirs, error) in measured.items():
-        ours = width(kev, per_mev)
-        print(f"{kev:7.1f} keV  measured {theirs:.1%} +- {error:.1%}  simulated {ours:.1%} ({ours / theirs - 1:+.0%})")
+    ours = {name: simulated(name, float(per_mev), 20_000 if "am241" in name else 100_000) for name in CSI_ISOTOPES}
+    for name, kev in CSI_PEAKS:
+        peaks = peak_near(measured[name], kev), peak_near(ours[name], kev)
+        words = [f"{peak.fwhm:.1%} +- {peak.fwhm * peak.sigma_error / peak.sigma:.1%}" for peak in peaks]
+        print(f"{kev:7.1f} keV  measured {words[0]}  simulated {words[1]} ({peaks[1].fwhm / peaks[0].fwhm - 1:+.0%})")
+    if picture:
+        draw_csi(measured, ours, picture)
+
+
+def draw_csi(measured, ours, picture):
+    """Each simulated curve is scaled to the measured counts within 10% of its highest fitted line."""
+    figure, highest = new_figure(5.6, 9.0), {name: kev for name, kev in sorted(CSI_PEAKS, key=lambda peak: peak[1])}
+    for axes, (name, isotope), top in zip(figure.subplots(2, 2).flat, CSI_ISOTOPES.items(), (100, 480, 480, 820)):
+        edges = np.linspace(15, top, 121)
+        theirs, mine = (np.histogram(signals[name], edges)[0] for signals in (measured, ours))
+        near = np.abs(edges[1:] / highest[name] - 1) < 0.1
+        axes.stairs(theirs, edges, color=BLUE, label="measured")
+        axes.stairs(mine * theirs[near].sum() / mine[near].sum(), edges, color=ORANGE, label="simulated")
+        axes.set(
+            title=isotope, xlabel="keV", ylabel="counts", yscale="log", ylim=(theirs.max() / 2000, 2 * theirs.max())
+        )
+    axes.legend(frameon=False)
+    figure.savefig(picture, dpi=100)
+
+
+def apd_block():
+    """A 0.9 mm beam steps along the block's length, through its middle. Errors include the beam's width, as theirs do.
+
+    Their estimate is the beam position that is commonest among the 200 reference patterns nearest to an event's.
+    """
+    detector, places, references, tests = EXAMPLES / "apd-block.toml", np.arange(-9.75, 9.8, 0.25), 1500, 250
+    events = []
+    for k, x in enumerate(places):
+        beam = {"kind": "pencil", "centre_mm": [x, -6, 0], "direction": [0, 1, 0], "diameter_mm": 0.9}
+        window = {"acquisition.energy_window_kev": [250, 1000]}
+        events.append(photopeak.simulate(detector, beam, references + tests, set=window, seed=k, **ONE_THREAD)["light"])
+    light = np.array(events)
+    shares = light / light.sum(axis=2, keepdims=True)
+    library, tried = (part.reshape(-1, light.shape[2]) for part in np.split(shares, [references], axis=1))
+    sizes, found = np.sum(library**2, axis=1) / 2, []
+    for part in np.array_split(tried, len(tried) // 100):
+        nearest = np.argpartition(sizes - part @ library.T, 200, axis=1)[:, :200] // references
+        found += [np.bincount(row).argmax() for row in nearest]
+    steps = np.array(found) - np.repeat(np.arange(len(places)), tests)
+    counts = np.bincount(steps + len(places), minlength=2 * len(places)).astype(float)
+    fwhm, fwtm = (0.25 * profile_peak(counts, int(counts.argmax()), level)[1] for level in (0.5, 0.1))
+    print(
+        f"200 nearest neighbours: FWHM {fwhm:.2f} mm ({fwhm / 1.66 - 1:+.0%}), FWTM {fwtm:.2f} ({fwtm / 4.5 - 1:+.0%})"
+    )
+
+    model = photopeak.train(detector, source="beam", examples=100_000, steps=3000, seed=1000, **TRAINING)
+    estimates = photopeak.position(model, light[:, references:].reshape(len(tried), -1), **ONE_THREAD)["position"]
+    fwhm, fwtm = error_widths(estimates[:, 0] - np.repeat(places, tests))
+    print(f"The default network: FWHM {fwhm:.2f} mm, FWTM {fwtm:.2f}")
+
+
+def slabs():
+    """Mueller et al., arXiv:2203.02535: 1.44 mm along the slabs, 2.12 mm in depth and 11.3%, from 300 to 700 keV."""
+    detector = EXAMPLES / "slabs.toml"
+    model = photopeak.train(detector, source="beam", examples=60_000, steps=3000, **TRAINING)
+    events = photopeak.simulate(detector, "beam", 20_000, seed=1, **ONE_THREAD)
+    found = photopeak.position(model, events, **ONE_THREAD)
+    kept = (found["energy_kev"] > 300) & (found["energy_kev"] < 700) & np.isfinite(events["first_position"][:, 0])
+    estimated, true = found["position"][kept], events["first_position"][kept]
+    errors = np.abs(estimated - true).mean(axis=0)
+    print(f"Mean errors: {errors[2]:.2f} mm along the slabs (measured 1.44), {errors[1]:.2f} mm in depth (2.12)")
+    print(crystal_identification(events.acquisition.detector.solid, estimated, true))
+    for name, table in (("summed light", events), ("estimated energy", found)):
+        peak = measure_spectrum(table)["peaks"][-1]
+        print(f"FWHM of the {name}: {peak['fwhm']:.1%} +- {peak['fwhm_error']:.1%} (11.3%)")
 
 
 if __name__ == "__main__":
-    {"probe": probe, "blocks": blocks, "csi": csi}[sys.argv[1]](*sys.argv[2:])
+    {"probe": probe, "blocks": blocks, "csi": csi, "apd-block": apd_block, "slabs": slabs}[sys.argv[1]](*sys.argv[2:])

@@ -25,6 +25,11 @@ from photopeak.simulation.optics.tracer import FLASH, new_tally
 from photopeak.workflows.sources import build_simulator
 
 IS_SIMULATED = os.environ.get("NUMBA_ENABLE_CUDASIM") == "1"
+SHARED_LIGHT = {  # every kind of joint, and faint enough for the simulator
+    "crystal.reflector_mm": 8,
+    "front_guide": {"material": "glass", "thickness_mm": 1},
+    "materials.LYSO.absorption_length_mm": 20,
+}
 WATER = {"kind": "sphere", "radius_mm": 8, "material": "water", "isotope": "Na-22"}
 
 
@@ -74,6 +79,7 @@ def on_both(step, *job):
     [
         *((name, {}) for name in ("annpet", "onchip", "anger", "block", "imager4pi", EXAMPLES / "cylinder.toml")),
         (EXAMPLES / "slabs.toml", {"sensor.shape": "round", "sensor.dead_area_reflectivity": 0.8}),
+        (EXAMPLES / "light-sharing.toml", SHARED_LIGHT),
     ],
 )
 def test_photons_end_where_they_do_on_the_cpu(name, changes):

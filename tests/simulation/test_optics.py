@@ -1,7 +1,7 @@
 import h5py
 import numpy as np
 import pytest
-from conftest import GEANT4, assert_share, chi_square_per_bin
+from conftest import EXAMPLES, GEANT4, assert_share, chi_square_per_bin
 from scipy import integrate
 
 import photopeak
@@ -16,6 +16,8 @@ GEANT4_FLASHES = {  # the file's name: the detector, its changes, and the number
     "block": ("block", {}, 5),
     "block-esr-paint": ("block", ESR_AND_PAINT, 2),
     "anger": ("anger", {}, 5),
+    "slabs": (EXAMPLES / "slabs.toml", {}, 3),
+    "light-sharing": (EXAMPLES / "light-sharing.toml", {}, 3),
 }
 
 

@@ -1,8 +1,9 @@
 """Passive parts against closed forms, and the housed probe against its measured efficiency."""
 
+import h5py
 import numpy as np
 import pytest
-from conftest import EXAMPLES, assert_share
+from conftest import EXAMPLES, GEANT4, assert_share, chi_square_per_bin
 
 import photopeak
 from photopeak import InputError, load_detector
@@ -23,7 +24,7 @@ def seen(parts, source, events, **tables):
 
 
 def point_at(y, kev=OPAQUE_KEV):
-    return {"kind": "points", "points_mm": [[0, y, 0]], "energy_kev": kev}
+    return {"kind": "points", "points_mm": [[0, y, 0]], "energy_kev": kev, "forced_detection": True}
 
 
 @pytest.mark.parametrize(
@@ -90,6 +91,28 @@ def test_the_housed_probe_has_its_measured_efficiency(kev, measured, allowed):
     assert np.sum(events["deposit_kev"] > kev - half_width) / events.info["primaries"] == pytest.approx(
         measured, rel=allowed
     )
+
+
+@pytest.mark.parametrize(
+    ("case", "row", "events", "half_image_mm"),
+    [
+        *(("nai-probe", row, 200_000, 32) for row in range(3)),
+        ("coded-mask", 0, 150_000, 17.6),
+        ("collimated-camera", 0, 150_000, 50),
+    ],
+)
+def test_counts_among_passive_parts_match_geant4(case, row, events, half_image_mm):
+    with h5py.File(GEANT4 / f"{case}.h5") as file:
+        (kev, *point), emitted = file["gammas"][row].tolist(), file["emitted"][row]
+        spectrum, image = file["spectrum"][row].astype(float), file["image"][row].astype(float)
+    source = {"kind": "points", "points_mm": [point], "energy_kev": kev, "forced_detection": True}
+    found = photopeak.simulate(EXAMPLES / f"{case}.toml", source, events, optics="none")
+    scale, shares = emitted / found.info["primaries"], found["deposit_kev"] / kev
+    edges = np.linspace(-half_image_mm, half_image_mm, len(image) + 1)
+    ours = np.histogram2d(*found["centroid"][shares > 0.95][:, [0, 2]].T, [edges, edges])[0]
+    assert np.sum(shares > 0.05) * scale == pytest.approx(spectrum.sum(), rel=0.02)
+    assert ours.sum() * scale == pytest.approx(image.sum(), rel=0.02)
+    assert chi_square_per_bin(ours.ravel(), scale, image.ravel()) <= 2
 
 
 @pytest.mark.parametrize(

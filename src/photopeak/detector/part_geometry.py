@@ -12,12 +12,20 @@ from photopeak.detector.solid import Solid
 
 _TOUCHING_MM = 5e-4  # bodies may reach this far into each other
 _POINTS_PER_FACE = 400
+_PRISM_SIDES = 16
 
 
 def part_corners(parts: list[Part]) -> Array:
-    """[point, 3]: the corners of the box round each part, in the module's frame."""
-    corners = [_placed(part, np.array(list(itertools.product(*part.outside.T)))) for part in parts]
-    return np.concatenate([np.empty((0, 3)), *corners])
+    """[point, 3]: the corners of a box or a prism round each part, in the module's frame."""
+    return np.concatenate([np.empty((0, 3)), *(_placed(part, _own_corners(part)) for part in parts)])
+
+
+def _own_corners(part: Part) -> Array:
+    if not isinstance(part, RoundPart):
+        return np.array(list(itertools.product(*part.outside.T)))
+    angles = (np.arange(_PRISM_SIDES) + 0.5) * 2 * np.pi / _PRISM_SIDES
+    radius = part.diameter_mm / 2 / np.cos(np.pi / _PRISM_SIDES)
+    return np.array([[radius * np.cos(a), y, radius * np.sin(a)] for a in angles for y in part.outside[:, 1]])
 
 
 def in_part(part: Part, points: Array) -> Array:

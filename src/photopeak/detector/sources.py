@@ -8,9 +8,10 @@ from pydantic import AfterValidator, Field, model_validator
 
 from photopeak._core.errors import suggest
 from photopeak.detector.fields import Energy, Extent, Length, NotNegative, Section, Vector
-from photopeak.detector.isotopes import ISOTOPES
+from photopeak.detector.isotopes import GAMMA, ISOTOPES, PAIR, Emission
 
 ORIGIN = (0.0, 0.0, 0.0)
+ANNIHILATION_KEV = 511.0
 SourceLike: TypeAlias = str | Path | Mapping[str, Any]  # a name, a TOML file, or its keys
 
 
@@ -207,6 +208,19 @@ Source = Annotated[
     | Voxels,
     Field(discriminator="kind"),
 ]
+
+
+def emits_singly(source: Source) -> bool:
+    """Whether a primary is one photon, because its direction is chosen. Otherwise it is a decay."""
+    return source.first_module_only or is_forced(source) or not isinstance(source, Isotropic | Background)
+
+
+def source_emissions(source: Source) -> list[Emission]:
+    """Of one decay."""
+    if source.isotope:
+        return ISOTOPES[source.isotope].emissions
+    kev, pairs = source.energy_kev or ANNIHILATION_KEV, getattr(source, "pairs", False)
+    return [Emission(PAIR if (kev == ANNIHILATION_KEV if pairs is None else pairs) else GAMMA, kev, 1.0)]
 
 
 def is_forced(source: Source) -> bool:

@@ -17,7 +17,7 @@ from photopeak.detector.model import Detector
 from photopeak.detector.sources import Beam, Pencil, Source, is_forced
 from photopeak.simulation.base.matter import turn_gantry
 from photopeak.simulation.base.random import ELECTRONS, EVENTS, LIGHT, SENSORS, TIMING
-from photopeak.simulation.gamma.forced_detection import SHARING, ForcedDetection
+from photopeak.simulation.gamma.forced_detection import ForcedDetection
 from photopeak.simulation.gamma.transport import prepare_transport
 from photopeak.simulation.gamma.truth import group_deposits, trigger_numbers
 from photopeak.simulation.kernels import CPU, Kernels, compared, cuda_kernels
@@ -61,6 +61,7 @@ class Simulator:
         self.paired, self.decays_per_s = compiled.makes_pairs, compiled.decays_per_s
         self._transport = prepare_transport(detector, compiled.emitters, compiled.matter)
         self._forced = ForcedDetection(detector, self._transport) if is_forced(source) else None
+        self._skip = math.ceil(self._forced.primaries_per_history) if self._forced else 1
         # Sources that aim at the first module are calibrations, for which the gantry stands still.
         is_aimed = source.first_module_only or isinstance(source, Beam | Pencil)
         self._gantry_deg = [] if is_aimed else detector.description.acquisition.gantry_deg or []
@@ -151,7 +152,7 @@ class Simulator:
         events = most_bytes / self.event_bytes
         if self.optics == "trace":
             events = min(events, most_steps / self._steps_per_photon / self._photons)
-        return min(math.ceil(events / self.events_per_primary), (SHARING if self._forced else 1) << 20)
+        return min(math.ceil(events / self.events_per_primary), self._skip << 20)
 
     def events(self, primaries: range) -> Batch:
         """With ideal photon counts, and before any acquisition."""
@@ -266,7 +267,7 @@ class Simulator:
         is_aimed = self.source.first_module_only and not self.detector.description.parts  # a collimator stops most
         most = _MOST_AIMED_PILOT_PRIMARIES if is_aimed else _MOST_PILOT_PRIMARIES
         primaries, events, kept = 256, 0, 0
-        while kept < 20 and primaries < (_MOST_PILOT_PRIMARIES if events else most):
+        while kept < 20 and primaries < self._skip * (_MOST_PILOT_PRIMARIES if events else most):
             primaries *= 4
             columns = self._truth(range(primaries))[1]
             self._refuse_overload(columns, primaries)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from photopeak._core.arrays import Array
-from photopeak._core.jit import inline, subroutine
+from photopeak._core.jit import inline
 from photopeak.detector.parts import HoleLattice, Mask, Part, Pinhole, RoundPart
 from photopeak.detector.placement import rotation_matrix
 from photopeak.simulation.base.random import draw_exponential
@@ -25,6 +25,7 @@ PART = np.dtype(
         ("outside", "f8", (2, 3)),
         ("cavity", "f8", (2, 3)),
         *((name, "i8") for name in ("material", "is_round", "is_shell", "layout", "hole_shape", "first_element")),
+        ("is_turned", "i8"),
         ("elements", "i8", 2),  # of a pattern
         ("drilled", "f8", 2),  # from y, to y
         ("pitch", "f8"),
@@ -39,6 +40,7 @@ def compile_parts(parts: list[Part], materials: list[str]) -> tuple[Array, Array
     records, patterns = np.zeros(len(parts), PART), [np.zeros(1, np.uint8)]
     for record, part in zip(records, parts, strict=True):
         record["rotation"], record["shift"] = rotation_matrix(part.rotate_deg), part.shift_mm
+        record["is_turned"] = any(part.rotate_deg)
         record["outside"], record["drilled"] = part.outside, part.drilled_mm
         record["material"], record["is_round"] = materials.index(part.material), isinstance(part, RoundPart)
         if part.cavity is not None:
@@ -61,17 +63,25 @@ def compile_parts(parts: list[Part], materials: list[str]) -> tuple[Array, Array
 @inline
 def _stretch(corners: Any, is_round: int, point: Vector, direction: Vector) -> tuple[float, float]:
     enter, leave = clip(0.0, math.inf, point[1], direction[1], corners[0, 1], corners[1, 1])
-    enter, leave = clip(enter, leave, point[0], direction[0], corners[0, 0], corners[1, 0])
-    enter, leave = clip(enter, leave, point[2], direction[2], corners[0, 2], corners[1, 2])
-    if is_round and leave > enter:
+    if leave <= enter:
+        return enter, leave
+    if is_round:
         return within_circle(enter, leave, point[0], point[2], direction[0], direction[2], corners[1, 0] ** 2)
-    return enter, leave
+    enter, leave = clip(enter, leave, point[0], direction[0], corners[0, 0], corners[1, 0])
+    return clip(enter, leave, point[2], direction[2], corners[0, 2], corners[1, 2])
+
+
+@inline
+def _in_frame(part: Any, point: Vector, direction: Vector) -> tuple[Vector, Vector]:
+    if part.is_turned:
+        return move_to_module(part, point), turn_to_module(part, direction)
+    return along(point, part.shift, -1.0), direction
 
 
 @inline
 def meets_part(part: Any, point: Vector, direction: Vector) -> bool:
     """Whether a ray of the module's frame meets the part's outside."""
-    enter, leave = _stretch(part.outside, part.is_round, move_to_module(part, point), turn_to_module(part, direction))
+    enter, leave = _stretch(part.outside, part.is_round, *_in_frame(part, point, direction))
     return leave > enter
 
 
@@ -104,7 +114,7 @@ def _clearance(part: Any, patterns: Array, point: Vector) -> float:
     return part.half_hole + part.flare * abs(y - (part.drilled[0] + part.drilled[1]) / 2) - off_axis
 
 
-@subroutine
+@inline
 def collide_in_part(
     part: Any, patterns: Array, per_mm: float, state: Array, point: Vector, direction: Vector, limit: float
 ) -> float:
@@ -113,15 +123,16 @@ def collide_in_part(
     Paths are drawn as if there were no holes. A collision in a hole is passed over, and so is as much of the way on as
     must still lie in that hole.
     """
-    start, heading = move_to_module(part, point), turn_to_module(part, direction)
+    start, heading = _in_frame(part, point, direction)
     distance, leave = _stretch(part.outside, part.is_round, start, heading)
     limit = min(limit, leave)
     if distance >= limit:
         return math.inf
+    path = draw_exponential(state) / per_mm
+    if distance + path >= limit:  # it would pass even if the part were solid
+        return math.inf
     empty_from, empty_to = _stretch(part.cavity, part.is_round, start, heading) if part.is_shell else (0.0, 0.0)
-    closing = math.sqrt(heading[0] ** 2 + heading[2] ** 2) + part.flare * abs(heading[1]) + 1e-12
     while True:
-        path = draw_exponential(state) / per_mm
         if empty_to > max(empty_from, distance) and distance + path > empty_from:
             path += empty_to - max(empty_from, distance)
         distance += path
@@ -131,4 +142,6 @@ def collide_in_part(
         clearance = _clearance(part, patterns, here)
         if clearance <= 0:
             return distance
+        closing = math.sqrt(heading[0] ** 2 + heading[2] ** 2) + part.flare * abs(heading[1]) + 1e-12
         distance += min(clearance / closing, (part.drilled[1] - here[1]) / max(heading[1], 1e-12))
+        path = draw_exponential(state) / per_mm

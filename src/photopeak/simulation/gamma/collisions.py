@@ -47,9 +47,11 @@ def next_collision(
         if not may_hit(module, point, direction):
             continue
         start, heading = move_to_module(module, point), turn_to_module(module, direction)
+        stays_in_cell = False
         for c in range(len(matter.cells)):
             cell = matter.cells[c]
             distance, leave, hole_from, hole_to = chord(cell, matter.slabs[c], start, heading)
+            starts_in_cell = distance == 0 and hole_from == hole_to
             material, lit = cell.material, c if cell.scintillates else NONE
             densest = attenuation[material]
             if c < len(matter.lattice):
@@ -66,7 +68,8 @@ def next_collision(
                     if attenuation[material] < densest and draw_uniform(state) * densest > attenuation[material]:
                         continue
                 nearest, found_module, found_material, found_cell = distance, m, material, lit
-        for p in range(len(matter.parts)):
+                stays_in_cell = starts_in_cell
+        for p in range(0 if stays_in_cell else len(matter.parts)):  # no part reaches into a cell
             part = matter.parts[p]
             distance = collide_in_part(
                 part, matter.patterns, attenuation[part.material], state, start, heading, nearest

@@ -62,6 +62,7 @@ class Optics(NamedTuple):
     absorption_per_mm: Array  # [cell]
     is_plain: Array  # [cell]: every face is polished, and settles a photon's fate at once
     is_diffuse: Array  # [cell]: some face is
+    is_rough: Array  # [cell]: the same
     sensors: Array
     columns: Array  # the tally's column for each place in the sensor arrays; place 0 is any gap
     repeats: Array  # [cell]: how many of its first slabs are rows of copies
@@ -92,12 +93,14 @@ def compile_optics(detector: Detector, band: int = 0) -> Optics:
     returns_light = (faces["index_ratio"] > 0) & (faces["reflectivity"] > 0)
     returns_light |= (faces["outcome"] == LANDS) & (detector.description.sensor.dead_area_reflectivity > 0)
     is_diffuse: Array = np.count_nonzero(faces["diffuse"], axis=1) > 0
-    is_plain: Array = ~(returns_light.any(axis=1) | faces["roughness"].any(axis=1) | is_diffuse)
+    is_rough: Array = np.count_nonzero(faces["roughness"], axis=1) > 0
+    is_plain: Array = ~(returns_light.any(axis=1) | is_rough | is_diffuse)
     places = np.concatenate([[NONE], *(panel.channels.ravel() for panel in detector.readout.panels)])
     columns = np.where(places == NONE, GAP, FIRST_CHANNEL + places).astype(np.int32)
     lattices = np.array([len(cell.rows) for cell in solid.cells], np.int32), rows, has_end, tiled_by
     absorption_per_mm = 1 / np.array(lengths, "f4")
-    return Optics(cells, slabs, faces, absorption_per_mm, is_plain, is_diffuse, _sensors(detector), columns, *lattices)
+    finishes = is_plain, is_diffuse, is_rough
+    return Optics(cells, slabs, faces, absorption_per_mm, *finishes, _sensors(detector), columns, *lattices)
 
 
 def _row(row: Row) -> tuple[float, ...]:

@@ -221,6 +221,15 @@ def _draw_facets(b: Any, lanes: u64) -> None:
 
 
 @inline
+def _skip_facets(b: Any, lanes: u64) -> None:
+    """A polished face is its own facet. The random stream moves on as if one had been drawn."""
+    for i in range(lanes):
+        _draw_bits(b, i)
+        _draw_bits(b, i)
+        b.fx[i], b.fy[i], b.fz[i] = _normal(b, i)
+
+
+@inline
 def _meet_surfaces(b: Any, lanes: u64) -> None:
     for i in range(lanes):
         chances = unit_interval(_draw_bits(b, i)), unit_interval(_draw_bits(b, i))
@@ -234,6 +243,18 @@ def _meet_surfaces(b: Any, lanes: u64) -> None:
 
 @inline
 def _scatter(b: Any, lanes: u64) -> None:
+    scattered = i32(0)
+    for i in range(lanes):
+        scattered = i32(scattered + b.diffuse[i])
+    if scattered * LANES < b.count:  # so few that it is quicker to take them one by one
+        for i in range(lanes):
+            b.chosen[i] = _draw_bits(b, i)
+        for start in range(u64(0), lanes, u64(LANES)):
+            if lanes_between(b.diffuse, start, 1, 1)[1]:
+                for i in range(start, start + u64(LANES)):
+                    if b.diffuse[i]:
+                        b.dx[i], b.dy[i], b.dz[i] = draw_lambertian(_normal(b, i), b.chosen[i])
+        return
     for i in range(lanes):
         # A blend in arithmetic, since a choice would become a slow masked store.
         share, new = f32(b.diffuse[i]), draw_lambertian(_normal(b, i), _draw_bits(b, i))
@@ -255,7 +276,10 @@ def _bounce(b: Any, optics: Optics, c: int) -> None:
         # Short loops, since the processor overlaps their turns better than those of one long loop.
         for i in range(lanes):
             b.nx[i], b.ny[i], b.nz[i] = _fly(b, i, absorption_per_mm, radius, wall_y)
-        _draw_facets(b, lanes)
+        if optics.is_rough[c]:
+            _draw_facets(b, lanes)
+        else:
+            _skip_facets(b, lanes)
         _meet_surfaces(b, lanes)
         if optics.is_diffuse[c]:
             _scatter(b, lanes)

@@ -1,5 +1,6 @@
 """From a source's description to its emitters, its phantom and its rate."""
 
+import math
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -8,17 +9,16 @@ import numpy as np
 from photopeak._core.arrays import Array
 from photopeak._core.errors import InputError
 from photopeak.data.image import Image
-from photopeak.detector.isotopes import GAMMA, ISOTOPES, LU_176, PAIR, POSITRON, Emission
+from photopeak.detector.isotopes import GAMMA, LU_176, PAIR, POSITRON, Emission
 from photopeak.detector.model import Detector
-from photopeak.detector.sources import Background, Source, Voxels, is_forced
+from photopeak.detector.sources import ANNIHILATION_KEV, Background, Source, Voxels, emits_singly, source_emissions
 from photopeak.simulation.base.lookup import densities_at
 from photopeak.simulation.base.matter import Matter, compile_matter
 from photopeak.simulation.base.volumes import compile_volumes
 from photopeak.simulation.sources.decays import compile_emissions, lutetium_bq_per_mm3
-from photopeak.simulation.sources.emitters import EMITTER, ISOTROPIC, SITE, Emitters
+from photopeak.simulation.sources.emitters import EMITTER, SITE, Emitters
 from photopeak.simulation.sources.regions import Region, crystal_region, source_regions, source_volumes
 
-_ANNIHILATION_KEV = 511.0
 _ACTIVITY_BESIDE_BACKGROUND_BQ = 1e6
 
 
@@ -42,12 +42,12 @@ def compile_source(detector: Detector, source: Source, images: Mapping[str, Imag
     if source.first_module_only:
         matter = matter._replace(modules=matter.modules[:1])
 
-    regions, emissions = source_regions(detector, source, activity), _emissions(source)
+    regions, emissions = source_regions(detector, source, activity), source_emissions(source)
     covers = compile_volumes([v for v in volumes if v.concentration is not None], list(detector.description.materials))
     decays, chances = [emissions], [1.0]
-    if source.first_module_only or is_forced(source) or any(region.spread != ISOTROPIC for region in regions):
+    if emits_singly(source):
         # A chosen direction is one photon's, so each line makes a decay of its own.
-        decays = [[Emission(GAMMA, _ANNIHILATION_KEV if e.kind == POSITRON else e.kev, 1.0)] for e in emissions]
+        decays = [[Emission(GAMMA, ANNIHILATION_KEV if e.kind == POSITRON else e.kev, 1.0)] for e in emissions]
         chances = [e.chance * (2 if e.kind == POSITRON else 1) for e in emissions]
     parts = [
         (region._replace(weights=np.multiply(region.weights, chance)), k, d)
@@ -64,8 +64,8 @@ def compile_source(detector: Detector, source: Source, images: Mapping[str, Imag
     bounds = np.cumsum([0, *map(len, decays)])
     emitters, sites = np.zeros(len(parts), EMITTER), []
     for e, (region, place, d) in enumerate(parts):
-        aim = region.spread, region.direction, region.across, region.half_angle, source.first_module_only
-        emitters[e] = region.shape, region.half_edges, *aim, place + 1, bounds[d : d + 2]
+        aim = region.spread, region.direction, region.across, region.half_angle, (1, math.cos(region.half_angle))
+        emitters[e] = region.shape, region.half_edges, *aim, source.first_module_only, place + 1, bounds[d : d + 2]
         sites.append(_sites(region, e))
     joined, every = np.concatenate(sites), [emission for decay in decays for emission in decay]
     weights = joined["cumulative"][: len(joined) - bool(background)]
@@ -80,13 +80,6 @@ def _sites(region: Region, emitter: int) -> Array:
     sites = np.zeros(len(region.centres), SITE)
     sites["cumulative"], sites["centre"], sites["emitter"] = region.weights, region.centres, emitter
     return sites
-
-
-def _emissions(source: Source) -> list[Emission]:
-    if source.isotope:
-        return ISOTOPES[source.isotope].emissions
-    kev, pairs = source.energy_kev or _ANNIHILATION_KEV, getattr(source, "pairs", False)
-    return [Emission(PAIR if (kev == _ANNIHILATION_KEV if pairs is None else pairs) else GAMMA, kev, 1.0)]
 
 
 def _background_bq(detector: Detector, source: Source, modules: int) -> float:

@@ -26,7 +26,8 @@ EMITTER = np.dtype(
         ("spread", "i8"),
         ("direction", "f8", 3),
         ("across", "f8", 3),  # of a fan
-        ("half_angle", "f8"),  # of a fan or a cone
+        ("half_angle", "f8"),  # of a fan
+        ("cosines", "f8", 2),  # of a cone's hollow, which is 1 if it has none, and of its outside
         ("must_hit", "i8"),  # rays that miss the first module are drawn again
         ("first_cover", "i8"),  # covers from this one on hide its activity
         ("emissions", "i8", 2),  # from, to
@@ -70,7 +71,8 @@ def _draw_heading(state: Array, emitter: Any) -> Vector:
     if emitter.spread == PARALLEL:
         return aim
     if emitter.spread == CONE:
-        return deflect(state, aim, 1 - draw_uniform(state) * (1 - math.cos(emitter.half_angle)))
+        inner, outer = emitter.cosines[0], emitter.cosines[1]
+        return deflect(state, aim, inner - draw_uniform(state) * (inner - outer))
     if emitter.spread == FAN:
         angle = emitter.half_angle * (2 * draw_uniform(state) - 1)
         return along(scaled(aim, math.cos(angle)), emitter.across, math.sin(angle))
