@@ -81,7 +81,9 @@ def closed_forms():
     ]
     for name, part, y, (sensitivity, width) in cases:
         events = expose(camera | {"parts": [part]}, [20.0, 0, y, 0], 20_000)
-        found = len(events) / events.info["primaries"], events["centroid"][:, [0, 2]].std()
+        points = events["centroid"][:, [0, 2]]
+        points = points[np.hypot(*points.T) < 4 * width]  # a rare scattered ray lands far outside the image
+        found = len(events) / events.info["primaries"], points.std()
         print(
             f"{name}: sensitivity {found[0]:.3e} ({found[0] / sensitivity - 1:+.1%}), "
             f"width {found[1]:.3f} mm ({found[1] / width - 1:+.1%})"

@@ -39,7 +39,7 @@ CSI = {
 CSI_PEAKS = [("Eu152_b", 121.8), ("data_am241", 59.5), ("Ba133_a", 81.0), ("Eu152_b", 344.3), ("Cs137_b", 661.7)]
 CSI_ISOTOPES = {"data_am241": "Am-241", "Ba133_a": "Ba-133", "Eu152_b": "Eu-152", "Cs137_b": "Cs-137"}
 ONE_THREAD = {"threads": 1}
-TRAINING = {"minutes": 1000, "optics": "trace", **ONE_THREAD}  # it ends by its steps, however busy the machine is
+TRAINING = {"minutes": 1000, "steps": 3000, **ONE_THREAD}  # it ends by its steps, however busy the machine is
 
 
 def full_energy_peak(events):
@@ -58,7 +58,7 @@ def probe():
                 ours = np.sum(events["deposit_kev"] > kev - lost_kev) / events.info["primaries"]
                 line += f"  {name} {ours:.3e} ({ours / efficiency - 1:+.1%})"
         if fwhm:
-            peak = full_energy_peak(photopeak.simulate(EXAMPLES / "nai-probe.toml", source, 10_000, **ONE_THREAD))
+            peak = full_energy_peak(photopeak.simulate(EXAMPLES / "nai-probe.toml", source, 6000, **ONE_THREAD))
             line += f"  FWHM {peak['fwhm']:.1%} +- {peak['fwhm_error']:.1%} ({peak['fwhm'] / fwhm - 1:+.0%})"
         print(line, flush=True)
 
@@ -96,13 +96,13 @@ def csi(folder, picture=None):
         return min(Spectrum(signals).peaks(), key=lambda peak: abs(peak.centre - kev))
 
     (first, first_kev), yields = CSI_PEAKS[0], np.geomspace(50_000, 15_000, 3)
-    widths = [peak_near(simulated(first, float(y), 20_000), first_kev).fwhm for y in yields]
+    widths = [peak_near(simulated(first, float(y), 15_000), first_kev).fwhm for y in yields]
     # A width's square is linear in one over the yield.
     per_mev = 1 / np.polyval(
         np.polyfit(np.square(widths), 1 / yields, 1), peak_near(measured[first], first_kev).fwhm ** 2
     )
     print(f"{per_mev:,.0f} photons per MeV")
-    ours = {name: simulated(name, float(per_mev), 20_000 if "am241" in name else 100_000) for name in CSI_ISOTOPES}
+    ours = {name: simulated(name, float(per_mev), 20_000 if "am241" in name else 40_000) for name in CSI_ISOTOPES}
     for name, kev in CSI_PEAKS:
         peaks = peak_near(measured[name], kev), peak_near(ours[name], kev)
         words = [f"{peak.fwhm:.1%} +- {peak.fwhm * peak.sigma_error / peak.sigma:.1%}" for peak in peaks]
@@ -132,12 +132,13 @@ def apd_block():
 
     Their estimate is the beam position that is commonest among the 200 reference patterns nearest to an event's.
     """
-    detector, places, references, tests = EXAMPLES / "apd-block.toml", np.arange(-9.75, 9.8, 0.25), 1500, 250
+    detector, places, references, tests = EXAMPLES / "apd-block.toml", np.arange(-9.75, 9.8, 0.25), 1500, 150
     events = []
     for k, x in enumerate(places):
         beam = {"kind": "pencil", "centre_mm": [x, -6, 0], "direction": [0, 1, 0], "diameter_mm": 0.9}
         window = {"acquisition.energy_window_kev": [250, 1000]}
-        events.append(photopeak.simulate(detector, beam, references + tests, set=window, seed=k, **ONE_THREAD)["light"])
+        found = photopeak.simulate(detector, beam, references + tests, optics="table", set=window, seed=k, **ONE_THREAD)
+        events.append(found["light"])
     light = np.array(events)
     shares = light / light.sum(axis=2, keepdims=True)
     library, tried = (part.reshape(-1, light.shape[2]) for part in np.split(shares, [references], axis=1))
@@ -152,7 +153,7 @@ def apd_block():
         f"200 nearest neighbours: FWHM {fwhm:.2f} mm ({fwhm / 1.66 - 1:+.0%}), FWTM {fwtm:.2f} ({fwtm / 4.5 - 1:+.0%})"
     )
 
-    model = photopeak.train(detector, source="beam", examples=100_000, steps=3000, seed=1000, **TRAINING)
+    model = photopeak.train(detector, source="beam", examples=200_000, optics="table", seed=1000, **TRAINING)
     estimates = photopeak.position(model, light[:, references:].reshape(len(tried), -1), **ONE_THREAD)["position"]
     fwhm, fwtm = error_widths(estimates[:, 0] - np.repeat(places, tests))
     print(f"The default network: FWHM {fwhm:.2f} mm, FWTM {fwtm:.2f}")
@@ -161,7 +162,7 @@ def apd_block():
 def slabs():
     """Mueller et al., arXiv:2203.02535: 1.44 mm along the slabs, 2.12 mm in depth and 11.3%, from 300 to 700 keV."""
     detector = EXAMPLES / "slabs.toml"
-    model = photopeak.train(detector, source="beam", examples=60_000, steps=3000, **TRAINING)
+    model = photopeak.train(detector, source="beam", examples=60_000, optics="trace", **TRAINING)
     events = photopeak.simulate(detector, "beam", 20_000, seed=1, **ONE_THREAD)
     found = photopeak.position(model, events, **ONE_THREAD)
     kept = (found["energy_kev"] > 300) & (found["energy_kev"] < 700) & np.isfinite(events["first_position"][:, 0])

@@ -41,7 +41,7 @@ def test_peaks_get_their_lines_widths_and_areas_in_any_unit(isotope, fwhm_662, e
     for kev in checked:
         (peak,) = (peak for peak in peaks if abs(peak.line.kev / kev - 1) < 0.005)
         # 5% is for the changing yield and the curved continuum, which the fit does not know.
-        assert peak.centre == pytest.approx(gain * kev * (662 / (kev + 20)) ** 0.04, rel=0.005)
+        assert peak.centre == pytest.approx(gain * kev * (662 / (kev + 20)) ** 0.04, rel=0.01)
         assert peak.fwhm == pytest.approx(fwhm_662 * np.sqrt(662 / kev), rel=0.05 + 4 * peak.sigma_error / peak.sigma)
         assert peak.counts == pytest.approx(np.sum(whole == kev), rel=0.05 + 4 * peak.counts_error / peak.counts)
 

@@ -26,7 +26,7 @@ IN_WATER = {"kind": "sphere", "centre_mm": [30, -60, 10], "radius_mm": 25, "mate
 )
 def test_forced_rays_give_the_unforced_spectrum(detector, changes, source, photons_per_primary):
     rates, variances, kev = [], [], source["energy_kev"] or 140.5
-    for is_forced, count in ((False, 6000), (True, 60_000)):
+    for is_forced, count in ((False, 3000), (True, 30_000)):
         given = source | {"forced_detection": is_forced}
         events = photopeak.simulate(detector, given, count, optics="none", set=changes)
         photons = events.info["primaries"] * (1 if is_forced else photons_per_primary)

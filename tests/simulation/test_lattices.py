@@ -40,7 +40,9 @@ def test_a_lattice_carries_light_as_separate_cells_do(monkeypatch, at):
 
 def test_a_lattice_stops_gamma_rays_as_separate_cells_do(monkeypatch):
     source, edges = {"kind": "parallel", "direction": [1, 2, -1], "energy_kev": 140.0}, [0, 60, 100, 139.9, 141]
-    runs = [photopeak.simulate(d, source, 30_000, optics="none") for d in with_a_cell_for_each_piece(GLUED, monkeypatch)]
+    runs = [
+        photopeak.simulate(d, source, 30_000, optics="none") for d in with_a_cell_for_each_piece(GLUED, monkeypatch)
+    ]
     ours, theirs = (np.histogram(run["deposit_kev"], edges)[0] for run in runs)
     assert chi_square_per_bin(ours, runs[1].info["primaries"] / runs[0].info["primaries"], theirs) < 4
 
@@ -81,8 +83,8 @@ def test_a_staggered_pixel_lights_the_four_behind_it_equally():
 
 
 def test_a_guide_on_top_of_the_crystals_own_stuff_is_more_crystal():
-    plain = {"crystal.front_mm": 58.0, "crystal.thickness_mm": 20.0}
-    guided = {"front_guide": {"material": "LYSO", "thickness_mm": 4.0}}
+    plain = {"crystal.front_mm": 58.0, "crystal.thickness_mm": 20.0, "repeat.ring": 1}
+    guided = {"front_guide": {"material": "LYSO", "thickness_mm": 4.0}, "repeat.ring": 1}
     flashes = (photopeak.flash("block", (9, 64, -3), 200_000, set=s, seed=k) for k, s in enumerate((plain, guided)))
     assert chi_square_per_bin(next(flashes)["counts"], 1, next(flashes)["counts"]) < 1 + 4 * np.sqrt(2 / 64)
 
