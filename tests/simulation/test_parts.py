@@ -8,6 +8,7 @@ from conftest import EXAMPLES, GEANT4, assert_share, chi_square_per_bin
 import photopeak
 from photopeak import InputError, load_detector
 from photopeak.detector.parts import Mask
+from photopeak.report.part_holes import in_hole
 
 CAMERA = {
     "crystal": {"shape": "box", "material": "BGO", "width_mm": 80, "thickness_mm": 5, "length_mm": 80, "front_mm": 30},
@@ -58,6 +59,23 @@ def test_a_mask_casts_its_pattern_and_turns_with_its_module():
     counts = np.histogram2d(*points.T, [[-10, 0, 10], [-15, -5, 5, 15]])[0]
     assert np.array_equal(counts > 100, [[digit == "1" for digit in row] for row in pattern])
     assert_share(3000, primaries, 300 / 80**2)
+
+
+@pytest.mark.parametrize(
+    "holes",
+    [
+        *({"kind": "lattice", "shape": shape, "size_mm": 5, "pitch_mm": 8} for shape in ("hexagon", "round", "square")),
+        {"kind": "mask", "mura": 5, "shape": "round", "size_mm": 7, "pitch_mm": 9},
+        {"kind": "pinhole", "diameter_mm": 20},
+    ],
+)
+def test_rays_pass_just_where_the_picture_shows_holes(holes):
+    plate = PLATE | {"holes": holes, "width_mm": 99, "length_mm": 99, "shift_mm": [2, 0, -3]}
+    points, primaries = seen([plate], {"kind": "beam", "energy_kev": OPAQUE_KEV}, 3000)
+    part = load_detector(CAMERA | {"parts": [plate]}).description.parts[0]
+    assert in_hole(part, np.insert(points, 1, 1.0, axis=1)).mean() > 0.98  # a few scatter on their way
+    everywhere = np.random.default_rng(0).uniform([-40, 1, -40], [40, 1, 40], (400_000, 3))
+    assert_share(3000, primaries, in_hole(part, everywhere).mean())
 
 
 @pytest.mark.parametrize("side", [5, 11, 13])

@@ -14,9 +14,10 @@ from photopeak._core.arrays import Array
 from photopeak.detector.model import Detector
 from photopeak.detector.part_geometry import in_part
 from photopeak.report.panels import draw_channel_numbers
+from photopeak.report.part_holes import in_hole
 from photopeak.report.style import BLUE, GREY, INK, ORANGE, new_figure
 
-_COLOURS = "#cfe3f3", "#b9d9a9", "#d8c4e6"  # the crystal, then glue, filler or guide
+_COLOURS = "#cfe3f3", "#b9d9a9", "#d8c4e6", "#f0dfa8"  # the crystal, then glue, filler or guide
 _PART_COLOURS = "#8c8c8c", "#c9c2b2", "#a9b4bf", "#dedede"  # by material, and over again
 _PIXELS = 500
 _MOST_LABELS = 64
@@ -61,7 +62,9 @@ def _part_colours(detector: Detector) -> dict[str, str]:
 def _draw_section(axes: Axes, detector: Detector, shown: tuple[int, int]) -> None:
     """A cut through the scanner, in the plane that holds the middle of module 0's first piece."""
     solid, placement, hidden = detector.solid, detector.placement, 3 - sum(shown)
-    middle = solid.centre + (not solid.is_ring) * np.array([span[0].mean() for span in solid.spans]) @ solid.frames[0]
+    inwards = 0.75 if solid.is_staggered else 0.5  # the middle would pass beside a staggered layer
+    local = np.array([np.interp(inwards, [0, 1], span[0]) for span in solid.spans])
+    middle = solid.centre + (not solid.is_ring) * local.round(9) @ solid.frames[0]
     level = placement.copies(middle[None])[0, 0, hidden]
     corners = placement.copies(detector.hull)
     low, high = corners.min(axis=1), corners.max(axis=1)
@@ -108,7 +111,8 @@ def _shades(detector: Detector, points: Array) -> Array:
         within = solid.lattice.envelope.contains(points, 0)
         shades[within[shades[within] == 0]] = 1 + materials.index(solid.lattice.filler)
     for part in detector.description.parts:
-        shades[in_part(part, points)] = 1 + len(_COLOURS) + list(_part_colours(detector)).index(part.material)
+        shade = 1 + len(_COLOURS) + list(_part_colours(detector)).index(part.material)
+        shades[in_part(part, points) & ~in_hole(part, points)] = shade
     return shades
 
 

@@ -27,8 +27,7 @@ def describe_detector(detector: Detector) -> dict[str, Any]:
         "sensor_noise": description.sensor.noise,
         "faces": description.faces,
     }
-    if description.guide:
-        summary["guide"] = description.guide.model_dump()
+    summary |= description.model_dump(include={"guide", "front_guide"}, exclude_none=True)
     if description.parts:
         summary["parts"] = [
             f"{part.material} {part.shape}" + (f" with a {part.holes.kind}" if part.holes else "")
