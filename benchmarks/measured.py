@@ -114,7 +114,9 @@ def csi(folder, picture=None):
 def draw_csi(measured, ours, picture):
     """Each simulated curve is scaled to the measured counts within 10% of its highest fitted line."""
     figure, highest = new_figure(5.6, 9.0), {name: kev for name, kev in sorted(CSI_PEAKS, key=lambda peak: peak[1])}
-    for axes, (name, isotope), top in zip(figure.subplots(2, 2).flat, CSI_ISOTOPES.items(), (100, 480, 480, 820)):
+    for axes, (name, isotope), top in zip(
+        figure.subplots(2, 2).flat, CSI_ISOTOPES.items(), (100, 480, 480, 820), strict=True
+    ):
         edges = np.linspace(15, top, 121)
         theirs, mine = (np.histogram(signals[name], edges)[0] for signals in (measured, ours))
         near = np.abs(edges[1:] / highest[name] - 1) < 0.1

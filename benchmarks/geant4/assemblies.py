@@ -1,4 +1,4 @@
-"""Crystals among passive parts, as tables of solids for g4ref.cc. They are written apart from examples/, to check it."""
+"""Crystals among passive parts, as tables of solids for g4ref.cc. They do not use Photopeak, which they check."""
 
 from collections.abc import Callable
 from itertools import product
@@ -26,7 +26,7 @@ class Assembly(NamedTuple):
 
 
 def solid(shape, material, front, back, a, c, mother=WORLD, x=0.0, z=0.0):
-    """From y = `front` to `back`. `a` and `c` are a box's half sizes, or a tube's radii; `a` is a hexagon's inradius."""
+    """From y = `front` to `back`. `a` and `c`: a box's half sizes or a tube's radii. `a`: a hexagon's inradius."""
     return [shape, MATERIALS.index(material), mother, x, (front + back) / 2, z, a, (back - front) / 2, c]
 
 

@@ -1,4 +1,4 @@
-"""A box of many slabs or pixels as a few cells: in each layer, one for all the pieces and up to three for the joints."""
+"""Many slabs or pixels as a few cells: in each layer, one for all the pieces and up to three for the joints."""
 
 from dataclasses import dataclass, replace
 from itertools import pairwise, product

@@ -29,7 +29,7 @@ def _to_pixel_wall(half_pixel: float, axis: Any, point: Vector, direction: Vecto
 
 @inline
 def kept_share(matter: Matter, reaches: Array, state: Array, c: int, point: Vector, kev: float) -> float:
-    """The share of its energy that an electron leaves in scintillator, from cell `c`. `point` is in the module's frame."""
+    """The share of its energy that an electron from cell `c` leaves in scintillator. `point` is in its module."""
     if kev < _LEAST_KEV:
         return 1.0
     step, direction = step_at(kev), draw_direction(state)

@@ -40,7 +40,7 @@ class ForcedDetection:
         ways = (hull[:, None] - _source_corners(transport.source)).reshape(-1, 3)
         holes = _collimator(detector)
         axis = holes[0] if holes else _unit(ways.mean(axis=0))
-        # A cone of under 90 degrees is convex, so it holds all the ways to the detector if it holds those to its corners.
+        # A cone of under 90 degrees is convex, so it need only hold the ways from corner to corner.
         widest = float((_unit(ways) @ axis).min())
         widest = widest if widest > 0 else -1.0
         self._period = max(int(1 / _share(holes[1] if holes else widest)), 1)

@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numba import cuda
-from numpy import float32 as f32
 from numpy import int32 as i32
 from numpy import uint32 as u32
 

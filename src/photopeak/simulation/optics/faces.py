@@ -44,7 +44,7 @@ SENSORS = np.dtype(
         ("dead_reflectivity", "f4"),
     ]
 )
-# A cell's copies along one direction. Float64 bounds give each copy the float32 planes that a cell of its own would have.
+# A cell's copies along one direction. Float64 bounds round to the planes that each would have as a cell of its own.
 ROW = np.dtype(
     [
         *((name, "f4") for name in ("nx", "ny", "nz", "per_mm")),
