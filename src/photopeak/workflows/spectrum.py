@@ -98,7 +98,7 @@ def _decays(events: Events, lines: list[Line], activity_bq: float | None, second
 
 
 def _whole_deposits(kev: Array, lines: list[Line]) -> list[Peak]:
-    counted = ((line, np.count_nonzero(np.abs(kev - line.kev) < _WHOLE_KEV)) for line in sorted(lines))
+    counted = ((line, int(np.sum(np.abs(kev - line.kev) < _WHOLE_KEV))) for line in sorted(lines))
     return [Peak(line.kev, 0, count, 0, count**0.5, np.empty((2, 0)), line) for line, count in counted if count]
 
 
