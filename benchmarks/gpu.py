@@ -58,14 +58,22 @@ def projector(_):
         print(f"{device}: 20 iterations of {len(lines):,} lines in {seconds:.1f} s")
 
 
-def network(method, arguments):
-    is_ring, path = method in (*DR_CNNS, "network"), arguments.folder / f"{method}.safetensors"
-    detector, examples, threshold = ("annpet", 3_000_000, 200) if is_ring else ("onchip", 1_000_000, 0)
-    options = {"source": "beam", "examples": examples, "minutes": arguments.minutes, "device": "cuda"}
-    model = photopeak.train(detector, method=method, output=path, force=True, **options)
-    found = photopeak.position(model, photopeak.simulate(detector, "beam", 100_000), pairs=False)
-    errors = photopeak.measure("position", found, threshold_kev=threshold)["mae_mm"]
-    print(json.dumps({"method": method, "mae_mm": errors} | {key: model.info[key] for key in ("examples", "steps")}))
+def network(method, arguments, detector=None):
+    """On fresh events of the beam. ConvNeXt-T reads the faces of the on-chip paper's best result."""
+    detector = detector or ("annpet" if method in DR_CNNS else "onchip")
+    options = {"source": "beam", "minutes": arguments.minutes, "device": "cuda", "force": True}
+    options["faces"] = ["back", "left", "right"] if method == "convnext_tiny" else None
+    model = photopeak.train(
+        detector, method=method, output=arguments.folder / f"{detector}-{method}.safetensors", **options
+    )
+    tests = {"simulated": photopeak.simulate(detector, "beam", 50_000)}
+    if arguments.geant4 and detector == "annpet":  # the on-chip models expect SiPM noise, which Geant4's events lack
+        tests["geant4"] = arguments.geant4
+    result = {"detector": detector, "method": method} | {key: model.info[key] for key in ("examples", "steps")}
+    for name, events in tests.items():
+        found = photopeak.position(model, events, pairs=False)
+        result[name] = photopeak.measure("position", found, threshold_kev=200 * (detector == "annpet"))["mae_mm"]
+    print(json.dumps(result | {"curve": [(examples, round(mm, 3)) for examples, mm in model.info["curve"]]}))
 
 
 def denoiser(method, arguments):
@@ -78,12 +86,14 @@ def denoiser(method, arguments):
 
 def main():
     parts = {part.__name__: part for part in (checks, tracing, projector)}
-    parts |= {name: partial(network, name) for name in ("network", *DR_CNNS, *TIMM_NETWORKS)}
+    parts |= {name: partial(network, name) for name in (*DR_CNNS, *TIMM_NETWORKS)}
+    parts |= {name: partial(network, "network", detector=name) for name in ("annpet", "onchip")}  # the default
     parts |= {name: partial(denoiser, name) for name in ("unet", "resunet")}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("folder", type=Path)
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"{', '.join(parts)}; by default all")
     parser.add_argument("--minutes", type=float, default=7, help="for each network")
+    parser.add_argument("--geant4", type=Path, help="annpet.h5 from geant4/make_reference.sh, to test on too")
     arguments = parser.parse_args()
     arguments.folder.mkdir(exist_ok=True)
     for name in arguments.parts or parts:

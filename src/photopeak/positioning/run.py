@@ -18,4 +18,6 @@ class Run:
     mirrored: float = 1.0  # the share of the run that also learns from mirror images, which faults break
     start: Any = None  # an estimator to fine-tune
     checkpoint: Path | None = None  # its name must differ between any two runs that differ
+    is_small: bool = False  # of the default network
+    as_published: bool = False  # a paper's network learns with that paper's loss and optimiser
     module: Any = None  # a user's own network

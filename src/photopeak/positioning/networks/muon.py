@@ -1,7 +1,7 @@
 """The Muon optimiser (Jordan et al., 2024): momentum, made orthogonal before each step.
 
 PyTorch's own always iterates in bfloat16, which many CPUs only emulate. This one does so where it pays, and
-treats all matrices of one shape in a single call.
+treats all matrices of one shape in a single call. A convolution counts as a matrix with one row for each output.
 """
 
 from collections import defaultdict
@@ -9,12 +9,26 @@ from collections.abc import Iterable
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from photopeak._core.devices import has_half_precision
 
 _MOMENTUM = 0.95
 _NEWTON_SCHULZ = 3.4445, -4.7750, 2.0315
+_MUON_RATE, _ADAM_RATE, _WEIGHT_DECAY = 0.02, 0.003, 0.03
+_WARM_UP, _DECAY = 0.02, 0.8  # shares of the run
+
+
+def muon_optimisers(network: nn.Module, matrices: list[Tensor]) -> list[torch.optim.Optimizer]:
+    """Muon for these `matrices` of the network, and Adam for the rest of it."""
+    others = [p for p in network.parameters() if all(p is not matrix for matrix in matrices)]
+    adam = torch.optim.AdamW(others, _ADAM_RATE, betas=(0.9, 0.99), weight_decay=0, fused=True)
+    return [adam, Muon(matrices, _MUON_RATE, _WEIGHT_DECAY)] if matrices else [adam]
+
+
+def trapezoid(share: float) -> float:
+    """The share of their learning rates, once `share` of the run is over: a short warm-up, and a long decay."""
+    return min(share / _WARM_UP + 0.02, 1, (1 - share) / _DECAY)
 
 
 class Muon(torch.optim.Optimizer):
@@ -28,13 +42,15 @@ class Muon(torch.optim.Optimizer):
     def step(self, closure: Any = None) -> Any:
         a, b, c = _NEWTON_SCHULZ
         for group in self.param_groups:
-            gradient = torch.stack([matrix.grad for matrix in group["params"]])
+            gradient = torch.stack([matrix.grad.flatten(1) for matrix in group["params"]])
             momentum = self.state[group["params"][0]].setdefault("momentum", torch.zeros_like(gradient))
             x = gradient.lerp_(momentum.lerp_(gradient, 1 - _MOMENTUM), _MOMENTUM)
             x /= x.norm(dim=(1, 2), keepdim=True) + 1e-12
             x = x.bfloat16() if x.is_cpu and has_half_precision(x.device) else x
+            is_tall = x.shape[1] > 2 * x.shape[2]  # its transpose then gives the same for much less work
+            x = x.mT if is_tall else x
             for _ in range(5):
                 gram = x @ x.mT
                 x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=b, alpha=c), x, beta=a)
-            for matrix, update in zip(group["params"], x, strict=True):
-                matrix.mul_(1 - group["lr"] * group["weight_decay"]).sub_(update, alpha=group["lr"])
+            for matrix, update in zip(group["params"], x.mT if is_tall else x, strict=True):
+                matrix.mul_(1 - group["lr"] * group["weight_decay"]).sub_(update.reshape(matrix.shape), alpha=group["lr"])

@@ -1,4 +1,8 @@
-"""The papers' convolutional networks, and a user's own, with the papers' losses and optimisers."""
+"""The papers' convolutional networks, and a user's own.
+
+Architectures and inputs are as published. The papers' losses and optimisers need a GPU's hours, so unless asked for
+they give way to the default network's: absolute errors, Muon, and a learning rate that decays.
+"""
 
 import copy
 from collections.abc import Iterable, Iterator
@@ -18,6 +22,7 @@ from photopeak.positioning.estimator import Estimator, constant_uncertainty, kev
 from photopeak.positioning.examples import label_anchors
 from photopeak.positioning.networks.drcnn import DrCnn
 from photopeak.positioning.networks.loop import Examples, Learner, learn
+from photopeak.positioning.networks.muon import muon_optimisers, trapezoid
 from photopeak.positioning.networks.pictures import Pictures
 from photopeak.positioning.networks.pool import Pool
 from photopeak.positioning.run import Run
@@ -36,6 +41,9 @@ class _Recipe(NamedTuple):
 _ANNPET = _Recipe(6, 2, 128, 1e-4, 0.1, 0)
 _ON_CHIP = _Recipe(3, 1, 256, 3e-4, 0.0, 32)  # its Table 7. These networks shrink a picture 32 times.
 _AT_ONCE = 256
+_SECOND_WEIGHT = 0.1  # of the second interaction, which `position` does not report
+_GPU_BATCH = 1024  # a GPU takes hardly longer for these than for the papers' batches
+_FAST_RATE = 0.3  # of the default network's, which is far shallower
 
 
 def _recipe(method: str) -> _Recipe:
@@ -84,7 +92,10 @@ def _body(method: str, faces: int) -> nn.Module:
         import timm
     except ImportError:
         raise InputError(f'method: {method} needs timm. Install it with: pip install "timm>=1.0"') from None
-    return timm.create_model(method, pretrained=False, in_chans=faces, num_classes=3)
+    body = timm.create_model(method, pretrained=False, in_chans=faces, num_classes=3)
+    # timm scales an EfficientNet's last layer for a thousand classes. With three, its first answers miss by 50 mm.
+    nn.init.zeros_(body.get_classifier().weight)
+    return body
 
 
 class _Learner(Learner):
@@ -93,6 +104,7 @@ class _Learner(Learner):
     def __init__(self, windows: Windows, method: str, run: Run) -> None:
         self._windows, self._recipe, self._start = windows, _recipe(method), run.start
         self._pictures, self.batch_size = Pictures(windows, self._recipe.least_side), self._recipe.batch_size
+        self._as_published = run.as_published or method == OWN_METHOD
         with torch.random.fork_rng([]):
             torch.default_generator.manual_seed(run.seed)
             self.network = _Scaled(method, self._pictures, run.module)
@@ -120,6 +132,11 @@ class _Learner(Learner):
             network.load_state_dict(_weights(self._start.parameters))
         if not list(network.parameters()):
             raise InputError("method: the network has no parameters to train. Give another.")
+        if not self._as_published:
+            self.batch_size = self.batch_size if device.type == "cpu" else _GPU_BATCH
+            # Neither the first layer nor the last, nor a convolution that keeps its channels apart.
+            weights = [p for p in network.parameters() if p.ndim > 1]
+            return muon_optimisers(network, [p for p in weights[1:-1] if p.shape[1] > 1])
         return [
             torch.optim.AdamW(
                 network.parameters(), self._recipe.learning_rate, weight_decay=self._recipe.weight_decay, fused=True
@@ -128,7 +145,12 @@ class _Learner(Learner):
 
     def loss(self, batch: Examples, step: int, share: float) -> Tensor:
         misses = (self.network(batch["light"]) - batch["target"].nan_to_num()) * batch["target"].isfinite()
-        return (misses.abs() ** self._recipe.loss_power).mean()
+        if self._as_published:
+            return (misses.abs() ** self._recipe.loss_power).mean()
+        return misses[:, :3].abs().mean() + _SECOND_WEIGHT * misses[:, 3:].abs().sum() / misses.numel()
+
+    def rate(self, share: float) -> float:
+        return 1.0 if self._as_published else _FAST_RATE * trapezoid(share)
 
     def errors(self, batch: Examples) -> Tensor:
         return (self.network(batch["light"]) - batch["target"])[:, :3]

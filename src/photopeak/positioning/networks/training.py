@@ -11,7 +11,7 @@ from photopeak.data.table import Batch
 from photopeak.positioning.estimator import INTERVALS, kev_per_count
 from photopeak.positioning.examples import label_anchors
 from photopeak.positioning.networks.loop import Examples, Learner
-from photopeak.positioning.networks.muon import Muon
+from photopeak.positioning.networks.muon import muon_optimisers, trapezoid
 from photopeak.positioning.networks.network import (
     KNOWS_COMPTON,
     OFFSET_MM,
@@ -27,11 +27,10 @@ from photopeak.positioning.windows import Windows
 # From so many core-minutes on: the width, the blocks, the batch and the share of the learning rates.
 # A larger network would slow `position` down.
 _SIZES = {0: (96, 4, 1024, 1.0), 4: (96, 4, 2048, 1.0), 12: (128, 5, 2048, 1.0), 60: (192, 5, 4096, 0.35)}
+_SMALL = 48, 2  # the width and the blocks, for online use
 _HALF_PRECISION_GAIN = 2.2  # so many times more steps fit into a core-minute
 _EXAMPLES_PER_CORE_MINUTE = 20_000  # with fewer, a larger network would only learn them by heart
-_MUON_RATE, _ADAM_RATE, _WEIGHT_DECAY = 0.02, 0.003, 0.03
 _FINE_TUNING_RATE = 0.2
-_WARM_UP, _DECAY = 0.02, 0.8  # shares of the run
 _LIT_SHARE = 0.1  # a column is lit if it anchors this share of the busiest column's events
 _UNTOLD_SHARE = 0.15  # of examples, which train the answer for unlit columns
 
@@ -55,6 +54,8 @@ class NetworkLearner(Learner):
         effort = self._run.core_minutes * (_HALF_PRECISION_GAIN if has_half_precision(device) else 1)
         effort = min(effort, pool.size / _EXAMPLES_PER_CORE_MINUTE) if pool.is_final else effort
         width, blocks, self.batch_size, self._top_rate = _SIZES[max(k for k in _SIZES if k <= effort)]
+        if self._run.is_small:
+            width, blocks = _SMALL
         slots, anchors, signs = windows.mirrors()
         around = np.array([windows.size + windows.mirrored_surroundings(sign) for sign in signs], int)
         self._mirrors = [torch.from_numpy(x).to(device) for x in (np.hstack([slots, around]), anchors, signs)]
@@ -70,9 +71,7 @@ class NetworkLearner(Learner):
             network.light.weight,
             *(p for x in (network.inner, network.outer) for p in x.parameters() if p.ndim == 2),
         ]
-        others = [p for p in network.parameters() if all(p is not matrix for matrix in matrices)]
-        adam = torch.optim.AdamW(others, _ADAM_RATE, betas=(0.9, 0.99), weight_decay=0, fused=True)
-        return [adam, Muon(matrices, _MUON_RATE, _WEIGHT_DECAY)]
+        return muon_optimisers(network, matrices)
 
     def _set_scales(self, sample: Examples) -> None:
         network, windows, (slot_orders, anchor_orders, _) = self.network, self._windows, self._mirrors
@@ -89,7 +88,7 @@ class NetworkLearner(Learner):
 
     def rate(self, share: float) -> float:
         top = self._top_rate if self._run.start is None else _FINE_TUNING_RATE
-        return top * min(share / _WARM_UP + 0.02, 1, (1 - share) / _DECAY)
+        return top * trapezoid(share)
 
     def loss(self, batch: Examples, step: int, share: float) -> Tensor:
         """On one of the batch's mirror images. Absolute errors give medians, and pinball losses give quantiles."""
