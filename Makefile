@@ -11,7 +11,7 @@ test: .venv/installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	$(BIN)/pytest
+	OMP_WAIT_POLICY=passive $(BIN)/pytest --numprocesses 2 --dist worksteal
 
 # The tests, with the oldest and then the newest versions that pyproject.toml allows. Not part of CI.
 compat: compat-lowest-direct compat-highest
@@ -19,7 +19,7 @@ compat: compat-lowest-direct compat-highest
 compat-%: | $(BIN)/python
 	$(BIN)/pip install --quiet uv
 	$(BIN)/uv venv --quiet --clear --python $(PYTHON) .venv/$@
-	$(BIN)/uv pip install --quiet --python .venv/$@ --resolution $* --editable '.[dask,gate,onnx,petsird,timm]' 'pytest>=8.3'
+	$(BIN)/uv pip install --quiet --python .venv/$@ --resolution $* --editable '.[dask,gate,onnx,petsird,timm]' 'pytest>=8.3' 'onnxruntime>=1.20'
 	.venv/$@/bin/pytest $(TESTS)
 
 $(BIN)/python:

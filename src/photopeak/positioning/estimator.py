@@ -8,6 +8,7 @@ from typing import Any, Self
 import numpy as np
 from threadpoolctl import threadpool_limits
 
+from photopeak._core.any_array import as_type, from_each_row, library_of
 from photopeak._core.arrays import Array
 from photopeak.data.table import Batch
 from photopeak.detector.model import Detector
@@ -63,14 +64,15 @@ class Estimator(ABC):
 
     def estimate(self, light: Array, anchors: Array) -> Batch:
         """The event at each anchor, in the module's frame. A dark pattern gives NaN and no energy."""
-        local, dark = self.local(light, anchors), light[np.arange(len(light)), anchors] <= 0
+        local, dark = self.local(light, anchors), from_each_row(light, anchors[:, None]) <= 0
         found = {"position": self.windows.to_module(local.pop("offset"), anchors)}
         for name, values in local.items():
             found[name] = (
-                self.windows.widths_in_module(values, anchors) if name in INTERVALS else values.astype(np.float32)
+                self.windows.widths_in_module(values, anchors) if name in INTERVALS else as_type(values, "float32")
             )
         for name, values in found.items():
-            values[dark] = 0 if name == "energy_kev" else np.nan
+            if_dark = 0.0 if name == "energy_kev" else np.nan
+            found[name] = library_of(light).where(dark if values.ndim == 2 else dark[:, 0], if_dark, values)
         return found
 
     def __repr__(self) -> str:

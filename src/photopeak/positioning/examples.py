@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from photopeak._core.any_array import as_type, library_of
 from photopeak._core.arrays import Array
 from photopeak._core.errors import InputError
 from photopeak.data.events import BACKGROUND, SCATTERED, TRUTH
@@ -14,10 +15,10 @@ LABELS = ["origin", *(prefix + name for prefix in ("", "partner_") for name in T
 
 def root_shares(window: Array) -> tuple[Array, Array]:
     """Each slot's root share of the light, whose noise is about equal everywhere; and the total."""
-    window = np.maximum(window, 0, dtype=np.float32)
-    total = np.maximum(window.sum(axis=1), np.float32(1e-20))
+    window = as_type(window, "float32").clip(min=0)
+    total = window.sum(axis=1).clip(min=1e-20)
     window *= (window.shape[1] / total)[:, None]
-    return np.sqrt(window, out=window), total
+    return library_of(window).sqrt(window), total
 
 
 def require_examples(count: int) -> None:

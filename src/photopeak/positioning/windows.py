@@ -9,6 +9,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from photopeak._core.any_array import as_type, from_each_row, library_of, like, look_up
 from photopeak._core.arrays import Array
 from photopeak._core.errors import check_choice
 from photopeak.detector.model import Detector
@@ -45,7 +46,7 @@ class Windows:
         patches, slots = zip(*(self._patch(panel) for panel in self.panels), strict=True)
         channels = np.concatenate(patches, axis=1)
         self._exists = channels >= 0
-        self._channels = np.maximum(channels, 0)
+        self._channels = np.maximum(channels, 0).astype(np.int16)  # which holds MOST_CHANNELS
         # Dark counts add this to each channel, unless a threshold hides them.
         sensor = detector.description.sensor
         dark = sensor.dark_counts_per_ns * sensor.gate_ns / (1 - sensor.crosstalk)
@@ -94,35 +95,30 @@ class Windows:
         to have `lit` wins over a brighter one elsewhere, which must then be the scattered photon's.
         """
         if not self.detector.readout.is_ring:
-            return (
-                light.argmax(axis=1)
-                if len(self.read) == light.shape[1]
-                else self.read[light[:, self.read].argmax(axis=1)]
-            )
-        count, rows = self.detector.readout.panels[0].channels.shape
-        by_column, columns = light.reshape(-1, rows).astype(np.float32, copy=False), np.arange(count)
+            if len(self.read) == light.shape[1]:
+                return light.argmax(axis=1)
+            return look_up(self.read, light[:, like(light, self.read)].argmax(axis=1))
+        xp, (count, rows) = library_of(light), self.detector.readout.panels[0].channels.shape
+        light, columns = as_type(light, "float32"), np.arange(count)
         apart = np.abs((columns[:, None] - columns + count // 2) % count - count // 2)
-        profile = (by_column @ np.ones(rows, np.float32)).reshape(-1, count)
+        profile = (light.reshape(-1, rows) @ like(light, np.ones((rows, 1), np.float32))).reshape(-1, count)
         reach = min(self.half_width // 2, count // 8)
-        score = profile @ np.maximum(reach + 1 - apart, 0).astype(np.float32)
-        is_peak = (score >= np.roll(score, 1, axis=1)) & (score >= np.roll(score, -1, axis=1))
+        score = profile @ like(light, np.maximum(reach + 1 - apart, 0).astype(np.float32))
+        is_peak = (score >= xp.roll(score, 1, 1)) & (score >= xp.roll(score, -1, 1))
         if lit is not None and lit.any():
-            score *= 1 + np.float32(_LIT_ADVANTAGE - 1) * (is_peak & lit[::rows])
+            score = xp.where(is_peak & like(light, lit[::rows]), _LIT_ADVANTAGE * score, score)
         if besides is not None:
             score *= is_peak  # or the first ray's own tail would be taken
             score[apart[self.columns[besides]] < min(2 * self.half_width - 2, count // 4)] = -np.inf
-        stretch = ((columns[:, None] + np.arange(-reach, reach + 1)) % count).take(score.argmax(axis=1), axis=0)
-        events = np.arange(len(light))
-        near = by_column.take(count * events[:, None] + stretch, axis=0)
-        column, row = np.divmod(near.reshape(len(light), -1).argmax(axis=1), rows)
-        return stretch[events, column] * rows + row
+        stretch = look_up((columns[:, None] + np.arange(-reach, reach + 1)) % count, score.argmax(axis=1))
+        near = from_each_row(light.reshape(-1, count, rows), stretch).reshape(-1, (2 * reach + 1) * rows)
+        place = near.argmax(axis=1)
+        return from_each_row(stretch, place[:, None] // rows)[:, 0] * rows + place % rows
 
     def cut(self, light: Array, anchors: Array) -> Array:
         """[event, slot]: the light in each event's window."""
-        places = self._channels.take(anchors, axis=0)
-        places += np.arange(0, light.size, light.shape[1])[:, None]
-        window = light.ravel().take(places)
-        window *= self._exists.take(anchors, axis=0)
+        window = from_each_row(light, look_up(self._channels, anchors))
+        window *= look_up(self._exists, anchors)
         return window
 
     def members(self) -> Array:
@@ -139,12 +135,13 @@ class Windows:
         if not self.detector.readout.is_ring:
             return np.empty((len(light), 0), np.float32)
         count, rows = self.panels[0].channels.shape
-        light, reach, columns = light.astype(np.float32, copy=False), (count - 1) // 2, np.arange(count)
+        light, reach, columns = as_type(light, "float32"), (count - 1) // 2, np.arange(count)
         round_from = (columns[:, None] + np.arange(-reach, reach + 1)) % count
         is_far = np.abs((columns[:, None] - columns) % count - count / 2) <= count / 4
-        profile, own = light.reshape(-1, rows) @ np.full(rows, 1 / rows, np.float32), self.columns[anchors]
-        far = (is_far / is_far.sum(axis=1)).astype(np.float32)[own, None] @ light.reshape(-1, count, rows)
-        return np.hstack([profile.take(round_from[own] + count * np.arange(len(light))[:, None]), far[:, 0]])
+        profile = (light.reshape(-1, rows) @ like(light, np.full((rows, 1), 1 / rows, np.float32))).reshape(-1, count)
+        own = look_up(self.columns, anchors)
+        far = look_up((is_far / is_far.sum(axis=1)).astype(np.float32), own)[:, None] @ light.reshape(-1, count, rows)
+        return library_of(light).concatenate([from_each_row(profile, look_up(round_from, own)), far[:, 0]], axis=1)
 
     def mirrored_surroundings(self, signs: Array) -> Array:
         """Where their slots go in a mirror."""
@@ -158,11 +155,11 @@ class Windows:
 
     def anchor_places(self, anchors: Array) -> Array:
         """Tangential, axial and depth coordinates, each in its own sector."""
-        return self.places[self.kinds[anchors]].astype(np.float32)
+        return look_up(self.places[self.kinds].astype(np.float32), anchors)
 
     def above_pedestal(self, totals: Array, anchors: Array) -> Array:
         """The part of the windows' total light that is the events' own."""
-        return np.maximum(totals - self._pedestals[anchors], 0.01 * totals)
+        return library_of(totals).maximum(totals - look_up(self._pedestals, anchors), 0.01 * totals)
 
     def to_local(self, points: Array, anchors: Array) -> Array:
         """Tangential, axial and depth offsets from the anchors; NaN for those that need an unknown coordinate."""
@@ -174,11 +171,16 @@ class Windows:
         return local
 
     def to_module(self, offsets: Array, anchors: Array) -> Array:
-        points = self.detector.readout.positions[anchors] + np.einsum("ni,nij->nj", offsets, self.frames[anchors])
-        return points.astype(np.float32)
+        places = look_up(self.detector.readout.positions.astype(np.float32), anchors)
+        return as_type(places + self._turned(offsets, self.frames, anchors), "float32")
 
     def widths_in_module(self, widths: Array, anchors: Array) -> Array:
-        return np.sqrt(np.einsum("ni,nij->nj", widths**2, self.frames[anchors] ** 2), dtype=np.float32)
+        return as_type(library_of(widths).sqrt(self._turned(widths**2, self.frames**2, anchors)), "float32")
+
+    def _turned(self, vectors: Array, frames: Array, anchors: Array) -> Array:
+        if not self.detector.readout.is_ring:  # a block has one frame
+            return as_type(vectors, "float32") @ like(vectors, frames[0])
+        return library_of(vectors).einsum("ni,nij->nj", vectors, look_up(frames, anchors))
 
     def mirrors(self) -> tuple[Array, Array, Array]:
         """For each mirror symmetry, doing nothing included: where slots and anchors go, and the signs."""

@@ -28,6 +28,11 @@ def has_gpu(device: str) -> bool:
     return True
 
 
+def is_worth_asking(device: str) -> bool:
+    """Whether PyTorch, which is slow to load, might take a GPU that `device` allows."""
+    return device == "cuda" or (device == "auto" and _driver_finds_gpu())
+
+
 def passes(device: str, check: Callable[[], object]) -> bool:
     """Run a sample on both processors. If that fails, "cuda" is an error and "auto" stays on the CPU."""
     try:

@@ -53,4 +53,6 @@ class Muon(torch.optim.Optimizer):
                 gram = x @ x.mT
                 x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=b, alpha=c), x, beta=a)
             for matrix, update in zip(group["params"], x.mT if is_tall else x, strict=True):
-                matrix.mul_(1 - group["lr"] * group["weight_decay"]).sub_(update.reshape(matrix.shape), alpha=group["lr"])
+                matrix.mul_(1 - group["lr"] * group["weight_decay"]).sub_(
+                    update.reshape(matrix.shape), alpha=group["lr"]
+                )

@@ -92,7 +92,7 @@ def _body(method: str, faces: int) -> nn.Module:
         import timm
     except ImportError:
         raise InputError(f'method: {method} needs timm. Install it with: pip install "timm>=1.0"') from None
-    body = timm.create_model(method, pretrained=False, in_chans=faces, num_classes=3)
+    body: Any = timm.create_model(method, pretrained=False, in_chans=faces, num_classes=3)
     # timm scales an EfficientNet's last layer for a thousand classes. With three, its first answers miss by 50 mm.
     nn.init.zeros_(body.get_classifier().weight)
     return body

@@ -12,15 +12,9 @@ from photopeak.positioning.estimator import INTERVALS, kev_per_count
 from photopeak.positioning.examples import label_anchors
 from photopeak.positioning.networks.loop import Examples, Learner
 from photopeak.positioning.networks.muon import muon_optimisers, trapezoid
-from photopeak.positioning.networks.network import (
-    KNOWS_COMPTON,
-    OFFSET_MM,
-    Answers,
-    ResidualNetwork,
-    features,
-    load_network,
-)
+from photopeak.positioning.networks.network import ResidualNetwork, load_network
 from photopeak.positioning.networks.pool import Pool
+from photopeak.positioning.networks.wiring import KNOWS_COMPTON, OFFSET_MM, Answers, features
 from photopeak.positioning.run import Run
 from photopeak.positioning.windows import Windows
 

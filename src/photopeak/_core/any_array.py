@@ -1,0 +1,41 @@
+"""For code that runs on NumPy's arrays and on PyTorch's tensors alike.
+
+`position` gives such code arrays. The export to ONNX gives it tensors, and records what it does to them. So it may not
+branch on their values, or take their `len`.
+"""
+
+import sys
+from typing import Any
+
+import numpy as np
+
+from photopeak._core.arrays import Array
+
+
+def library_of(values: Any) -> Any:
+    """The module `numpy` or `torch`."""
+    return np if isinstance(values, np.ndarray) else sys.modules["torch"]
+
+
+def like(values: Any, constant: Array) -> Any:
+    """The `constant`, in the library of those `values`."""
+    return constant if isinstance(values, np.ndarray) else library_of(values).from_numpy(constant.copy())
+
+
+def as_type(values: Any, name: str) -> Any:
+    dtype = getattr(library_of(values), name)
+    return values.astype(dtype, copy=False) if isinstance(values, np.ndarray) else values.to(dtype)
+
+
+def look_up(table: Array, rows: Any) -> Any:
+    """`table[rows]`, of a constant table."""
+    return table.take(rows, axis=0) if isinstance(rows, np.ndarray) else like(rows, table)[rows]
+
+
+def from_each_row(values: Any, columns: Any) -> Any:
+    """`values[i, columns[i, j]]`, for every i and j. `values` may have one more axis, which is kept."""
+    if not isinstance(values, np.ndarray):
+        columns = columns.long()
+        return values.gather(1, columns if values.ndim == 2 else columns[:, :, None].expand(-1, -1, values.shape[2]))
+    places = columns + values.shape[1] * np.arange(len(values))[:, None]  # twice as fast as take_along_axis
+    return values.reshape(-1, *values.shape[2:]).take(places, axis=0)

@@ -1,0 +1,77 @@
+"""The default network outside PyTorch: in NumPy, and in ONNX Runtime."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+import pytest
+import torch
+from scipy import special
+
+import photopeak
+from photopeak.positioning.export import OUTPUTS, onnx_graph
+
+FORMAT_1 = Path(__file__).parents[1] / "data" / "format-1"
+
+
+def brief_model(name):
+    """And other events' light, with one dark pattern."""
+    model = photopeak.train(name, source="beam", examples=1000, steps=30, minutes=1000, optics="trace", device="cpu")
+    light = photopeak.simulate(name, "beam", 300)["light"].reshape(300, -1).astype(np.float32)
+    light[3] = 0
+    return model, light
+
+
+def run_onnx(graph, light):
+    return dict(zip(OUTPUTS, onnxruntime.InferenceSession(graph).run(OUTPUTS, {"light": light}), strict=True))
+
+
+def assert_as_position(graph, model, light):
+    ours, theirs = photopeak.position(model, light, pairs=False), run_onnx(graph, light)
+    for name, tolerance in (("position", 0.002), ("sigma", 0.002), ("energy_kev", 0.1)):
+        assert theirs[name].dtype == np.float32
+        assert theirs[name] == pytest.approx(ours[name], abs=tolerance, rel=1e-3, nan_ok=True)
+    assert run_onnx(graph, light[:1])["position"] == pytest.approx(theirs["position"][:1], abs=1e-4)
+
+
+@pytest.mark.parametrize("name", ["annpet", "onchip"])
+def test_onnx_runtime_gives_what_position_does(name):
+    model, light = brief_model(name)
+    graph = onnx_graph(model, name)
+    assert_as_position(graph, model, light)
+    assert Path(photopeak.__file__).parent.as_posix().encode() not in graph
+
+
+def test_weights_of_one_byte_make_a_smaller_file_and_cost_little():
+    model, light = brief_model("block")
+    exact, small = (onnx_graph(model, "block", int8=int8) for int8 in (False, True))
+    assert_as_position(exact, model, light)
+    weights = sum(x.size for name, x in model.parameters.items() if name.startswith(("inner", "outer")) and x.ndim == 2)
+    assert len(exact) - len(small) == pytest.approx(3 * weights, rel=0.05)
+    found = run_onnx(exact, light)
+    assert np.nanmax(np.abs(run_onnx(small, light)["position"] - found["position"]) / found["sigma"]) < 0.1
+
+
+def test_numpy_gives_pytorchs_answers():
+    model = photopeak.load(FORMAT_1 / "network.safetensors")
+    light = np.load(FORMAT_1 / "expected.npz")["light"].reshape(-1, model.detector.channels).astype(np.float32)
+    anchors = model.anchors(light)
+    with torch.no_grad():
+        theirs = model.estimate(torch.from_numpy(light), torch.from_numpy(anchors))
+    for name, ours in model.estimate(light, anchors).items():
+        assert ours == pytest.approx(theirs[name].numpy(), abs=1e-3, rel=1e-4, nan_ok=True), name
+    x = np.linspace(-40, 40, 8001, dtype=np.float32)[None]
+    assert np.abs(model._in_numpy.gelu(x.copy()) - x * special.ndtr(x.astype(float))).max() < 4e-5
+
+
+def test_position_does_not_load_pytorch():
+    script = f"""
+import sys, numpy, photopeak
+light = numpy.load(r"{FORMAT_1 / "expected.npz"}")["light"]
+for name in ("network", "calibrated"):
+    photopeak.position(r"{FORMAT_1}" + f"/{{name}}.safetensors", light, device="cpu")
+assert "torch" not in sys.modules
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
