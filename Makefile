@@ -1,12 +1,15 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: compat demo test
+.PHONY: compat demo docs test
 
 demo: .venv/installed
 	$(BIN)/photopeak run annpet
 
-test: .venv/installed-dev
+docs: .venv/installed-dev
+	$(BIN)/mkdocs build
+
+test: docs
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
