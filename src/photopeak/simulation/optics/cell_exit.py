@@ -7,7 +7,6 @@ array costs no more than a small one, and the photons of all its pixels share a 
 from typing import Any, TypeAlias
 
 from numpy import float32 as f32
-from numpy import float64 as f64
 from numpy import int32 as i32
 from numpy import uint32 as u32
 
@@ -18,13 +17,15 @@ from photopeak.simulation.base.vectors import along, dot
 from photopeak.simulation.optics.faces import WALL, Optics
 from photopeak.simulation.optics.photon import FAR, Vector, slab_exit, wall_distance
 
-Copies: TypeAlias = tuple[Vector, f32, f32, f32, f64, f64, f64]
+Split: TypeAlias = tuple[f32, f32]
+Copies: TypeAlias = tuple[Vector, f32, f32, f32, Split, Split, Split]
 
 
 @inline
 def read_row(row: Any) -> Copies:
     """As plain numbers, which a loop keeps in registers."""
-    return (row.nx, row.ny, row.nz), row.per_mm, row.start, row.last, row.pitch, row.low, row.high
+    pitch, low, high = (row.pitch[0], row.pitch[1]), (row.low[0], row.low[1]), (row.high[0], row.high[1])
+    return (row.nx, row.ny, row.nz), row.per_mm, row.start, row.last, pitch, low, high
 
 
 @inline
@@ -38,9 +39,9 @@ def _copy_number(row: Copies, point: Vector) -> f32:
 @inline
 def copy_bounds(row: Copies, point: Vector) -> tuple[f32, f32]:
     """The lower and the upper plane of the copy that is nearest to a point."""
-    pitch, low, high = row[4:]
-    shift = f64(_copy_number(row, point)) * pitch
-    return f32(low + shift), f32(high + shift)
+    (pitch, low, high), number = row[4:], _copy_number(row, point)
+    coarse, rest = number * pitch[0], number * pitch[1]
+    return (low[0] + coarse) + (low[1] + rest), (high[0] + coarse) + (high[1] + rest)
 
 
 @inline

@@ -1,6 +1,6 @@
 """A module's optics at one wavelength, flattened into the arrays that the tracer reads."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,6 +18,7 @@ LANDS, CROSSES, STAYS = -2, -3, -4  # what else can come of meeting a face
 FIRST_CHANNEL = len(FATES)  # a row of a tally holds the fates, then the channels
 
 WALL = 0  # face number of a cell's round side; slab s has face 2 s + 1 above it and 2 s + 2 below
+_COARSE_MM = 2.0**-13
 
 FACE = np.dtype(
     [
@@ -44,13 +45,14 @@ SENSORS = np.dtype(
         ("dead_reflectivity", "f4"),
     ]
 )
-# A cell's copies along one direction. Float64 bounds round to the planes that each would have as a cell of its own.
+# A cell's copies along one direction. Lengths have a coarse part, whose multiples float32 holds exactly, and the rest.
+# So the last copy's planes are as precise as the first's.
 ROW = np.dtype(
     [
         *((name, "f4") for name in ("nx", "ny", "nz", "per_mm")),
         ("start", "f4"),  # where the first copy's pitch begins, in pitches
         ("last", "f4"),  # the last copy's number
-        *((name, "f8") for name in ("pitch", "low", "high")),  # the bounds are the first copy's
+        *((name, "f4", 2) for name in ("pitch", "low", "high")),  # the bounds are the first copy's
     ]
 )
 
@@ -103,9 +105,10 @@ def compile_optics(detector: Detector, band: int = 0) -> Optics:
     return Optics(cells, slabs, faces, absorption_per_mm, *finishes, _sensors(detector), columns, *lattices)
 
 
-def _row(row: Row) -> tuple[float, ...]:
-    bounds = row.first - row.width / 2, row.first + row.width / 2
-    return *row.direction, 1 / row.pitch, -row.count / 2, row.count - 1, row.pitch, *bounds
+def _row(row: Row) -> tuple[Any, ...]:
+    lengths = np.array([row.pitch, row.first - row.width / 2, row.first + row.width / 2])
+    coarse = np.rint(lengths / _COARSE_MM) * _COARSE_MM
+    return *row.direction, 1 / row.pitch, -row.count / 2, row.count - 1, *np.column_stack([coarse, lengths - coarse])
 
 
 def _face(detector: Detector, cell: Cell, plane: Plane, band: int) -> tuple[float, ...]:
