@@ -70,8 +70,8 @@ def find_face(optics: Optics, c: u32, point: Vector, direction: Vector) -> tuple
     if cell.wall_radius != ZERO:
         nearest = wall_distance(point, direction, cell.wall_radius, cell.wall_y)
     for s in range(u32(cell.slabs)):
-        slab = optics.slabs[c, s]
-        low, high = copy_bounds(read_row(optics.rows[c, s]), point) if s < optics.repeats[c] else (slab.low, slab.high)
+        slab, is_row = optics.slabs[c, s], i32(s) < optics.repeats[c]
+        low, high = copy_bounds(read_row(optics.rows[c, s]), point) if is_row else (slab.low, slab.high)
         distance, rising = slab_exit(point, direction, (slab.nx, slab.ny, slab.nz), low, high)
         if distance < nearest:
             nearest, f = distance, u32(2 * s + (1 if rising else 2))
