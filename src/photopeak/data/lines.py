@@ -21,6 +21,8 @@ class Lines(Table):
         "sigmas": Column((6,), "mm", "half-widths of the endpoints' 68% intervals"),
         "event_id": Column((), "1", "of the events that were paired"),
         "time_ns": Column((), "ns", "when"),
+        "tof_ps": Column((), "ps", "time of flight: the arrival at end 1 minus that at end 2"),
+        "tof_sigma_ps": Column((), "ps", "standard deviation of tof_ps"),
         "delayed": Column((), "1", "1 for a coincidence of the delayed window, which samples the randoms"),
         "gantry_deg": Column((), "deg", "how far the modules were turned about z; the endpoints include the turn"),
     }
