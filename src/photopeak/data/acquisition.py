@@ -29,6 +29,7 @@ class Acquisition:
     density_digest: str | None = None  # size and SHA-256 of a voxel phantom's density file, which tell it from others
     isotope: str | None = None
     activity_bq: _Amount | None = None
+    source_decays: bool | None = None  # a simulated phantom had that activity at time 0, and not throughout
     distance_mm: _Amount | None = None  # from an imager to its source
 
     seconds: _Amount | None = None  # for which data were taken, the pauses left out
@@ -43,6 +44,7 @@ class Acquisition:
     kept_share: Annotated[float, Field(gt=0, le=1)] | None = 1.0  # by cuts on something other than time and energy
 
     paired: bool | None = None  # whether events that share an `event_id` are the two photons of a pair
+    efficiencies_file: str | None = None  # the PETSIRD file whose header holds the crystals' efficiencies
     channel_map: str | None = None  # the name of the map that the light has been through
     from_hits: bool = False  # the light patterns were gathered from a hit list
 
@@ -125,6 +127,11 @@ class Acquisition:
         spans = [(max(a, from_s), min(b, to_s)) for a, b in spans if a < to_s and b > from_s]
         decays = sum(-math.exp(-rate * a) * math.expm1(-rate * (b - a)) / rate for a, b in spans)
         return decays / sum(b - a for a, b in spans) if spans else 1.0
+
+    @property
+    def is_steady(self) -> bool:
+        """Whether the source is a simulated one that kept its activity, whatever its isotope."""
+        return self.phantom is not None and not self.source_decays
 
     def __repr__(self) -> str:
         known = self.reported_in({})

@@ -10,6 +10,9 @@ from photopeak.data.acquisition import Acquisition
 from photopeak.data.cuts import after_cut
 from photopeak.data.table import Column, Table, numbered, rows_in
 
+# A time of flight places a decay this far from its line's middle, towards end 2: half of light's way.
+MM_PER_TOF_PS = 0.299792458 / 2
+
 
 class Lines(Table):
     """Continuous endpoints, in the scanner's frame."""

@@ -1,4 +1,7 @@
-"""Radionuclides. Half-lives, energies and branching ratios are ENSDF's; lines under 2% are left out."""
+"""Radionuclides. Half-lives, energies and branching ratios are ENSDF's; lines under 2% are left out.
+
+Those of C-11 to Rb-82 were checked against Geant4's RadioactiveDecay 6.1.2 data set.
+"""
 
 import re
 from typing import NamedTuple
@@ -35,7 +38,7 @@ ISOTOPES = {
     "C-11": Isotope(20.364 * _MINUTE, [Emission(POSITRON, 960.4, 0.9977, 5)]),
     "N-13": Isotope(9.965 * _MINUTE, [Emission(POSITRON, 1198.5, 0.9980, 6)]),
     "O-15": Isotope(122.24, [Emission(POSITRON, 1732.0, 0.9990, 7)]),
-    "Cu-64": Isotope(12.701 * _HOUR, [Emission(POSITRON, 653.0, 0.176, 28)]),
+    "Cu-64": Isotope(12.7006 * _HOUR, [Emission(POSITRON, 652.6, 0.1749, 28)]),
     # Its 909 keV line comes from Y-89m, seconds later. It is in no true coincidence, and is left out.
     "Zr-89": Isotope(78.41 * _HOUR, [Emission(POSITRON, 902.0, 0.2274, 39)]),
     # These two have two strong positron branches each. One stands for both, with their mean endpoint.

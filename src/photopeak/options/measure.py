@@ -35,7 +35,7 @@ KINDS = {
         (1, 1000), "the lines of each source position", ("seconds", "activity_bq", "isotope", "background")
     ),
     "nu4-count-rate": _Kind(
-        (1, 1000), "the lines at each activity", ("seconds", "activity_bq", "phantom_mm", "output")
+        (1, 1000), "the lines at each activity", ("seconds", "activity_bq", "isotope", "phantom_mm", "output")
     ),
     "nu4-quality": _Kind((1, 1), "one image", ("output",)),
     "intrinsic": _Kind((2, 2), "an image, then the same from true positions", ("source",)),
@@ -76,8 +76,8 @@ class MeasureOptions(Options):
         "SourceLike | None", Option("The phantom that was imaged, if the image does not carry it.", words=str)
     ] = None
     seconds: Annotated[float | None, Option("NU 4 kinds: the duration. ssim: the exposure.", check_positive)] = None
-    activity_bq: Annotated[float | None, Option("NU 4 kinds: the source's activity.", check_positive)] = None
-    isotope: Annotated[str | None, Option("nu4-sensitivity: for the branching ratio, by default Na-22.")] = None
+    activity_bq: Annotated[float | None, Option("NU 4 kinds: the activity at the start.", check_positive)] = None
+    isotope: Annotated[str | None, Option("NU 4 kinds: for decay and branching. nu4-sensitivity assumes Na-22.")] = None
     background: Annotated["TableLike | None", input_option("nu4-sensitivity: lines without the source.")] = None
     phantom_mm: Annotated[float, Option("nu4-count-rate: the phantom's diameter: 25, 50 or 100.", check_positive)] = (
         25.0

@@ -30,6 +30,7 @@ _IMAGING = "mlem", "fbp", "fbp2d", "sart"
 _FOR_METHODS = {
     "iterations": ("mlem", "sart"),
     "subsets": ("mlem",),
+    "tof_fwhm_ps": ("mlem",),
     "normalisation": _IMAGING,
     "bin_mm": _BINNED,
     "max_angle_deg": _BINNED,
@@ -42,6 +43,7 @@ _FOR_ANY_INPUT = "output", "threads", "device", "force"
 _FOR_COUNTS = "matrix", "background", "false_alarm", "iterations"
 _FOR_SINOGRAMS = "method", "voxel_mm", "field_mm", "max_angle_deg", "iterations"
 _MOST_PET_ITERATIONS = 100_000
+TOF_WIDTHS_PS = 2.0, 100_000.0  # beyond these, a FWHM is in another unit
 
 
 def _parse_frames(text: str) -> int | list[float]:
@@ -49,6 +51,14 @@ def _parse_frames(text: str) -> int | list[float]:
         return [float(edge) for edge in text.split(",")] if "," in text else int(text)
     except ValueError:
         raise InputError(f"--frames {text}: give their number, or their edges in seconds, like 0,5,20.") from None
+
+
+def _check_tof_width(name: str, value: Any) -> None:
+    low, high = TOF_WIDTHS_PS
+    if not (are_numbers([value], 1) and low <= value <= high):
+        raise InputError(
+            f"{name} is {value}, but a time resolution lies between {low:g} and {high:,.0f} ps. Give one like 200."
+        )
 
 
 def _check_field(name: str, value: Any) -> None:
@@ -117,6 +127,10 @@ class ReconstructOptions(Options):
         Option("The lines' energy cut. By default their own, or else 200.", check_not_negative),
     ] = None
     uncertainty: Annotated[bool, Option("Blur each line by its own sigmas.")] = True
+    tof: Annotated[bool, Option("MLEM: use the lines' times of flight, tof_ps.")] = True
+    tof_fwhm_ps: Annotated[
+        float | None, Option("The coincidence time resolution, for lines without a tof_sigma_ps.", _check_tof_width)
+    ] = None
     scatter: Annotated[bool, Option("Estimate scatter, if there is an attenuation map.")] = True
     matrix: Annotated[
         "RecordLike | None", input_option("An imager's system matrix. The output is a sky map: .npz, .mat or .h5.")
@@ -146,6 +160,8 @@ class ReconstructOptions(Options):
             unfit := {"voxel_mm", "max_angle_deg", "seconds", "mu_map", "normalisation"}.intersection(given)
         ):
             raise InputError(f"{min(unfit)}: with --plane the image is of bare counts, a pixel to a bin. Leave it out.")
+        if self.tof_fwhm_ps and not self.tof:
+            raise InputError("tof_fwhm_ps is the width of times that --no-tof leaves unused. Give one of the two.")
         if "normalisation_source" in given and "normalisation" not in given:
             raise InputError("normalisation_source says what a normalisation scanned. Give --normalisation too.")
 

@@ -49,11 +49,13 @@ def draw_image(image: Image) -> Figure:
 
 def _subject(values: Array) -> tuple[Array, Array]:
     """The voxel in the subject's middle, or its brightest if the middle is cold; and how far to average round it."""
-    smooth = ndimage.uniform_filter(values.astype(np.float32), 3)
+    # Wide enough that FBP's noise does not pass for the subject.
+    smooth = ndimage.uniform_filter(values.astype(np.float32), np.maximum(np.array(values.shape) // 20 * 2 + 1, 3))
     bright = np.argwhere(smooth >= min(smooth.max() / 4, smooth.max()))
     middle = np.rint(bright.mean(axis=0)).astype(int)
     if smooth[tuple(middle)] < smooth.max() / 4:
-        return np.array(np.unravel_index(smooth.argmax(), smooth.shape)), np.zeros(3, int)
+        peak = ndimage.uniform_filter(values.astype(np.float32), 3).argmax()
+        return np.array(np.unravel_index(peak, values.shape)), np.zeros(3, int)
     return middle, (bright.std(axis=0) / 4).astype(int)
 
 

@@ -7,9 +7,10 @@ import numpy as np
 
 from photopeak._core.arrays import Array
 from photopeak._core.errors import InputError
+from photopeak.data.acquisition import Acquisition
 from photopeak.data.image import Image
 from photopeak.data.lines import Lines
-from photopeak.detector.isotopes import POSITRONS
+from photopeak.detector.isotopes import ISOTOPES, POSITRONS
 from photopeak.detector.model import load_detector
 from photopeak.detector.phantoms import holds
 from photopeak.detector.sources import Points, Rods, Source, Volume
@@ -133,9 +134,29 @@ def _volumes(options: MeasureOptions, image: Image) -> list[Volume]:
     return [*filled, Volume.model_validate(own | {"shape": source.kind})] if is_shape else filled
 
 
+def _isotope(options: MeasureOptions, known: Acquisition) -> str | None:
+    isotope = options.isotope or known.isotope
+    if isotope is not None and isotope not in POSITRONS:
+        raise InputError(f"isotope: '{isotope}' emits no positrons that are known here. Use {', '.join(POSITRONS)}.")
+    return isotope
+
+
+def _mean_activity(options: MeasureOptions, known: Acquisition, isotope: str | None) -> float | None:
+    """Over the acquisition, as NU 4 asks, from the activity at its start."""
+    activity_bq, elapsed_s = options.activity_bq or known.activity_bq, options.seconds or known.elapsed_s
+    if not (activity_bq and elapsed_s and isotope) or known.is_steady:
+        return activity_bq
+    half_life_s = ISOTOPES[isotope].half_life_s
+    if known.source_decays and not options.activity_bq:  # a cut may have moved the start away from time 0
+        activity_bq *= 2 ** (-(known.start_ns or 0) / 1e9 / half_life_s)
+    return activity_bq * (Acquisition() if options.seconds else known).remaining(half_life_s, 0, elapsed_s)
+
+
 def _sensitivity(options: MeasureOptions, lines: Lines) -> dict[str, Any]:
     known = lines.timed_acquisition()
-    seconds, activity_bq = options.seconds or known.seconds, options.activity_bq or known.activity_bq
+    # A simulated source without an isotope gave a pair in each decay.
+    isotope = _isotope(options, known) or (None if known.phantom else "Na-22")
+    seconds, activity_bq = options.seconds or known.seconds, _mean_activity(options, known, isotope)
     decays = None
     if seconds and activity_bq:
         decays = seconds * activity_bq
@@ -143,10 +164,6 @@ def _sensitivity(options: MeasureOptions, lines: Lines) -> dict[str, Any]:
         decays = known.decays
     if not decays:
         raise InputError(f"{lines.origin} does not say how many decays gave it. Give --activity-bq and --seconds.")
-    # A simulated source without an isotope gave a pair in each decay.
-    isotope = options.isotope or known.isotope or (None if known.phantom else "Na-22")
-    if isotope is not None and isotope not in POSITRONS:
-        raise InputError(f"isotope: '{isotope}' emits no positrons that are known here. Use {', '.join(POSITRONS)}.")
     branching = 1.0 if isotope is None else NA_22_BRANCHING if isotope == "Na-22" else POSITRONS[isotope].chance
     if options.background is None:
         return point_sensitivity(lines, decays, branching)
@@ -166,7 +183,8 @@ def _count_rate(options: MeasureOptions, picture: Path | None) -> dict[str, Any]
         known = lines.timed_acquisition()
         if not (seconds := options.seconds or known.seconds):
             raise InputError(f"{lines.origin} has no times, so its rates are not known. Give --seconds.")
-        points.append(count_rates(lines, seconds, options.activity_bq or known.activity_bq, options.phantom_mm))
+        activity_bq = _mean_activity(options, known, _isotope(options, known))
+        points.append(count_rates(lines, seconds, activity_bq, options.phantom_mm))
     result = count_rate_curve(points)
     if picture:
         from photopeak.report.image_figures import draw_count_rates

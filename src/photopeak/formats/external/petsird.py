@@ -6,7 +6,7 @@ PETSIRD knows only pixels, so each block, or each facet of a ring, is cut into v
 import itertools
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from photopeak._core.errors import InputError
 from photopeak._core.files import replacing
 from photopeak._core.invocation import warn
 from photopeak.data.acquisition import Acquisition
-from photopeak.data.lines import Lines
+from photopeak.data.lines import MM_PER_TOF_PS, Lines
 from photopeak.data.stream import Stream, count
 from photopeak.data.table import Batch, concatenate, rows_in, take
 from photopeak.detector.locate import locate
@@ -23,11 +23,20 @@ from photopeak.detector.model import Detector
 from photopeak.detector.placement import turned
 from photopeak.formats.base.channel_map import FileSettings
 from photopeak.formats.base.extras import needs_package
+from photopeak.formats.external.petsird_header import (
+    FWHM_PER_SIGMA,
+    ModuleType,
+    has_efficiencies,
+    module_types,
+    moved,
+    tof_bins,
+)
 
 _ENERGY_EDGES_KEV = np.arange(0, 1501, 10, dtype=np.float32)
 _MOST_PIXELS = 10**6  # in a module
 _MOST_OUTSIDE_MM = 5.0  # an estimated end may lie a little outside its crystal
-_MM_PER_NS = 299.79
+_TOF_BINS_PER_FWHM, _TOF_BIN_MM = 16, 1.0  # the second if no width is known
+_MOST_TOF_BINS = 100_001
 _CORNERS = [(0, 0, 0), (0, 0, 1), (0, 1, 1), (0, 1, 0), (1, 0, 0), (1, 0, 1), (1, 1, 1), (1, 1, 0)]
 
 
@@ -68,7 +77,47 @@ class _Pixels:
         return (module.astype(np.int64) * len(self._turns) + sector) * len(self.centres) + pixel, distance
 
 
-def _header(petsird: Any, detector: Detector, pixels: _Pixels, edges: Array, has_delayed: bool) -> Any:
+class _TofBins(NamedTuple):
+    edges_mm: Array
+    fwhm_mm: float
+
+
+def _tof_bins(first: Batch, detector: Detector, name: Path) -> _TofBins:
+    """Over the coincidence window, or the first lines' times if those reach further. Without times there is one."""
+    reach = 1000 * detector.description.acquisition.coincidence_ns * MM_PER_TOF_PS
+    is_timed = np.isfinite(first.get("tof_ps", np.nan)) & (first.get("delayed", 0) == 0)
+    if not is_timed.any():
+        return _TofBins(np.array([-reach, reach], np.float32), 2 * reach)
+    sigmas = first.get("tof_sigma_ps", np.zeros(len(is_timed)))[is_timed].astype(float)
+    sigmas = sigmas[np.isfinite(sigmas) & (sigmas > 0)]
+    fwhm = FWHM_PER_SIGMA * MM_PER_TOF_PS * float(np.sqrt(np.mean(sigmas**2))) if len(sigmas) else 0.0
+    if not fwhm:
+        warn(f"{name}: the times of flight have no width, so its tof_resolution is 0. Give the lines a tof_sigma_ps.")
+    elif np.ptp(sigmas) > 0.01 * sigmas.mean():
+        warn(f"{name}: PETSIRD has one time resolution for all lines, which is now {fwhm / MM_PER_TOF_PS:.0f} ps FWHM.")
+    step = fwhm / _TOF_BINS_PER_FWHM or _TOF_BIN_MM
+    each_side = np.ceil(max(reach, MM_PER_TOF_PS * float(np.abs(first["tof_ps"][is_timed]).max())) / step)
+    if 2 * each_side + 1 > _MOST_TOF_BINS:
+        raise InputError(
+            f"{name}: the times of flight would need over {_MOST_TOF_BINS:,} bins. Check that they are in ps."
+        )
+    return _TofBins((step * np.arange(-each_side - 0.5, each_side + 1)).astype(np.float32), fwhm)
+
+
+def _tof_numbers(batch: Batch, is_swapped: Array, tof: _TofBins, name: Path, info: dict[str, Any]) -> Array:
+    """Each line's bin, for its ends in the format's order."""
+    if len(tof.edges_mm) == 2:
+        return np.zeros(len(is_swapped), np.int64)
+    is_prompt = batch.get("delayed", 0) == 0
+    if np.any(is_prompt & ~np.isfinite(batch["tof_ps"])):
+        raise InputError(f"{name}: PETSIRD needs a time of flight in all lines or in none, but some tof_ps are NaN.")
+    offsets = np.nan_to_num(batch["tof_ps"]) * np.where(is_swapped, -MM_PER_TOF_PS, MM_PER_TOF_PS)
+    if beyond := np.count_nonzero(is_prompt & (np.abs(offsets) > tof.edges_mm[-1])):
+        count(info, "times_in_the_last_bins", beyond)
+    return np.searchsorted(tof.edges_mm[1:-1], offsets, "right")
+
+
+def _header(petsird: Any, detector: Detector, pixels: _Pixels, edges: Array, tof: _TofBins, has_delayed: bool) -> Any:
     def moves(matrices: Iterable[Array]) -> list[Any]:
         return [petsird.RigidTransformation(matrix=np.array(matrix, np.float32)) for matrix in matrices]
 
@@ -81,7 +130,6 @@ def _header(petsird: Any, detector: Detector, pixels: _Pixels, edges: Array, has
         object=petsird.DetectorModule(detecting_elements=elements), transforms=moves(pixels.placements)
     )
     description, policy = detector.description, petsird.CoincidencePolicy
-    reach = description.acquisition.coincidence_ns * _MM_PER_NS / 2
     material = petsird.BulkMaterial(
         id=0, name=description.crystal.material, density=description.scintillator.density_g_cm3
     )
@@ -90,8 +138,8 @@ def _header(petsird: Any, detector: Detector, pixels: _Pixels, edges: Array, has
         scanner_geometry=petsird.ScannerGeometry(replicated_modules=[modules]),
         bulk_materials=[material],
         collimator_type="NONE",
-        tof_bin_edges=[[petsird.BinEdges(edges=np.array([-reach, reach], np.float32))]],
-        tof_resolution=[[2 * reach]],
+        tof_bin_edges=[[petsird.BinEdges(edges=tof.edges_mm)]],
+        tof_resolution=[[tof.fwhm_mm]],
         event_energy_bin_edges=[petsird.BinEdges(edges=edges)],
         energy_resolution_at_511=[description.acquisition.energy_resolution],
         prompt_event_policy=policy.REJECT_HIGHER_MULTIPLES,
@@ -121,6 +169,9 @@ def write_petsird(name: Path, stream: Stream, settings: FileSettings) -> None:
     if len(pixels.placements) * len(pixels.centres) * (len(edges) - 1) > 2**32:
         raise InputError(f"{name}: PETSIRD cannot number so many pixels. Raise --pixel-mm.")
     info["virtual_pixel_mm"] = pixels.size.tolist()
+    tof = _tof_bins(first, detector, name)
+    if source := stream.acquisition.efficiencies_file:
+        warn(f"{name} has pixels of its own, and does not get the efficiencies of {source}.")
 
     def numbered() -> Iterator[Batch]:
         start, latest = 0, 0
@@ -136,7 +187,9 @@ def write_petsird(name: Path, stream: Stream, settings: FileSettings) -> None:
                     f"{detector.origin}. Give the detector that recorded it."
                 )
             energy = np.searchsorted(edges[1:-1], batch.get("energies_kev", np.zeros(1)).ravel(), "right")
-            bins = np.sort((numbers * (len(edges) - 1) + energy).reshape(-1, 2))[:, ::-1]  # the format wants this order
+            bins = (numbers * (len(edges) - 1) + energy).reshape(-1, 2)
+            tof_numbers = _tof_numbers(batch, bins[:, 0] < bins[:, 1], tof, name, info)
+            bins = np.column_stack([np.sort(bins)[:, ::-1], tof_numbers])  # the format wants this order
             ms = np.zeros(len(rows), np.int64)
             if "time_ns" in batch and len(rows):  # blocks cannot run back in time
                 ms = np.maximum.accumulate(np.maximum(np.nan_to_num(batch["time_ns"]) // 1e6, latest).astype(np.int64))
@@ -164,12 +217,15 @@ def write_petsird(name: Path, stream: Stream, settings: FileSettings) -> None:
                         petsird.GantryMovementTimeBlock(time_interval=interval, transforms=moves)
                     )
                 prompts, delayed = (
-                    [[[petsird.CoincidenceEvent(detection_bins=pair) for pair in lines["bins"][a:b][rows].tolist()]]]
+                    [[[event(*numbers) for numbers in lines["bins"][a:b][rows].tolist()]]]
                     for rows in (~lines["delayed"][a:b], lines["delayed"][a:b])
                 )
                 yield events(interval, prompts, delayed)
         if (end := end_ms()) > stop:
             yield events(petsird.TimeInterval(start=stop, stop=end), [[[]]], [[[]]])
+
+    def event(first_bin: int, second_bin: int, tof_bin: int) -> Any:
+        return petsird.CoincidenceEvent(detection_bins=[first_bin, second_bin], tof_idx=tof_bin)
 
     def events(interval: Any, prompts: Any, delayed: Any) -> Any:
         block = petsird.EventTimeBlock(
@@ -179,28 +235,9 @@ def write_petsird(name: Path, stream: Stream, settings: FileSettings) -> None:
 
     with replacing(name) as scratch, scratch.open("wb") as file:
         writer = petsird.BinaryPETSIRDWriter(file)  # leaving it as a context would hide an error behind its own
-        writer.write_header(_header(petsird, detector, pixels, edges, "delayed" in first))
+        writer.write_header(_header(petsird, detector, pixels, edges, tof, "delayed" in first))
         writer.write_time_blocks(blocks())
         writer.close()
-
-
-def _moved(matrices: Array, points: Array) -> Array:
-    return (matrices[..., :3] @ points[..., None])[..., 0] + matrices[..., 3]
-
-
-class _ModuleType:
-    def __init__(self, modules: Any, edges: Any) -> None:
-        elements = modules.object.detecting_elements
-        middle = np.mean([corner.c for corner in elements.object.shape.corners], axis=0)
-        self._centres = _moved(np.array([move.matrix for move in elements.transforms]), middle)
-        self._placements = np.array([move.matrix for move in modules.transforms])
-        self.energies = (edges.edges[1:] + edges.edges[:-1]) / 2
-
-    def ends(self, bins: Array) -> tuple[Array, Array]:
-        module, element, energy = np.unravel_index(
-            bins, (len(self._placements), len(self._centres), len(self.energies))
-        )
-        return _moved(self._placements[module], self._centres[element]), self.energies[energy]
 
 
 def read_petsird(path: Path, _: FileSettings) -> Stream:
@@ -211,10 +248,11 @@ def read_petsird(path: Path, _: FileSettings) -> Stream:
         with path.open("rb") as file:
             reader = petsird.BinaryPETSIRDReader(file)
             scanner = reader.read_header().scanner
-            types = list(map(_ModuleType, scanner.scanner_geometry.replicated_modules, scanner.event_energy_bin_edges))
-            _note_header(scanner, stream)
+            types, tof = module_types(scanner), tof_bins(scanner)
+            _note_header(scanner, stream, path)
             dropped = {"delayed"} if scanner.delayed_event_policy == petsird.CoincidencePolicy.NONE else set()
             dropped |= {"energies_kev"} if all(len(kind.energies) == 1 for kind in types) else set()
+            dropped |= {"tof_sigma_ps"} if all(np.isnan(bins[:, 1]).all() for bins in tof.values()) else set()
             gantries, bed, first_ms = np.tile(np.eye(3, 4), (len(types), 1, 1)), np.zeros(3), None
             held: list[Batch] = []
             for case in reader.read_time_blocks():
@@ -231,7 +269,12 @@ def read_petsird(path: Path, _: FileSettings) -> Stream:
                         stream.update(seconds=(block.time_interval.stop - first_ms) / 1000, start_ns=1e6 * first_ms)
                     if singles := sum(map(len, block.single_events)):
                         count(stream.info, "singles_left_out", singles)
-                    held += _lines(block, types, gantries, bed)
+                    if stream.acquisition.efficiencies_file and (bed.any() or np.any(gantries != np.eye(3, 4))):
+                        warn(
+                            f"{path}: the gantry or bed moves, so its efficiencies are not used. Give --normalisation."
+                        )
+                        stream.update(efficiencies_file=None)
+                    held += _lines(block, types, tof, gantries, bed)
                     if len(held) > 1000 or sum(rows_in(part) for part in held[-8:]) > 2**15:
                         yield {name: column for name, column in concatenate(held).items() if name not in dropped}
                         held = []
@@ -242,15 +285,14 @@ def read_petsird(path: Path, _: FileSettings) -> Stream:
     return stream
 
 
-def _note_header(scanner: Any, stream: Stream) -> None:
+def _note_header(scanner: Any, stream: Stream, path: Path) -> None:
     limits = np.array([edges.edges[[0, -1]] for edges in scanner.event_energy_bin_edges], float).reshape(-1, 2)
     if len(limits) and limits.min() > 0:  # from 0, a file states no window
         stream.update(window_kev=(float(limits.min()), float(limits.max())))
     if (resolution := float(max(scanner.energy_resolution_at_511, default=0))) > 0:
         stream.update(energy_resolution=resolution)
-    given = scanner.detection_efficiencies
-    if any(np.size(part) and np.ptp(part) > 0 for part in given.detection_bin_efficiencies or []):
-        warn(f"{stream.origin}: its detection efficiencies are not applied. For an image, give --normalisation.")
+    if has_efficiencies(scanner):
+        stream.update(efficiencies_file=path.name)
 
 
 def _times_ns(interval: Any, events: int) -> Array:
@@ -258,16 +300,21 @@ def _times_ns(interval: Any, events: int) -> Array:
     return 1e6 * (interval.start + max(interval.stop - interval.start - 1, 0) * (np.arange(events) + 0.5) / events)
 
 
-def _lines(block: Any, types: list[_ModuleType], gantries: Array, bed: Array) -> Iterator[Batch]:
+def _lines(
+    block: Any, types: list[ModuleType], tof: dict[tuple[int, int], Array], gantries: Array, bed: Array
+) -> Iterator[Batch]:
     for is_delayed, matrix in enumerate((block.prompt_events, block.delayed_events)):
         for pair, events in (
             ((a, b), events) for a, row in enumerate(matrix) for b, events in enumerate(row) if events
         ):
             bins = np.array([event.detection_bins for event in events])
             ends, energies = zip(*(types[kind].ends(bins[:, k]) for k, kind in enumerate(pair)), strict=True)
-            yield {
+            times = (
+                tof[pair][[event.tof_idx for event in events]] if pair in tof else np.full((len(bins), 2), np.nan, "f4")
+            )
+            yield ({"tof_ps": times[:, 0], "tof_sigma_ps": times[:, 1]} if tof else {}) | {
                 "endpoints": np.hstack(
-                    [_moved(gantries[k], end) - bed for k, end in zip(pair, ends, strict=True)]
+                    [moved(gantries[k], end) - bed for k, end in zip(pair, ends, strict=True)]
                 ).astype("f4"),
                 "energies_kev": np.column_stack(energies),
                 "time_ns": _times_ns(block.time_interval, len(bins)),

@@ -13,7 +13,15 @@ from photopeak._core.gpu.choice import Disagreement
 from photopeak._core.gpu.launch import Resident, atomic_add, cuda_kernel, launch, taking_turns, to_gpu, to_host
 from photopeak._core.jit import subroutine
 from photopeak.data.image import Grid
-from photopeak.reconstruction.operators.joseph import corner_weights, crossing, interpolated, span
+from photopeak.reconstruction.operators.joseph import (
+    Tof,
+    corner_weights,
+    crossing,
+    interpolated,
+    narrowed,
+    span,
+    tof_weight,
+)
 from photopeak.reconstruction.operators.projector import (
     BACK,
     FORWARD,
@@ -24,10 +32,13 @@ from photopeak.reconstruction.operators.projector import (
     Piece,
 )
 
+_ONE_UNTIMED = np.zeros((1, 2), f32)  # stands for all lines, since a GPU holds no empty array
+
 
 class _Job(NamedTuple):
     endpoints: Array
     rows: Array
+    tof: Array
     values: Array  # one for each thread
     layouts: Array
     psfs: Array
@@ -45,11 +56,10 @@ class CudaProjector(LineProjector):
         resident = self._resident
         with taking_turns():
             image = to_gpu(voxels)
-            for endpoints, rows, values, start, stop, stride in pieces:
+            for endpoints, rows, tof, values, start, stop, stride in pieces:
                 own = to_gpu(np.ascontiguousarray(values[start:stop:stride]))
-                arrays = _Job(
-                    resident(endpoints), resident(rows), own, resident(self._layouts), resident(self._psfs), image
-                )
+                lines = resident(endpoints), resident(rows), resident(tof if len(tof) else _ONE_UNTIMED)
+                arrays = _Job(*lines, own, resident(self._layouts), resident(self._psfs), image)
                 launch(_project, len(own), job, start, stride, arrays)
                 if job == FORWARD:
                     values[start:stop:stride] = to_host(own)
@@ -60,6 +70,7 @@ class CudaProjector(LineProjector):
 def check_against_cpu() -> None:
     random, grid = np.random.default_rng(0), Grid((12, 10, 14), np.array([1.0, 1.5, 0.8]), np.full(3, -5.0))
     block = Block(random.uniform(-9, 9, (200, 6)).astype(f32), np.arange(200, dtype=np.uint8) % 2, np.ones(200, f32))
+    block = block._replace(tof=(random.uniform(-3, 3, (200, 2)).clip([-3, 0])).astype(f32))
     image, psfs = random.random(grid.shape, f32), np.array([[1, 0], [0.4, 0.6]])
     cpu, gpu = (
         (p.forward(image, [block])[0], p.back([block.endpoints[:, 0]], [block]), p.back_ratio(image, [block], 1, 2))
@@ -80,23 +91,28 @@ def _project(job: int, start: int, stride: int, arrays: _Job) -> None:
 def _project_line(job: int, line: int, thread: int, arrays: _Job) -> None:
     """It walks the line twice, since a thread has no room to keep its steps."""
     voxels, weight = arrays.voxels, arrays.values[thread]
+    timed = min(line, len(arrays.tof) - 1)
+    offset_mm, sigma_mm = arrays.tof[timed, 0], arrays.tof[timed, 1]
     for is_back in range(1 if job == BACK else 0, 1 if job == FORWARD else 2):
         total = f32(0)
         for level in range(len(arrays.layouts)):
             share = arrays.psfs[arrays.rows[line], level]
             if share > 0:
-                path = span(arrays.endpoints[line], arrays.layouts[level])
+                path, tof = span(arrays.endpoints[line], arrays.layouts[level]), Tof(f32(0), f32(0))  # a weight of 1
+                if sigma_mm > 0:
+                    path, tof = narrowed(path, offset_mm, sigma_mm)
                 a, b, share = u64(path.stride_a), u64(path.stride_b), share * path.step_mm
                 for k in range(path.planes):
                     voxel, u, v = crossing(path, k)
+                    own = share * tof_weight(tof, k)
                     if is_back:
-                        at, parts = u64(voxel) + u64(1), corner_weights(weight * share, u, v)
+                        at, parts = u64(voxel) + u64(1), corner_weights(weight * own, u, v)
                         atomic_add(voxels, at, parts[0])
                         atomic_add(voxels, at + b, parts[1])
                         atomic_add(voxels, at + a, parts[2])
                         atomic_add(voxels, at + a + b, parts[3])
                     else:
-                        total += share * interpolated(voxels, u64(voxel), u, v, a, b)
+                        total += own * interpolated(voxels, u64(voxel), u, v, a, b)
         if job == FORWARD:
             arrays.values[thread] = total
         elif not is_back:

@@ -17,6 +17,9 @@ from photopeak._core.jit import inline
 
 BORDER = 2  # empty voxels on every side of a grid, so that interpolation needs no bounds test
 
+_TOF_REACH = 3.0  # sigmas, at which the Gaussian of a time of flight ends
+_TOF_PEAK = 1 / math.sqrt(2 * math.pi) / math.erf(_TOF_REACH / math.sqrt(2))
+
 # A grid with its border. `start` and `stride` count floats of the flat array.
 LAYOUT = np.dtype([("origin", "f4", 3), ("per_mm", "f4", 3), ("shape", "i4", 3), ("stride", "i4", 3), ("start", "i4")])
 
@@ -27,6 +30,7 @@ class Steps(NamedTuple):
     voxel: Array
     u: Array
     v: Array
+    tof: Array  # the `tof_weight`, for a line that has one
 
 
 class Span(NamedTuple):
@@ -43,6 +47,15 @@ class Span(NamedTuple):
     stride_a: i32
     stride_b: i32
     step_mm: f32
+    middle: f32  # the plane half way between the line's ends
+    planes_per_mm: f32  # towards end 2
+
+
+class Tof(NamedTuple):
+    """The Gaussian in which a time of flight places a decay, counted in planes from its span's start."""
+
+    centre: f32
+    per_sigma: f32
 
 
 @inline
@@ -75,9 +88,39 @@ def span(line: Array, grid: Any) -> Span:
     start, planes = i32(0), u64(0)
     if low <= high and abs(at_a) + abs(at_b) < f32(1e6):  # NaN, if the line has no length, fails too
         start, planes = i32(math.ceil(low)), u64(math.floor(high) - math.ceil(low) + 1)
-    step_mm = f32(math.sqrt(x * x + y * y + z * z)) * abs(per_plane) if planes else f32(0)
-    strides = grid.stride
-    return Span(start, planes, at_a, slope_a, at_b, slope_b, grid.start, strides[main], strides[a], strides[b], step_mm)
+    length = f32(math.sqrt(x * x + y * y + z * z))
+    step_mm = length * abs(per_plane) if planes else f32(0)
+    strides = grid.stride[main], grid.stride[a], grid.stride[b]
+    along = begin + delta[main] / f32(2), delta[main] / length
+    return Span(start, planes, at_a, slope_a, at_b, slope_b, grid.start, *strides, step_mm, *along)
+
+
+@inline
+def narrowed(path: Span, offset_mm: f32, sigma_mm: f32) -> tuple[Span, Tof]:
+    """To the planes near a place `offset_mm` from the line's middle. The weights then sum to 1, not to a length."""
+    centre = path.middle + offset_mm * path.planes_per_mm - f32(path.start)
+    # A voxel reaches along the line too, as a tent whose variance is a sixth; so no width falls between two planes.
+    sigma = f32(math.sqrt((sigma_mm * path.planes_per_mm) ** 2 + f32(1 / 6)))
+    low, high = centre - f32(_TOF_REACH) * sigma, centre + f32(_TOF_REACH) * sigma
+    first, planes, step = i32(0), u64(0), f32(0)
+    if path.planes and high >= 0 and low <= f32(path.planes) - f32(1):
+        first = i32(math.ceil(max(low, f32(0))))
+        planes = u64(math.floor(min(high, f32(path.planes) - f32(1))) - first + 1)
+        step = f32(_TOF_PEAK) / sigma
+    short = Span(i32(path.start + first), planes, *path[2:10], step, path.middle, path.planes_per_mm)
+    return short, Tof(centre - f32(first), f32(1) / sigma)
+
+
+@inline
+def tof_weight(tof: Tof, k: int) -> f32:
+    """exp(-x^2 / 2) to within 0.02% of its peak, as a series for its 16th root, since `exp` would not vectorise."""
+    x = (f32(i32(k)) - tof.centre) * tof.per_sigma
+    y = x * x * f32(1 / 32)
+    root = f32(1) - y * (f32(1) - y * (f32(1 / 2) - y * f32(1 / 6)))
+    root *= root
+    root *= root
+    root *= root
+    return root * root
 
 
 @inline
@@ -105,26 +148,35 @@ def corner_weights(weight: f32, u: f32, v: f32) -> tuple[f32, f32, f32, f32]:
 
 
 @inline
-def walk(line: Array, grid: Any, steps: Steps, first: u64) -> tuple[u64, u64, u64, f32]:
-    """Fill `steps` from `first` on. Returns where they end, the two other axes' strides, and a step's length."""
+def walk(line: Array, offset_mm: f32, sigma_mm: f32, grid: Any, steps: Steps, first: u64) -> tuple[u64, u64, u64, f32]:
+    """Fill `steps` from `first` on. Returns where they end, the two other axes' strides, and a step's length.
+
+    A line without a time of flight has a `sigma_mm` of 0.
+    """
     path = span(line, grid)
+    if sigma_mm > 0:
+        path, tof = narrowed(path, offset_mm, sigma_mm)
+        for k in range(path.planes):
+            steps.tof[first + k] = tof_weight(tof, k)
     for k in range(path.planes):
         steps.voxel[first + k], steps.u[first + k], steps.v[first + k] = crossing(path, k)
     return first + path.planes, u64(path.stride_a), u64(path.stride_b), path.step_mm
 
 
 @inline
-def gather(voxels: Array, steps: Steps, first: u64, last: u64, a: u64, b: u64) -> f32:
+def gather(voxels: Array, steps: Steps, first: u64, last: u64, a: u64, b: u64, is_timed: bool) -> f32:
     total = f32(0)
     for k in range(first, last):
-        total += interpolated(voxels, u64(steps.voxel[k]), steps.u[k], steps.v[k], a, b)
+        value = interpolated(voxels, u64(steps.voxel[k]), steps.u[k], steps.v[k], a, b)
+        total += value * steps.tof[k] if is_timed else value
     return total
 
 
 @inline
-def scatter(voxels: Array, steps: Steps, first: u64, last: u64, a: u64, b: u64, weight: f32) -> None:
+def scatter(voxels: Array, steps: Steps, first: u64, last: u64, a: u64, b: u64, weight: f32, is_timed: bool) -> None:
     for k in range(first, last):
-        at, parts = u64(steps.voxel[k]) + u64(1), corner_weights(weight, steps.u[k], steps.v[k])
+        own = weight * steps.tof[k] if is_timed else weight
+        at, parts = u64(steps.voxel[k]) + u64(1), corner_weights(own, steps.u[k], steps.v[k])
         voxels[at] += parts[0]
         voxels[at + b] += parts[1]
         voxels[at + a] += parts[2]

@@ -10,6 +10,7 @@ import numpy as np
 from photopeak._core.arrays import Array
 from photopeak._core.errors import InputError
 from photopeak.data.image import Grid
+from photopeak.data.lines import MM_PER_TOF_PS
 from photopeak.reconstruction.operators.projector import Block, LineProjector
 
 
@@ -77,11 +78,31 @@ class Projection(Operator):
         self.input_shape, self.output_shape = projector.grid.shape, (int(self._ends[-1]),)
 
     @classmethod
-    def along(cls, endpoints: Array, grid: Grid, threads: int | None = None) -> "Projection":
-        """For lines [n, 6]: x, y and z of one end and then of the other, in mm."""
+    def along(
+        cls,
+        endpoints: Array,
+        grid: Grid,
+        threads: int | None = None,
+        *,
+        tof_ps: Array | None = None,
+        tof_sigma_ps: Array | float | None = None,
+    ) -> "Projection":
+        """For lines [n, 6]: x, y and z of one end and then of the other, in mm.
+
+        `tof_ps` [n] is the arrival at end 1 minus that at end 2, and `tof_sigma_ps` its standard deviation, for all or
+        for each. An integral is then weighted by the density, per mm, of where that time places the decay.
+        """
         if np.ndim(endpoints) != 2 or np.shape(endpoints)[1] != 6:
             raise InputError(f"endpoints has the shape {np.shape(endpoints)}. Give one row of six for each line.")
-        return cls(LineProjector(grid, threads), [Block.of(endpoints)])
+        if tof_ps is None and tof_sigma_ps is None:
+            return cls(LineProjector(grid, threads), [Block.of(endpoints)])
+        if tof_ps is None or np.shape(tof_ps) != (len(endpoints),) or not np.isfinite(tof_ps).all():
+            raise InputError("tof_ps: give one finite time for each line.")
+        sigmas = np.asarray(tof_sigma_ps, float)
+        if sigmas.shape not in ((), (len(endpoints),)) or not np.all((sigmas > 0) & np.isfinite(sigmas)):
+            raise InputError("tof_sigma_ps: give a width above 0, for all lines or for each.")
+        tof = MM_PER_TOF_PS * np.column_stack(np.broadcast_arrays(tof_ps, sigmas))
+        return cls(LineProjector(grid, threads), [Block.of(endpoints, tof)])
 
     def _forward(self, x: Array) -> Array:
         return np.concatenate(self._projector.forward(x, self._blocks))

@@ -1,4 +1,4 @@
-"""Forward and back projection along lines with continuous endpoints, each with a blur of its own."""
+"""Forward and back projection along lines with continuous endpoints, each with its own blur and time of flight."""
 
 import math
 from collections.abc import Sequence
@@ -23,7 +23,8 @@ _MOST_SCRATCH_BYTES = 2**31
 _NO_PSF = np.ones((1, 1), f32)
 # A line's steps on one level.
 _STRETCH = np.dtype([("first", "u8"), ("last", "u8"), ("a", "u8"), ("b", "u8"), ("weight", "f4")], align=True)
-Piece = tuple[Array, Array, Array, int, int, int]  # ends, blurs and values, and a range of them
+_NO_TOF = np.zeros((0, 2), f32)
+Piece = tuple[Array, Array, Array, Array, int, int, int]  # ends, blurs, times of flight and values, and a range of them
 
 
 class Block(NamedTuple):
@@ -32,21 +33,36 @@ class Block(NamedTuple):
     endpoints: Array  # [line, 6], float32
     psfs: Array  # uint8: each line's row in a table of blurs
     additive: Array  # what the image does not explain, in the units of its line integrals
+    # [line, 2], float32, or no rows: how far from the middle towards end 2 the decay was, and the sigma of that, in mm.
+    # Such a line's integral is weighted by that Gaussian's density, per mm. A sigma of 0 stands for no time of flight.
+    tof: Array = _NO_TOF
 
     @classmethod
-    def of(cls, endpoints: Array) -> "Block":
-        return cls(
-            np.ascontiguousarray(endpoints, f32), np.zeros(len(endpoints), np.uint8), np.zeros(len(endpoints), f32)
-        )
+    def of(cls, endpoints: Array, tof: Array | None = None) -> "Block":
+        plain = np.zeros(len(endpoints), np.uint8), np.zeros(len(endpoints), f32)
+        places = _NO_TOF if tof is None else np.ascontiguousarray(tof, f32)
+        return cls(np.ascontiguousarray(endpoints, f32), *plain, places)
+
+    @classmethod
+    def joined(cls, blocks: Sequence["Block"]) -> "Block":
+        return cls(*map(np.concatenate, zip(*blocks, strict=True)))
+
+    @property
+    def untimed(self) -> "Block":
+        return self._replace(tof=_NO_TOF)
 
     def take(self, rows: slice | Array) -> "Block":
-        return Block(*(np.ascontiguousarray(column[rows]) for column in self))
+        def part(column: Array) -> Array:
+            # `take` is several times faster than an index.
+            return np.ascontiguousarray(column[rows]) if isinstance(rows, slice) else column.take(rows, axis=0)
+
+        return Block(*(part(column) if len(column) else column for column in self))
 
 
-def neighbour_order(endpoints: Array) -> Array:
+def neighbour_order(endpoints: Array, tof: Array = _NO_TOF) -> Array:
     """An order in which lines meet the voxels that those before them left in the cache."""
     keys = np.empty(len(endpoints), np.uint32)
-    _morton_keys(endpoints, f32(max(np.abs(endpoints).max(initial=0), 1e-3)), keys)
+    _morton_keys(endpoints, tof, f32(max(np.abs(endpoints).max(initial=0), 1e-3)), keys)
     return np.argsort(keys)
 
 
@@ -90,7 +106,7 @@ class LineProjector:
             levels.append(reduce(levels[-1]))
         span = self.piece_lines * subsets
         pieces = [
-            (block.endpoints, block.psfs, numbers, start + subset, min(start + span, len(numbers)), subsets)
+            (block.endpoints, block.psfs, block.tof, numbers, start + subset, min(start + span, len(numbers)), subsets)
             for block, numbers in zip(blocks, values, strict=True)
             for start in range(0, len(numbers), span)
         ]
@@ -126,7 +142,7 @@ class LineProjector:
 
     def _sum(self, job: int, pieces: Sequence[Piece], voxels: Array) -> None:
         most = int(self._layouts["shape"].max(axis=1).sum())
-        scratch = Steps(np.empty(most, np.uint32), *np.empty((2, most), f32)), np.empty(len(self._layouts), _STRETCH)
+        scratch = Steps(np.empty(most, np.uint32), *np.empty((3, most), f32)), np.empty(len(self._layouts), _STRETCH)
         for piece in pieces:
             _project(job, *piece, self._layouts, self._psfs, voxels, *scratch)
 
@@ -162,6 +178,7 @@ def _project(
     job: int,
     endpoints: Array,
     rows: Array,
+    tof: Array,
     values: Array,
     start: int,
     stop: int,
@@ -175,36 +192,51 @@ def _project(
     """`values` takes the integrals, or gives the weights, or gives the additive terms."""
     for line in range(start, stop, stride):
         total, last, count = f32(0), u64(0), 0
+        offset_mm, sigma_mm = (tof[line, 0], tof[line, 1]) if len(tof) else (f32(0), f32(0))
+        is_timed = sigma_mm > 0
         for level in range(len(layouts)):
             if psfs[rows[line], level] > 0:
                 first, stretch = last, stretches[count]
-                last, a, b, length = walk(endpoints[line], layouts[level], steps, first)
+                last, a, b, length = walk(endpoints[line], offset_mm, sigma_mm, layouts[level], steps, first)
                 stretch.first, stretch.last, stretch.a, stretch.b = first, last, a, b
                 stretch.weight = length * psfs[rows[line], level]
                 count += 1
-                if job != BACK:
-                    total += stretch.weight * gather(voxels, steps, first, last, a, b)
+                # Each loop is written out for both kinds of line, so that neither tests in each step.
+                if job != BACK and is_timed:
+                    total += stretch.weight * gather(voxels, steps, first, last, a, b, True)
+                elif job != BACK:
+                    total += stretch.weight * gather(voxels, steps, first, last, a, b, False)
         if job == FORWARD:
             values[line] = total
         elif job == BACK or total > f32(LEAST_INTEGRAL):
             weight = values[line] if job == BACK else f32(1) / (total + values[line])
             for k in range(count):
                 stretch = stretches[k]
-                scatter(voxels, steps, stretch.first, stretch.last, stretch.a, stretch.b, weight * stretch.weight)
+                first, last, a, b = stretch.first, stretch.last, stretch.a, stretch.b
+                if is_timed:
+                    scatter(voxels, steps, first, last, a, b, weight * stretch.weight, True)
+                else:
+                    scatter(voxels, steps, first, last, a, b, weight * stretch.weight, False)
 
 
 @kernel
-def _morton_keys(endpoints: Array, reach: f32, keys: Array) -> None:
-    """Interleave eight bits of each of a line's angle, offset, height and slope."""
+def _morton_keys(endpoints: Array, tof: Array, reach: f32, keys: Array) -> None:
+    """Interleave eight bits of each of a line's angle, offset, height and slope; or of its angle and timed place."""
     for line in range(len(endpoints)):
         x, y, z = endpoints[line, 0], endpoints[line, 1], endpoints[line, 2]
         dx, dy, dz = endpoints[line, 3] - x, endpoints[line, 4] - y, endpoints[line, 5] - z
+        is_timed, place = len(tof) > 0 and tof[line, 1] > 0, (x, y, z)
+        if is_timed:
+            share = min(max(f32(0.5) + tof[line, 0] / f32(math.sqrt(dx * dx + dy * dy + dz * dz)), f32(0)), f32(1))
+            place = (x + share * dx) / reach, (y + share * dy) / reach, (z + share * dz) / reach
         per_run = f32(1 if dy >= 0 else -1) / max(f32(math.sqrt(dx * dx + dy * dy)), f32(1e-9))
         dx, dy, slope = dx * per_run, dy * per_run, dz * per_run
         angle, offset = dx / (abs(dx) + dy + f32(1e-9)), (x * dy - y * dx) / reach
         height = (z - slope * (x * dx + y * dy)) / reach
-        key = 0
-        for bit, coordinate in enumerate((offset, angle, height / f32(2), slope / (f32(2) + abs(slope)))):
+        key, coordinates = 0, (offset, angle, height / f32(2), slope / (f32(2) + abs(slope)))
+        if is_timed:
+            coordinates = place[2], angle, place[1], place[0]
+        for bit, coordinate in enumerate(coordinates):
             cell = min(max(int(128 * coordinate + 128), 0), 255)
             cell = (cell | cell << 12) & 0x000F000F
             cell = (cell | cell << 6) & 0x03030303

@@ -121,7 +121,7 @@ def whole_sinogram(frame: Frame, options: ReconstructOptions, info: dict[str, An
 def _fill(sinogram: Sinogram, frame: Frame, elsewhere: Image) -> int:
     model = frame.model
     binned = count_lines(sinogram, frame.lines.blocks)
-    efficiency = BinEfficiency(sinogram, model.scanner.efficiency, model.scanner.radius_mm)
+    efficiency = BinEfficiency(sinogram, model.efficiency, model.scanner.radius_mm)
     additive = partial(line_integrals, elsewhere.values, elsewhere.grid, threads=model.threads)
     correct(
         sinogram,

@@ -15,10 +15,10 @@ from photopeak.reconstruction.pet.field import interpolate
 from photopeak.reconstruction.pet.sensitivity import LineFunction
 
 _MOST_VIEWS, _MOST_OFFSETS, _MOST_PLANES = 241, 161, 101
-_WITHIN_BIN = np.array([[-3, -1], [-1, 3], [1, -3], [3, 1]]) / 8  # in angle and offset
-_LEVELS = 4  # heights for each of those
+_WITHIN_BIN = (np.outer(np.arange(13), [1, 8]) % 13 + 0.5) / 13 - 0.5  # in angle and offset: a Fibonacci lattice
 _SLOW_OFFSETS, _SLOW_VIEWS, _SLOW_LINES = 17, (13, 61), 3_000_000
 _SLOPES = 2, 32  # the fewest and the most in a segment
+_LIFT = 0.1
 _GOLDEN = (math.sqrt(5) - 1) / 2
 
 
@@ -40,19 +40,14 @@ class BinEfficiency:
         self._slow = angles, _nodes(offsets, _SLOW_OFFSETS)
 
         fast = np.linspace(0, np.pi, min(len(sinogram.angles_rad) + 1, _MOST_VIEWS)), _nodes(offsets, _MOST_OFFSETS)
-        count = _LEVELS * len(_WITHIN_BIN)
-        levels = heights[0] + np.ptp(heights) * (np.arange(count) + _GOLDEN) / count
-        parts = [
-            self._table(
-                0,
-                levels[k :: len(_WITHIN_BIN)],
-                *(x + shift * (x[1] - x[0]) for x, shift in zip(fast, shifts, strict=True)),
-            )
-            for k, shifts in enumerate(_WITHIN_BIN)
-        ]
+        shifts_mm = np.interp(fast[0], sinogram.angles_rad, sinogram.shifts_mm)  # they matter at a gap's sharp edge
+        levels = heights[0] + np.ptp(heights) * (np.arange(len(_WITHIN_BIN)) + _GOLDEN) / len(_WITHIN_BIN)
+        parts = []
+        for k, (turn, aside) in enumerate(_WITHIN_BIN * [nodes[1] - nodes[0] for nodes in fast]):
+            parts.append(self._table(0, levels[[k]], fast[0] + turn, fast[1] + aside + shifts_mm[:, None]))
         places = sinogram.angles_rad, offsets
         level = interpolate(np.mean(parts, axis=(0, 1)), fast, places)
-        slow_level = interpolate(self._table(0, levels, *self._slow).mean(axis=0), self._slow, places)
+        slow_level = interpolate(_lifted(self._table(0, levels, *self._slow).mean(axis=0)), self._slow, places)
         self._gaps = np.divide(level, slow_level, out=np.zeros_like(level), where=slow_level > 0)
         direct = self._table(0, self._heights, *self._slow)
         self.usual = float(np.sum(direct**2) / max(direct.sum(), 1e-30))  # of a level line that is detected
@@ -65,12 +60,17 @@ class BinEfficiency:
         heights = self._heights + self._step_mm * (shifts - shifts.mean())[:, None]
         slow = np.mean([self._table(*line, *self._slow) for line in zip(differences, heights, strict=True)], axis=0)
         places = sinogram.heights_mm(segment), sinogram.angles_rad, sinogram.offsets_mm
-        return interpolate(slow, (self._heights, *self._slow), places) * self._gaps
+        return interpolate(_lifted(slow), (self._heights, *self._slow), places) * self._gaps
 
     def _table(self, ring_difference: float, heights: Array, angles: Array, offsets: Array) -> Array:
         """[height, angle, offset]"""
         endpoints = np.moveaxis(bin_lines(self._sinogram, ring_difference, heights, angles, offsets), 0, 2)
         return np.moveaxis(self._efficiency(endpoints.reshape(-1, 6)).reshape(endpoints.shape[:3]), 2, 0)
+
+
+def _lifted(table: Array) -> Array:
+    """[..., angle, offset] with some of its mean over the angles, so that nodes in a gap still have a ratio."""
+    return table + _LIFT * table.mean(axis=-2, keepdims=True)
 
 
 def _nodes(places: Array, most: int) -> Array:

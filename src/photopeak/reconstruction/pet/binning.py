@@ -13,11 +13,11 @@ from photopeak.data.sinogram import Segment, Sinogram
 from photopeak.detector.placement import FieldOfView
 from photopeak.reconstruction.operators.projector import Block
 from photopeak.reconstruction.pet.field import interpolate, interpolation
+from photopeak.reconstruction.pet.gaps import fill_gaps
 from photopeak.reconstruction.pet.sensitivity import LineFunction
 
 MOST_BINS = 300_000_000
 _SLOPE_STEP_BINS = 1.5  # how far apart two segments' lines run at the rim
-_LEAST_EFFICIENCY = 0.2  # of the direct planes' usual one; bins below it count as not measured
 _FAR_RADIUS_MM = 1e5  # on so wide a cylinder a segment has one slope
 _MOST_NODES = {"slope": 13, "plane": 33, "view": 121, "bin": 33}
 _NODE_MM = {"plane": 2.0, "bin": 1.0}
@@ -121,11 +121,11 @@ def correct(
         def spread(values: Array, scale: Array | float = 1.0) -> Array:
             return interpolate(np.tensordot(weights, values, 1) * scale, nodes, places)  # noqa: B023
 
-        counts, seen = segment.values, efficiency(segment)
-        counts /= np.maximum(seen * spread(response, span / secant), np.float32(1e-20))
+        counts, seen = segment.values, efficiency(segment) / np.float32(usual_efficiency)
+        counts /= np.maximum(spread(response, usual_efficiency * span / secant), np.float32(1e-20))
         if extra is not None:
-            counts -= spread(extra)
-        counts[seen < _LEAST_EFFICIENCY * usual_efficiency] = np.nan
+            counts -= seen * spread(extra)
+        fill_gaps(counts, seen)
 
 
 def _nodes(places: Array, axis: str) -> Array:
@@ -133,11 +133,11 @@ def _nodes(places: Array, axis: str) -> Array:
 
 
 def bin_lines(sinogram: Sinogram, ring_difference: float, heights: Array, angles: Array, offsets: Array) -> Array:
-    """[height, angle, offset, 6]: the ends of those lines."""
+    """[height, angle, offset, 6]: the ends of those lines. Each angle may have its own row of offsets."""
     z, cosine, sine = heights[:, None, None], np.cos(angles)[:, None], np.sin(angles)[:, None]
     run = np.minimum(np.sqrt(sinogram.radius_mm**2 - offsets**2), 1000.0)
     rise = run * sinogram.slopes(ring_difference, offsets)
-    endpoints = np.empty((len(heights), len(angles), len(offsets), 2, 3), np.float32)
+    endpoints = np.empty((len(heights), len(angles), offsets.shape[-1], 2, 3), np.float32)
     for end, sign in enumerate((-1, 1)):
         point = offsets * cosine - sign * run * sine, offsets * sine + sign * run * cosine, z + sign * rise
         for axis in range(3):

@@ -3,26 +3,23 @@
 Images here hold decays per mm3, as far as geometry and attenuation tell. `Frame.acceptance` is the rest.
 """
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from functools import cached_property
-from typing import Any, NamedTuple, TypeAlias
+import math
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from photopeak._core.arrays import Array
 from photopeak._core.errors import InputError
 from photopeak.data.image import Grid, Image
-from photopeak.reconstruction.operators.projector import LineProjector, line_integrals
-from photopeak.reconstruction.operators.psf import psf_weights
-from photopeak.reconstruction.pet.energy import EnergyWindow
-from photopeak.reconstruction.pet.field import lattice_grid, resample, share_inside, smoothed, view_box, widened
+from photopeak.data.lines import MM_PER_TOF_PS
+from photopeak.reconstruction.operators.projector import Block, LineProjector
+from photopeak.reconstruction.pet.field import resample, share_inside, smoothed, view_box, widened
 from photopeak.reconstruction.pet.list_mode_data import ListModeData
-from photopeak.reconstruction.pet.osem import active_voxels, osem
-from photopeak.reconstruction.pet.scanner import Scanner
-from photopeak.reconstruction.pet.sensitivity import mean_over_lines, sensitivity_image
+from photopeak.reconstruction.pet.osem import active_voxels, osem, share_walked
+from photopeak.reconstruction.pet.sensitivity import sensitivity_image
+from photopeak.reconstruction.pet.system_model import ScatterSimulation, SystemModel
+from photopeak.reconstruction.pet.time_of_flight import randoms_reach_mm
 
-_COARSE_VOXELS = 40_000  # in the field of view's box
 _COARSE_LINES, _COARSE_UPDATES, _COARSE_SUBSET_LINES = 600_000, 24, 15_000
 _COARSE_SMOOTHING_VOXELS, _BACKGROUND_SMOOTHING_VOXELS = 0.5, 1.5
 _FIRST_EVENTS = 80_000, 600_000  # the least and the most that are simulated
@@ -30,104 +27,35 @@ _MOST_EVENTS = 6_000_000  # for the scatter itself
 _RATE_ROUNDS, _RATE_TOLERANCE, _RATE_POWERS = 8, 0.012, (0.3, 2.0)
 
 
-class ScatterSimulation(NamedTuple):
-    """The lines [n, 6] of so many decays."""
+class Decay(NamedTuple):
+    """Of the source, during a frame."""
 
-    decays: float
-    trues: Array
-    scattered: Array
-    randoms: Array
-
-
-class Positrons(NamedTuple):
-    isotope: str
-    distances_mm: Callable[[], Array]  # evenly spaced quantiles of their range in water, found when first needed
-    non_collinearity_rad: float
-
-
-# Of an activity image, at an activity in Bq or without times, until there are so many events.
-Simulate: TypeAlias = Callable[[Image, float | None, int], ScatterSimulation]
-
-
-@dataclass(frozen=True, eq=False)
-class SystemModel:
-    """All that lies between a decay and its line."""
-
-    scanner: Scanner
-    mu: Image | None
-    normalisation: Image | None
-    positrons: Positrons | None
-    window: EnergyWindow
-    has_dead_time: bool  # the lines were recorded in time, so the description's acquisition applies
-    scatter: bool
-    simulate: Simulate | None  # None without a description
-    threads: int | None
-    fine_projector: type[LineProjector] = LineProjector  # the coarse image is too small a job for a GPU
-
-    def sensitivity(self, grid: Grid, normalised: bool = True) -> Array:
-        """Lines from each voxel, for one decay per mm3."""
-        scanner = self.scanner
-        image = sensitivity_image(scanner.sensitivity, scanner.view, grid) * np.float32(grid.voxel_mm3)
-        if self.mu:
-            image *= self._coarse_attenuation if grid is self.coarse_grid else self._mean_attenuation(grid)
-        if self.normalisation and normalised:
-            image *= resample(self.normalisation, grid)
-        return image
-
-    def attenuation_factor(self, endpoints: Array) -> Array:
-        """The share of the pairs on each line [n, 6] that leave the subject."""
-        if self.mu is None:
-            return np.ones(len(endpoints), np.float32)
-        return np.exp(-line_integrals(self.mu.values, self.mu.grid, endpoints, self.threads))
-
-    def _mean_attenuation(self, grid: Grid) -> Array:
-        scanner = self.scanner
-        mean = mean_over_lines(self.attenuation_factor, scanner.efficiency, scanner.view, grid.box, self.threads)
-        return resample(mean, grid)
-
-    @cached_property
-    def _coarse_attenuation(self) -> Array:
-        return self._mean_attenuation(self.coarse_grid)
-
-    def projector(self, grid: Grid, lines: ListModeData) -> LineProjector:
-        kind = LineProjector if grid is self.coarse_grid else self.fine_projector
-        if not (self.positrons or lines.per_psf[1:].any()):
-            return kind(grid, self.threads)
-        positrons = self.positrons.distances_mm() if self.positrons else None
-        tilt_mm = self.positrons.non_collinearity_rad * self.scanner.radius_mm / 2 if self.positrons else 0.0
-        return kind(grid, self.threads, psf_weights(grid.voxel_mm[0], lines.per_psf > 0, positrons, tilt_mm))
-
-    @cached_property
-    def coarse_grid(self) -> Grid:
-        view = self.scanner.view
-        return lattice_grid(view, float(np.cbrt(np.ptp(view_box(view), axis=0).prod() / _COARSE_VOXELS)))
+    remaining: float = 1.0  # its mean activity over that at the start of the acquisition
+    crowding: float = 1.0  # the activity that its mean line met, over its mean activity
 
 
 class Frame:
     """`coarse_image` is a coarse image of the whole field of view.
 
-    `scatter_and_randoms` is the image that scattered and random lines would make by themselves. Its projection is their
-    expected density, over a line's own efficiency, which is just what the additive term needs.
+    Scatter and randoms are kept as the images that their lines would make by themselves. The projection of those is
+    their expected density, over a line's own efficiency, which is just what the additive term needs.
     """
 
     def __init__(
-        self,
-        lines: ListModeData,
-        delayed: ListModeData,
-        model: SystemModel,
-        seconds: float | None,
-        remaining: float = 1.0,
+        self, lines: ListModeData, delayed: ListModeData, model: SystemModel, seconds: float | None, decay: Decay
     ) -> None:
-        """`remaining` is the frame's mean activity over that at the start of the acquisition."""
-        self.lines, self.model, self.seconds, self._remaining = lines, model, seconds, remaining
+        self.lines, self.model, self.seconds, self._decay = lines, model, seconds, decay
         self.acceptance, self.info = 1.0, dict[str, Any]()
-        self._grid, self._sensitivity = model.coarse_grid, model.sensitivity(model.coarse_grid)
-        self.scatter_and_randoms = Image(np.zeros(self._grid.shape, np.float32), self._grid)
-        self.coarse_image = Image(self._coarse(lines, self._sensitivity), self._grid)
+        self._grid, self._sensitivity = model.coarse_grid, model.coarse_sensitivity
+        self._scatter, self._randoms = np.zeros((2, *self._grid.shape), np.float32)
+        self._scatter_places: Array | None = None  # the density of where its times of flight place it
+        self._randoms_reach_mm, self._has_delayed = math.inf, bool(len(delayed))
+        self._update_coarse_image()
         if len(delayed):
-            self._add_scatter_or_randoms(delayed, 1.0, self._sensitivity)
-            self.info["random_share"] = len(delayed) / max(len(lines), 1)
-        self._delayed_image, self._has_delayed = self.scatter_and_randoms.values.copy(), bool(len(delayed))
+            self._randoms = self._image_of_strays(delayed, self._sensitivity)
+            self.info["random_share"] = share = len(delayed) / max(len(lines), 1)
+            if lines.timed:
+                self._randoms_reach_mm = randoms_reach_mm(lines.sample(_COARSE_LINES), share)
         self._rate_factor, has_scatter = 1.0, bool(model.mu and model.scatter)
         if self.coarse_image.values.any() and model.scanner.detector and (seconds or has_scatter):
             events = int(np.clip(4 * len(lines), *_FIRST_EVENTS))
@@ -137,6 +65,10 @@ class Frame:
                 self._simulate(int(np.clip(events_per_line * len(lines), events, _MOST_EVENTS)), 1)
         if self.scatter_and_randoms.values.any():
             self._update_coarse_image()
+
+    @property
+    def scatter_and_randoms(self) -> Image:
+        return Image(self._scatter + self._randoms, self._grid)
 
     def _update_coarse_image(self) -> None:
         self.coarse_image = Image(self._coarse(self.lines, self._sensitivity), self._grid)
@@ -152,11 +84,10 @@ class Frame:
 
     def set_additive(self, grid: Grid) -> None:
         """Give each line what an image on this grid does not explain."""
-        elsewhere = self.elsewhere(share_inside(self._grid, grid.box)).values
-        if elsewhere.any():
-            projector = self.model.projector(self._grid, self.lines)
-            for block in self.lines.blocks:
-                block.additive[:] = projector.forward(elsewhere, [block])[0]
+        outside = self.coarse_image.values * (1 - share_inside(self._grid, grid.box))
+        projector = self.model.projector(self._grid, self.lines)
+        for block in self.lines.blocks:
+            block.additive[:] = self._additive(projector, block, outside)
 
     @property
     def smooth_coarse_image(self) -> Image:
@@ -172,26 +103,52 @@ class Frame:
     def in_units(self, image: Array, grid: Grid) -> Array:
         """Bq/ml if the duration is known, and else decays in each voxel, were every pair that interacts detected."""
         scale = 1000 / self.seconds / self.acceptance if self.seconds else grid.voxel_mm3
-        image *= np.float32(scale / self._remaining)
+        image *= np.float32(scale / self._decay.remaining)
         return image
+
+    def _additive(self, projector: LineProjector, block: Block, outside: Array | float = 0.0) -> Array:
+        """Of each line: its scatter, its randoms, and what the activity `outside` the image gives it."""
+
+        def along(image: Array, lines: Block) -> Array:
+            return projector.forward(image, [lines])[0] if image.any() else np.zeros(len(lines.psfs), np.float32)
+
+        if not len(block.tof):
+            return along(self._scatter + self._randoms + outside, block)
+        # An image could not give each line both its scatter and that scatter's times, so the times have their own.
+        is_timed, plain = block.tof[:, 1] > 0, block.untimed
+        scatter = along(self._scatter, plain)
+        if self._scatter_places is not None:
+            scatter *= along(self._scatter_places, block) / (along(self._scatter_places, plain) + np.float32(1e-30))
+        randoms = along(self._randoms, plain) / np.where(is_timed, np.float32(self._randoms_reach_mm), np.float32(1))
+        return scatter + randoms + along(np.broadcast_to(outside, self._grid.shape), block)
 
     def _coarse(self, lines: ListModeData, sensitivity: Array, additive: bool = True) -> Array:
         if not len(lines):
             return np.zeros(self._grid.shape, np.float32)
         sample, projector = lines.sample(_COARSE_LINES), self.model.projector(self._grid, lines)
-        if additive and self.scatter_and_randoms.values.any():
-            sample = sample._replace(additive=projector.forward(self.scatter_and_randoms.values, [sample])[0])
-        subsets = max(len(sample.endpoints) // _COARSE_SUBSET_LINES, 1)
+        if additive:
+            sample = sample._replace(additive=self._additive(projector, sample))
+        walked = len(sample.endpoints) * share_walked(self._grid, lines.tof_sigma_mm)
+        subsets = int(np.clip(walked // _COARSE_SUBSET_LINES, 1, _COARSE_UPDATES // 2))
         scaled = sensitivity * np.float32(len(sample.endpoints) / len(lines))
         start = np.full(self._grid.shape, len(lines) / sensitivity.sum(), np.float32)
-        return osem(projector, [sample], scaled, start, _COARSE_UPDATES, min(subsets, _COARSE_UPDATES // 2))
+        return osem(projector, [sample], scaled, start, _COARSE_UPDATES, subsets)
 
-    def _add_scatter_or_randoms(self, lines: ListModeData, weight: float, sensitivity: Array) -> None:
+    def _image_of_strays(self, lines: ListModeData, sensitivity: Array) -> Array:
         image = self._coarse(lines, sensitivity, additive=False)
         smooth = smoothed(image, sensitivity, _BACKGROUND_SMOOTHING_VOXELS)
         # Tukey's twicing gives back what the smoothing took off the peak, where the subject is.
-        smooth += np.maximum(smoothed(image - smooth, sensitivity, _BACKGROUND_SMOOTHING_VOXELS), -smooth)
-        self.scatter_and_randoms.values[...] += weight * smooth
+        return smooth + np.maximum(smoothed(image - smooth, sensitivity, _BACKGROUND_SMOOTHING_VOXELS), -smooth)
+
+    def _places_of_scatter(self, simulated: ScatterSimulation) -> Array:
+        """Where exact times would place the scattered lines, per line of the scanner that passes there."""
+        assert simulated.scattered_offsets_mm is not None
+        grid, scanner = self._grid, self.model.scanner
+        tof = np.column_stack(np.broadcast_arrays(simulated.scattered_offsets_mm, grid.voxel_mm[0] / 2))
+        weights, blocks = [np.ones(len(tof))], [Block.of(simulated.scattered, tof)]
+        counts = LineProjector(grid, self.model.threads).back(weights, blocks)
+        seen = sensitivity_image(scanner.sensitivity, scanner.view, grid)
+        return smoothed(np.divide(counts, seen, out=np.zeros_like(counts), where=seen > 0), seen, 1.0)
 
     def _simulate(self, events: int, rounds: int) -> int:
         """Find the acceptance, the scatter and the randoms. Returns how many lines were simulated."""
@@ -200,18 +157,22 @@ class Frame:
         subject = Image(self.coarse_image.values * self.active, self._grid)
         geometric = model.sensitivity(self._grid, normalised=False)
         per_decay = float(np.vdot(subject.values, geometric) / subject.values.sum() / self._grid.voxel_mm3)
-        seconds = self.seconds if model.has_dead_time else None
-        activity_bq = self._rate_factor * len(self.lines) / per_decay / seconds if seconds else None
+        # The simulator's crystals are all alike, and would have counted so many lines.
+        lines = len(self.lines) * float(np.vdot(subject.values, geometric) / np.vdot(subject.values, self._sensitivity))
+        # Randoms and dead time follow the rate at which the lines came, which decay makes higher than the mean.
+        seconds = self.seconds / self._decay.crowding if self.seconds and model.has_dead_time else None
+        activity_bq = self._rate_factor * lines / per_decay / seconds if seconds else None
+        has_scatter = bool(model.mu and model.scatter)
         before = step = 0.0
         for _ in range(rounds):
-            simulated = model.simulate(subject, activity_bq, events)
-            trues, scattered, randoms = kinds = [ListModeData.of(view, endpoints) for endpoints in simulated[1:]]
+            simulated = model.simulate(subject, activity_bq, events, has_scatter and self.lines.timed > 0)
+            trues, scattered, randoms = kinds = [ListModeData.of(view, endpoints) for endpoints in simulated[1:4]]
             if not len(trues):
                 raise InputError(
                     f"threshold_kev: {model.scanner.detector.name} would see no pair above {model.window.low_kev:g} "
                     "keV at this rate. Check the threshold, the energy window and the duration."
                 )
-            weight = len(self.lines) / sum(map(len, kinds))
+            weight = lines / sum(map(len, kinds))
             if not (seconds and activity_bq):
                 break
             # The rate of lines goes as some power of the activity, which dead time lowers and randoms raise.
@@ -222,14 +183,17 @@ class Frame:
             before, step = shortfall, shortfall / power
             activity_bq *= float(np.exp(step))
             self._rate_factor *= float(np.exp(step))
-        self.scatter_and_randoms.values[...] = self._delayed_image
         self.acceptance = len(trues) / (simulated.decays * per_decay)
-        if model.mu and model.scatter:
-            self._add_scatter_or_randoms(scattered, weight, geometric)
-            self.info["scatter_share"] = weight * len(scattered) / len(self.lines)
+        if has_scatter:
+            self._scatter = np.float32(weight) * self._image_of_strays(scattered, geometric)
+            self._scatter_places = self._places_of_scatter(simulated) if self.lines.timed else None
+            self.info["scatter_share"] = weight * len(scattered) / lines
         if seconds and not self._has_delayed:
-            self._add_scatter_or_randoms(randoms, weight, geometric)
-            self.info["random_share"] = weight * len(randoms) / len(self.lines)
+            self._randoms = np.float32(weight) * self._image_of_strays(randoms, geometric)
+            self._randoms_reach_mm = (
+                2000 * model.scanner.detector.description.acquisition.coincidence_ns * MM_PER_TOF_PS
+            )
+            self.info["random_share"] = weight * len(randoms) / lines
         return sum(map(len, kinds))
 
 

@@ -101,7 +101,8 @@ class _Solver:
         start = resample(frame.smooth_coarse_image, grid)
         start += _START_FLOOR * start.mean()
         projector = model.projector(grid, frame.lines)
-        subsets = min(self._subsets or usual_subsets(len(frame.lines), projector), len(frame.lines))
+        subsets = self._subsets or usual_subsets(len(frame.lines), projector, frame.lines.tof_sigma_mm)
+        subsets = min(subsets, len(frame.lines))
         if self._updates:
             updates = subsets * max(round(self._updates / subsets), 1)
             image, own = osem(projector, blocks, sensitivity, start, updates, subsets), {}

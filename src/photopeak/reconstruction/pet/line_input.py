@@ -12,6 +12,7 @@ from photopeak.data.lines import Lines
 from photopeak.data.table import Batch, take
 from photopeak.reconstruction.pet.list_mode_data import ListModeData
 from photopeak.reconstruction.pet.scanner import Scanner, is_usable, turn_lines
+from photopeak.reconstruction.pet.time_of_flight import Timing
 
 MOST_LINES = 200_000_000
 _MOST_FRAMES = 1000
@@ -41,9 +42,9 @@ def time_frames(frames: int | Sequence[float], lines: Lines, acquisition: Acquis
 
 
 def read_list_mode(
-    lines: Lines, scanner: Scanner, frames: Frames | None, uncertainty: bool = False
+    lines: Lines, scanner: Scanner, frames: Frames | None, uncertainty: bool = False, timing: Timing | None = None
 ) -> tuple[list[ListModeData], list[ListModeData]]:
-    """Each frame's prompt lines, and its delayed ones."""
+    """Each frame's prompt lines, and its delayed ones. Only the first get times of flight."""
     if len(lines) > MOST_LINES:
         raise InputError(f"{lines.origin} holds over {MOST_LINES:,} lines, which is the limit. Split it.")
     count = len(frames.edges_s) - 1 if frames else 1
@@ -53,10 +54,14 @@ def read_list_mode(
         names.append("sigmas")
     if frames:
         names.append("time_ns")
+    if timing:
+        names += ["tof_ps", "tof_sigma_ps"]
     random = np.random.default_rng(0)
     for batch in lines.batches(names):
-        if scanner.pixels:
-            batch = batch | {"endpoints": _spread(batch, scanner, random)}
+        endpoints = _spread(batch, scanner, random) if scanner.pixels else batch["endpoints"]
+        if timing:
+            batch = batch | {"tof": timing.places(batch, endpoints)}
+        batch = batch | {"endpoints": endpoints}
         if scanner.turns_endpoints:
             batch = _in_scanner_frame(batch)
         which = np.zeros(len(batch["endpoints"]), int)
@@ -69,7 +74,7 @@ def read_list_mode(
         present = np.flatnonzero(np.bincount(which[which >= 0]))
         for k in present:
             part = batch if np.all(which == k) else take(batch, which == k)
-            sets[k].add(part["endpoints"], part.get("sigmas"))
+            sets[k].add(part["endpoints"], part.get("sigmas"), part.get("tof") if k < count else None)
     fullest = max(sets[:count], key=len)
     if not len(fullest) and any(map(len, sets)):
         raise InputError(f"{lines.origin}: every line is marked as delayed. Give prompt lines a 0 there.")

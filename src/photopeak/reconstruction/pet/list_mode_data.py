@@ -1,4 +1,4 @@
-"""Lines as the reconstruction keeps them: checked, sorted for the cache, and 29 bytes each."""
+"""Lines as the reconstruction keeps them: checked, sorted for the cache, and 29 bytes each, or 37 with a time."""
 
 import math
 from collections import Counter
@@ -23,17 +23,19 @@ class ListModeData:
     def __init__(self, view: FieldOfView) -> None:
         self._view = view
         self._blocks: list[Block] = []
-        self._waiting: list[tuple[Array, Array]] = []
+        self._waiting: list[Block] = []
         self.counts = Counter(dict.fromkeys(FATES, 0))
         self.per_psf = np.zeros(ROWS, np.int64)
+        self.timed, self._tof_sigmas_mm = 0, 0.0  # the lines with a time of flight, and the sum of their widths
 
     @classmethod
-    def of(cls, view: FieldOfView, endpoints: Array) -> "ListModeData":
+    def of(cls, view: FieldOfView, endpoints: Array, tof: Array | None = None) -> "ListModeData":
         lines = cls(view)
-        lines.add(endpoints)
+        lines.add(endpoints, tof=tof)
         return lines
 
-    def add(self, endpoints: Array, sigmas: Array | None = None) -> None:
+    def add(self, endpoints: Array, sigmas: Array | None = None, tof: Array | None = None) -> None:
+        """`tof` is as in `Block`. All batches have it, or none."""
         with np.errstate(over="ignore"):
             endpoints = np.ascontiguousarray(endpoints, f32)
         fates, rows = np.empty((2, len(endpoints)), np.uint8)
@@ -41,16 +43,23 @@ class ListModeData:
         _inspect(endpoints, given, view.radius_mm, view.z_low_mm, view.z_high_mm, fates, rows)
         self.counts.update(dict(zip(FATES, np.bincount(fates, minlength=len(FATES)).tolist(), strict=True)))
         kept = np.flatnonzero(fates == 0)
-        self._waiting.append((endpoints.take(kept, axis=0), rows[kept]))
-        self.per_psf += np.bincount(rows[kept], minlength=ROWS)
-        if sum(len(rows) for _, rows in self._waiting) >= _BLOCK_LINES:
+        block = Block.of(endpoints, tof)._replace(psfs=rows).take(kept)
+        self._waiting.append(block)
+        self.per_psf += np.bincount(block.psfs, minlength=ROWS)
+        self.timed += int(np.count_nonzero(block.tof[:, 1]))
+        self._tof_sigmas_mm += float(block.tof[:, 1].sum(dtype=float))
+        if sum(len(part.psfs) for part in self._waiting) >= _BLOCK_LINES:
             self._pack()
 
     def _pack(self) -> None:
         if self._waiting:
-            endpoints, rows = map(np.concatenate, zip(*self._waiting, strict=True))
-            self._waiting, order = [], neighbour_order(endpoints)
-            self._blocks.append(Block(endpoints.take(order, axis=0), rows[order], np.zeros(len(rows), f32)))
+            block, self._waiting = Block.joined(self._waiting), []
+            self._blocks.append(block.take(neighbour_order(block.endpoints, block.tof)))
+
+    @property
+    def tof_sigma_mm(self) -> float:
+        """The mean width of the times of flight, along their lines; infinite if there are none."""
+        return self._tof_sigmas_mm / self.timed if self.timed else math.inf
 
     @property
     def blocks(self) -> list[Block]:
@@ -63,7 +72,7 @@ class ListModeData:
     def sample(self, most: int) -> Block:
         """A copy of at most so many lines, spread evenly over all."""
         parts = [block.take(slice(None, None, max(math.ceil(len(self) / most), 1))) for block in self.blocks]
-        return Block(*map(np.concatenate, zip(*parts, strict=True)))
+        return Block.joined(parts)
 
 
 @kernel

@@ -9,6 +9,7 @@ from scipy import ndimage
 
 from photopeak._core.arrays import Array
 from photopeak._core.progress import progress
+from photopeak.data.image import Grid
 from photopeak.reconstruction.mlem import mlem_updates
 from photopeak.reconstruction.operators.projector import Block, LineProjector
 
@@ -40,10 +41,15 @@ def osem(
     return image
 
 
-def usual_subsets(lines: int, projector: LineProjector) -> int:
+def share_walked(grid: Grid, tof_sigma_mm: float) -> float:
+    """Of its way across the grid, how much a line with such a time of flight takes."""
+    return min(6 * tof_sigma_mm / float(np.ptp(grid.box, axis=0)[:2].max()), 1.0)
+
+
+def usual_subsets(lines: int, projector: LineProjector, tof_sigma_mm: float = math.inf) -> int:
     """A voxel that no line of a subset meets is lost for good, which a blur makes less likely."""
-    voxels_per_line = 30 if projector.has_psf else 4
-    each = max(math.prod(projector.grid.shape) // voxels_per_line, 30_000)
+    voxels_per_line = (30 if projector.has_psf else 4) * share_walked(projector.grid, tof_sigma_mm)
+    each = max(math.prod(projector.grid.shape) / voxels_per_line, 30_000)
     return int(np.clip(lines // each, 1, np.clip(lines // 1_000_000, 8, 32)))
 
 

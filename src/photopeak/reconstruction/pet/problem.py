@@ -18,7 +18,7 @@ class PetProblem(NamedTuple):
 
     grid: Grid
     units: str  # of x: "Bq/ml" or "relative"
-    projection: Operator  # with each line's blur
+    projection: Operator  # with each line's blur and time of flight
     additive: Array  # [line]: scatter, randoms, and activity outside the grid
     sensitivity: Array  # the lines expected of each voxel, per unit of x
     endpoints: Array  # [line, 6] in mm, in the projection's order

@@ -3,7 +3,7 @@
 import json
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, Protocol, TypeAlias
 
 import numpy as np
@@ -17,7 +17,7 @@ from photopeak.data.lines import Lines
 from photopeak.data.table import Batch, concatenate, take
 from photopeak.detector.model import Detector, DetectorLike, Settings, load_detector
 from photopeak.detector.placement import FieldOfView, turned
-from photopeak.reconstruction.pet.cylinder import fit_cylinder
+from photopeak.reconstruction.pet.cylinder import Cylinder, fit_cylinder
 from photopeak.reconstruction.pet.pixels import Pixels, find_pixels
 from photopeak.reconstruction.pet.sensitivity import averaged_over_stops, geometric_sensitivity, sensitivity_grid
 
@@ -68,6 +68,11 @@ class Scanner(ABC):
             )
 
 
+@lru_cache(maxsize=1)  # for a script that tries several settings on the same lines
+def _cylinder_sensitivity(cylinder: Cylinder, threads: int | None) -> Image:
+    return Image(geometric_sensitivity(cylinder.efficiency, cylinder.view, threads), sensitivity_grid(cylinder.view))
+
+
 class _Assumed(Scanner):
     def __init__(self, endpoints: Array, origin: str, threads: int | None) -> None:
         self._cylinder, self._threads = fit_cylinder(endpoints, origin), threads
@@ -79,7 +84,7 @@ class _Assumed(Scanner):
 
     @cached_property
     def sensitivity(self) -> Image:
-        return Image(geometric_sensitivity(self.efficiency, self.view, self._threads), sensitivity_grid(self.view))
+        return _cylinder_sensitivity(self._cylinder, self._threads)
 
     @property
     def info(self) -> dict[str, Any]:

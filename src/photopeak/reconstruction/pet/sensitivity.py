@@ -1,7 +1,7 @@
 """The chance that a decay gives a line, against where it happens: the projector's adjoint over the scanner's lines.
 
 The lines are drawn in parallel bundles, one voxel apart. Joseph's weights then add up to the same in every voxel, so
-that only the directions are a sample. Those come from a low-discrepancy sequence, folded by the scanner's symmetries.
+that only the directions are a sample. Those come from Sobol's sequence, folded by the scanner's symmetries.
 """
 
 import itertools
@@ -20,10 +20,10 @@ LineFunction = Callable[[Array], Array]  # of lines [n, 6]
 
 # These set the cost and the sampling noise, which is under 1% in a voxel.
 _MOST_VOXELS, _FACTOR_VOXELS = 1_200_000, 60_000
-_FOLDED_LINES, _MOST_LINES, _FACTOR_LINES = 32_000_000, 6_000_000, 400_000  # that are detected
+_FOLDED_LINES, _MOST_LINES, _FACTOR_LINES = 32_000_000, 6_000_000, 800_000  # that are detected
 _DIRECTIONS_AT_ONCE, _MOST_DIRECTIONS = 64, 8192
 _LEAST_SENSITIVITY = 0.05  # of the best; below it one stray line would make a hot spot
-_IRRATIONALS = (math.sqrt(5) - 1) / 2, math.sqrt(2) - 1, math.sqrt(3) - 1
+_SEED = 0
 _IDENTITY = np.eye(3)[None]
 
 
@@ -79,6 +79,7 @@ def scanner_lines(
 
 def _samples(group: Array) -> Iterator[tuple[Array, float, Array]]:
     """Directions, their weights and their bundles' offsets. Of directions that the group makes equal, one is drawn."""
+    from scipy.stats import qmc  # slow to import, and a cached sensitivity does not need it
 
     def has(matrix: Array) -> bool:
         return bool(np.all(group == matrix, axis=(1, 2)).any())
@@ -86,10 +87,9 @@ def _samples(group: Array) -> Iterator[tuple[Array, float, Array]]:
     is_mirrored = has(np.diag([-1, 1, 1])) or has(np.diag([1, -1, 1]))
     widest = np.pi / (1 if not is_mirrored else 4 if has(np.eye(3)[[1, 0, 2]]) else 2)
     lowest = 0 if has(np.diag([1, 1, -1])) else -1
-    for index in itertools.count():
-        # Van der Corput's sequence, moved off the level direction, which would run along every gap between rows.
-        place = lowest + (1 - lowest) * ((int(f"{index:024b}"[::-1], 2) / 2**24 + 1 / 3) % 1)
-        turn, *offsets = ((index + 0.5) * step % 1 for step in _IRRATIONALS)
+    # Steps of an irrational angle would be simpler, but keep in step with some numbers of modules.
+    for share, turn, *offsets in qmc.Sobol(4, rng=_SEED).random(_MOST_DIRECTIONS).tolist():
+        place = lowest + (1 - lowest) * share
         z = place * abs(place)  # crowded towards 0, since only level lines serve a scanner's ends
         run, angle = math.sqrt(1 - z * z), widest * turn
         yield np.array([run * math.cos(angle), run * math.sin(angle), z]), 2 * abs(place), np.array(offsets)

@@ -4,11 +4,14 @@ Chunks are independent, so this runs after them, in order. It draws its random n
 generator for each use, and so does not depend on where the batches end.
 """
 
+import math
+
 import numpy as np
 
 from photopeak._core.arrays import Array
 from photopeak._core.jit import kernel
 from photopeak.data.coincidences import CoincidenceWindow
+from photopeak.data.events import BACKGROUND
 from photopeak.data.table import Batch, concatenate, rows_in, take
 from photopeak.detector.model import Detector
 from photopeak.simulation.gamma.truth import trigger_numbers
@@ -18,11 +21,18 @@ _FWHM_PER_SIGMA = 2.355
 
 
 class Digitizer:
-    """Give it each batch in turn. Without a rate of decays, only the energy window applies."""
+    """Give it each batch in turn. Without a rate of decays, only the energy window applies.
 
-    def __init__(self, detector: Detector, decays_per_s: float | None, *entropy: int) -> None:
+    With a half-life, that rate is the one at time 0, and `time_ns` becomes infinite once the source is spent.
+    """
+
+    def __init__(
+        self, detector: Detector, decays_per_s: float | None, *entropy: int, half_life_s: float | None = None
+    ) -> None:
         self._detector, self._rate, self._settings = detector, decays_per_s, detector.description.acquisition
-        self._gaps, self._pile, self._blur = np.random.default_rng(entropy).spawn(3)
+        self._gaps, self._pile, self._blur, self._survival = np.random.default_rng(entropy).spawn(4)
+        self._life_ns = half_life_s and 1e9 * half_life_s / math.log(2)
+        self._steady_ns = 0.0  # the time that a source of constant activity would have taken so far
         self._last_decay, self.time_ns, self._rows_seen = -1, 0.0, 0
         triggers = detector.modules * detector.solid.trigger_blocks
         self._opened, self._busy_until = np.full((2, triggers), -np.inf)
@@ -46,9 +56,24 @@ class Digitizer:
     def _add_times(self, batch: Batch, rate: float) -> Batch:
         """The wait for k decays of a Poisson process has a gamma distribution."""
         ids = batch["event_id"]
-        times = np.cumsum(np.append(self.time_ns, self._gaps.gamma(np.diff(ids, prepend=self._last_decay), 1e9 / rate)))
-        self._last_decay, self.time_ns = ids[-1] if len(ids) else self._last_decay, times[-1]
-        return batch | {"time_ns": times[1:]}
+        if not len(ids):
+            return batch | {"time_ns": np.empty(0)}
+        waited = np.diff(ids, prepend=self._last_decay)
+        times = np.cumsum(np.append(self._steady_ns, self._gaps.gamma(waited, 1e9 / rate)))[1:]
+        self._last_decay, self._steady_ns, self.time_ns = ids[-1], times[-1], times[-1]
+        if not self._life_ns:
+            return batch | {"time_ns": times}
+        if self._settings.background:
+            # The crystals' own decays keep their pace, so the source's are thinned (Lewis and Shedler).
+            is_new = waited > 0
+            chance = self._survival.random(np.count_nonzero(is_new))[np.cumsum(is_new) - 1]
+            is_kept = (batch["origin"] & BACKGROUND > 0) | (chance < np.exp(-times / self._life_ns))
+        else:
+            # Each decay comes when the falling activity's integral reaches the constant one's.
+            with np.errstate(divide="ignore"):
+                times = -self._life_ns * np.log1p(-np.minimum(times / self._life_ns, 1))
+            is_kept, self.time_ns = np.isfinite(times), times[-1]
+        return take(batch | {"time_ns": times}, is_kept)
 
     def _gate(self, batch: Batch) -> Batch:
         description, rows = self._detector.description, self._rows_seen + np.arange(rows_in(batch))

@@ -13,7 +13,7 @@ from photopeak._core.gpu.choice import has_gpu, passes
 from photopeak._core.invocation import warn
 from photopeak.data.acquisition import Acquisition
 from photopeak.data.image import Image
-from photopeak.data.lines import Lines
+from photopeak.data.lines import MM_PER_TOF_PS, Lines
 from photopeak.data.sinogram import Sinogram
 from photopeak.data.table import concatenate
 from photopeak.detector.isotopes import ISOTOPES, POSITRONS
@@ -23,17 +23,18 @@ from photopeak.options.shared import THRESHOLD_KEV
 from photopeak.reconstruction.operators.projector import LineProjector
 from photopeak.reconstruction.pet.energy import EnergyWindow, energy_window
 from photopeak.reconstruction.pet.field import check_size, field_box, lattice_grid, overlap, usual_voxel_mm, view_box
-from photopeak.reconstruction.pet.frame import Frame, Positrons, ScatterSimulation, SystemModel
+from photopeak.reconstruction.pet.frame import Decay, Frame
 from photopeak.reconstruction.pet.iterative import mlem_image
 from photopeak.reconstruction.pet.line_input import Frames, read_list_mode, time_frames
 from photopeak.reconstruction.pet.problem import PetProblem, pet_problem_of
 from photopeak.reconstruction.pet.scanner import find_scanner, sample_batches
+from photopeak.reconstruction.pet.system_model import Positrons, ScatterSimulation, SystemModel
+from photopeak.reconstruction.pet.time_of_flight import FWHM_PER_SIGMA, check_times, find_timing
 from photopeak.simulation.gamma.pair_efficiency import PairEfficiency
 from photopeak.simulation.gamma.positron_range import positron_distances
 from photopeak.simulation.gamma.positrons import NON_COLLINEARITY_RAD
-from photopeak.workflows.pet.maps import attenuation_map, normalisation_map
+from photopeak.workflows.pet.maps import attenuation_map, carried_efficiencies, normalisation_map
 
-_FWHM_PER_SIGMA = 2.3548
 _LEAST_REMAINING = 1e-9  # thirty half-lives
 _NO_GATE_NS = 1.0
 
@@ -72,6 +73,7 @@ def problem_from_lines(lines: Lines, options: ReconstructOptions) -> PetProblem:
 def _read_frames(lines: Lines, options: ReconstructOptions) -> tuple[list[Frame], Acquisition, dict[str, Any]]:
     """The frames, and the image's record and `info` so far."""
     recorded = lines.timed_acquisition()
+    timing = find_timing(lines, options)
     model, attenuation = _system_model(lines, recorded, options)
     scanner = model.scanner
     is_known = scanner.detector is not None and not scanner.detector.description.layout_only
@@ -79,16 +81,23 @@ def _read_frames(lines: Lines, options: ReconstructOptions) -> tuple[list[Frame]
         raise InputError("seconds: Bq/ml needs the crystals' size and material. Give a full description as --detector.")
     taken = replace(recorded, seconds=options.seconds, kept_share=1.0) if options.seconds else recorded
     times = None if options.frames is None else time_frames(options.frames, lines, taken)
-    prompts, delayeds = read_list_mode(lines, scanner, times, options.uncertainty)
+    prompts, delayeds = read_list_mode(lines, scanner, times, options.uncertainty, timing)
+    fullest = max(prompts, key=len)
+    if fullest.timed:
+        check_times(fullest, model, lines.origin)
     durations = _counting_seconds(taken, times, lines.origin) if is_known and not options.plane else None
-    remaining = _remaining(taken, times, model, lines.origin)
+    decays = _decays(taken, times, model, lines.origin)
     frames = [
-        Frame(prompt, delayed, model, durations[k] if durations else None, remaining[k] if remaining else 1.0)
+        Frame(prompt, delayed, model, durations[k] if durations else None, decays[k] if decays else Decay())
         for k, (prompt, delayed) in enumerate(zip(prompts, delayeds, strict=True))
     ]
     info = {"method": options.pet_method, **_describe(frames, sum(d.counts.total() for d in delayeds), len(lines))}
-    info |= {"attenuation": attenuation, "normalisation": "measured" if model.normalisation else "none", **scanner.info}
-    info["decay_corrected"] = bool(remaining)
+    normalisation = "measured" if model.normalisation else "PETSIRD" if model.crystal_efficiency else "none"
+    info |= {"attenuation": attenuation, "normalisation": normalisation, **scanner.info}
+    info |= {"decay_corrected": bool(decays), "time_of_flight": bool(fullest.timed)}
+    if fullest.timed:
+        info["lines_with_tof"] = sum(prompt.timed for prompt in prompts)
+        info["tof_fwhm_ps"] = FWHM_PER_SIGMA * fullest.tof_sigma_mm / MM_PER_TOF_PS
     if not durations:
         info["missing_for_bq_per_ml"] = _missing(is_known, taken, options)
     acquisition = Acquisition(
@@ -100,7 +109,7 @@ def _read_frames(lines: Lines, options: ReconstructOptions) -> tuple[list[Frame]
     if durations:
         acquisition = replace(acquisition, seconds=sum(durations), threshold_kev=model.window.low_kev)
         if model.window.sigma_kev:
-            acquisition = replace(acquisition, energy_resolution=_FWHM_PER_SIGMA * model.window.sigma_kev / 511)
+            acquisition = replace(acquisition, energy_resolution=FWHM_PER_SIGMA * model.window.sigma_kev / 511)
     if times:
         acquisition = replace(acquisition, frames_s=tuple(times.edges_s.tolist()))
         info["lines_per_frame"] = list(map(len, prompts))
@@ -121,15 +130,17 @@ def _counting_seconds(taken: Acquisition, times: Frames | None, origin: str) -> 
     return [max(end - start - taken.paused_s(start, end), 1e-9) * taken.kept_share for start, end in edges]
 
 
-def _remaining(taken: Acquisition, times: Frames | None, model: SystemModel, origin: str) -> list[float] | None:
-    """Of each frame: its mean activity over that at the start. None if decay is not to be corrected."""
-    if not (model.positrons and taken.elapsed_s) or taken.phantom:  # a simulated source keeps its activity
+def _decays(taken: Acquisition, times: Frames | None, model: SystemModel, origin: str) -> list[Decay] | None:
+    """Of each frame. None if decay is not to be corrected."""
+    if not (model.positrons and taken.elapsed_s) or taken.is_steady:
         return None
     isotope, edges = model.positrons.isotope, [0.0, taken.elapsed_s] if times is None else times.edges_s.tolist()
-    shares = [taken.remaining(ISOTOPES[isotope].half_life_s, *span) for span in itertools.pairwise(edges)]
+    half_life_s, spans = ISOTOPES[isotope].half_life_s, list(itertools.pairwise(edges))
+    shares = [taken.remaining(half_life_s, *span) for span in spans]
     if min(shares) < _LEAST_REMAINING:
         raise InputError(f"{origin}: no {isotope} would be left after {edges[-2]:.4g} s. Check the isotope and times.")
-    return shares
+    squares = [taken.remaining(half_life_s / 2, *span) for span in spans]  # the mean of the activity's square
+    return [Decay(share, square / share**2) for share, square in zip(shares, squares, strict=True)]
 
 
 def _missing(is_known: bool, taken: Acquisition, options: ReconstructOptions) -> list[str]:
@@ -147,7 +158,7 @@ def _energy_window(lines: Lines, recorded: Acquisition, options: ReconstructOpti
     energies = concatenate(list(sample_batches(lines, ["endpoints", "energies_kev"]))).get("energies_kev")
     window = energy_window(energies, low_kev, recorded.window_kev[1] if recorded.window_kev else None, THRESHOLD_KEV)
     if recorded.energy_resolution:
-        return window._replace(sigma_kev=511 * recorded.energy_resolution / _FWHM_PER_SIGMA)
+        return window._replace(sigma_kev=511 * recorded.energy_resolution / FWHM_PER_SIGMA)
     return window
 
 
@@ -176,13 +187,13 @@ def _system_model(lines: Lines, recorded: Acquisition, options: ReconstructOptio
     if isotope in POSITRONS:
         positrons = Positrons(isotope, partial(positron_distances, isotope), NON_COLLINEARITY_RAD)
 
-    def simulate(activity: Image, activity_bq: float | None, events: int) -> ScatterSimulation:
+    def simulate(activity: Image, activity_bq: float | None, events: int, timed: bool) -> ScatterSimulation:
         from photopeak.workflows.pet.scatter import simulate_scatter  # loads the simulator's kernels
 
         assert detector is not None
         emitter = positrons.isotope if positrons else None
         simulated = _as_recorded(detector, lines, recorded, options)
-        return simulate_scatter(simulated, mu, emitter, window, threads, activity, activity_bq, events)
+        return simulate_scatter(simulated, mu, emitter, window, threads, activity, activity_bq, events, timed)
 
     model = SystemModel(
         scanner,
@@ -195,6 +206,7 @@ def _system_model(lines: Lines, recorded: Acquisition, options: ReconstructOptio
         simulate=simulate if detector else None,
         threads=threads,
         fine_projector=_projector(options),
+        crystal_efficiency=None if normalisation or options.plane else carried_efficiencies(lines),
     )
     return model, attenuation
 

@@ -9,6 +9,7 @@ from scipy import ndimage
 
 from photopeak._core.arrays import Array
 from photopeak._core.errors import InputError
+from photopeak._core.files import companion_file
 from photopeak.data.image import Grid, Image
 from photopeak.data.lines import Lines
 from photopeak.detector.model import Detector, load_detector
@@ -19,7 +20,7 @@ from photopeak.reconstruction.operators.projector import LineProjector, line_int
 from photopeak.reconstruction.pet.field import lattice_grid, overlap, resample, smoothed, union, view_box, widened
 from photopeak.reconstruction.pet.line_input import read_list_mode
 from photopeak.reconstruction.pet.scanner import Scanner
-from photopeak.reconstruction.pet.sensitivity import mean_over_lines, sensitivity_image
+from photopeak.reconstruction.pet.sensitivity import LineFunction, mean_over_lines, sensitivity_image
 from photopeak.simulation.gamma.pair_efficiency import attenuation_per_mm
 from photopeak.simulation.sources.regions import source_volumes
 from photopeak.workflows.files import obtain, read_stored
@@ -144,6 +145,23 @@ def normalisation_map(given: Any, source: SourceLike | None, scanner: Scanner, t
     ratio = smoothed(ratio, expected, width) / (measured[known].sum() / expected.sum())
     nearest = ndimage.distance_transform_edt(~known, return_distances=False, return_indices=True)
     return Image(ratio[tuple(nearest)], grid)
+
+
+def carried_efficiencies(lines: Lines) -> LineFunction | None:
+    """Those of the PETSIRD file that the lines came from. It must lie beside them, since anyone may have sent them."""
+    if (name := lines.acquisition.efficiencies_file) is None:
+        return None
+    from photopeak.formats.external.petsird_header import read_efficiencies
+    from photopeak.reconstruction.pet.crystal_efficiency import CrystalEfficiency
+
+    try:
+        path = companion_file(Path(lines.origin), name)
+    except InputError:
+        raise InputError(
+            f"{lines.origin} takes its crystals' efficiencies from '{name}', which is not in its folder. Put it there, "
+            "or give --normalisation."
+        ) from None
+    return CrystalEfficiency(*read_efficiencies(path))
 
 
 def _box_volume(box: Array) -> Volume:

@@ -8,10 +8,13 @@ from photopeak.data.true_lines import RANDOM, SCATTERED, TRUE, true_lines
 from photopeak.detector.isotopes import ISOTOPES, POSITRONS
 from photopeak.detector.model import Detector
 from photopeak.detector.sources import Voxels
+from photopeak.reconstruction.operators.projector import line_integrals
 from photopeak.reconstruction.pet.energy import EnergyWindow
-from photopeak.reconstruction.pet.frame import ScatterSimulation
+from photopeak.reconstruction.pet.system_model import ScatterSimulation
 from photopeak.simulation.chunks import stream_events
+from photopeak.simulation.gamma.pair_flight import pair_offsets_mm
 from photopeak.simulation.simulator import Simulator
+from photopeak.simulation.sources.compiling import compile_source
 from photopeak.workflows.pet.maps import WATER_PER_MM
 
 _BLUR_REACH = 3.0  # sigmas below the window, from which a deposit may be measured to lie in it
@@ -27,6 +30,7 @@ def simulate_scatter(
     activity: Image,
     activity_bq: float | None,
     events: int,
+    timed: bool,
 ) -> ScatterSimulation:
     """Lines between true interactions. With an `activity_bq`, dead time and randoms come in."""
     # A rough image would spill positrons out of a small phantom, so plain pairs stand in where they can.
@@ -51,8 +55,17 @@ def simulate_scatter(
 
     lines, kinds = true_lines(found, detector, max(window.low_kev - _BLUR_REACH * window.sigma_kev, 0))
     is_kept = window.accepts(lines["energies_kev"].ravel(), np.random.default_rng(_SEED)).reshape(-1, 2).all(axis=1)
-    endpoints = (lines["endpoints"][is_kept & (kinds == kind)] for kind in (TRUE, SCATTERED, RANDOM))
-    return ScatterSimulation(float(decays), *endpoints)
+    trues, scattered, randoms = (lines["endpoints"][is_kept & (kinds == kind)] for kind in (TRUE, SCATTERED, RANDOM))
+    if not (timed and mu):
+        return ScatterSimulation(float(decays), trues, scattered, randoms)
+    offsets_mm = pair_offsets_mm(
+        compile_source(detector, source, images),
+        _SEED,
+        lines["event_id"][is_kept & (kinds == SCATTERED)],
+        scattered,
+        lambda rays: line_integrals(mu.values, mu.grid, rays, threads) / WATER_PER_MM,
+    )
+    return ScatterSimulation(float(decays), trues, scattered, randoms, offsets_mm)
 
 
 def _clear_of_crystals(mu: Image, detector: Detector) -> Image:
