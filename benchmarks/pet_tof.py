@@ -65,7 +65,7 @@ def warm_voxels(image: Image) -> np.ndarray:
 
 def variances(lines: Lines, **options: object) -> np.ndarray:
     """Near the middle, at each of the contrasts, as plain MLEM passes them. Images are smoothed by half a voxel."""
-    field = np.column_stack([BODY.centre - [160, 160, 80], BODY.centre + [160, 160, 80]]).ravel().tolist()
+    field = (BODY.centre[:, None] + np.outer([160, 160, 80], [-1, 1])).ravel().tolist()
     scan = pet_problem(lines, voxel_mm=VOXEL_MM, field_mm=field, **options)
 
     def ratio(x: np.ndarray) -> np.ndarray:
