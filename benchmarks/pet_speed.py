@@ -71,8 +71,8 @@ def beside_parallelproj(given: argparse.Namespace, grid: Grid, block: Block, nam
     ends = block.endpoints[:, :3].copy(), block.endpoints[:, 3:].copy()
     geometry, shape = (grid.origin_mm.astype("f4"), grid.voxel_mm.astype("f4")), np.array(grid.shape, np.int32)
     suffix, timing = "", []
-    if len(block.tof):  # each line has a narrow bin of its own
-        offsets, sigmas, bins = block.tof[:, 0].copy(), block.tof[:, 1].copy(), np.zeros(len(block.tof), np.int16)
+    if len(block.tof):  # in bins of 1 mm
+        bins, sigmas, offsets = block.tof[:, 0].astype(np.int16), block.tof[:, 1].copy(), np.zeros(len(block.tof), "f4")
         suffix, each = "_tof_lm", ctypes.c_ubyte(1)
         timing = [ctypes.c_float(1), sigmas.ctypes, offsets.ctypes, ctypes.c_float(3), bins.ctypes, each, each]
 
@@ -120,7 +120,7 @@ def tof(_: Path, given: argparse.Namespace) -> None:
     middles = decays - offsets[:, None] * ways
     for fwhm_ps in (200, 400):
         sigmas = fwhm_ps * MM_PER_TOF_PS / FWHM_PER_SIGMA * random.uniform(0.8, 1.2, count)
-        places = np.column_stack([random.normal(offsets, sigmas), sigmas])
+        places = np.column_stack([random.normal(offsets, sigmas).round(), sigmas])
         block = Block.of(np.hstack([middles - 350 * ways, middles + 350 * ways]), places)
         name = f"MLEM iteration at {fwhm_ps} ps, {count:,} lines, 200 x 200 x 100 voxels"
         beside_parallelproj(given, centred_grid((200, 200, 100), 2.0), block, name)

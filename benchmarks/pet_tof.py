@@ -26,14 +26,14 @@ from photopeak.detector.phantoms import paint
 from photopeak.reconstruction.mlem import mlem_updates
 from photopeak.reconstruction.operators.projector import line_integrals
 from photopeak.reconstruction.pet.time_of_flight import FWHM_PER_SIGMA
-from photopeak.simulation.gamma.pair_flight import pair_offsets_mm
+from photopeak.simulation.gamma.pair_flight import Births
 from photopeak.simulation.sources.compiling import compile_source
 from photopeak.workflows.sources import resolve_source
 
 BODY = Cylinder(np.array([10.0, -15, 0]), 150, 140)
 RODS = [Cylinder(BODY.centre + 50 * np.array([np.cos(a), np.sin(a), 0]), 10, 140) for a in np.arange(4) * np.pi / 2]
 HOT, THRESHOLD_KEV, VOXEL_MM = 4.0, 350, 5.0
-CONTRASTS = 0.5, 0.6, 0.7  # of the true one
+CONTRASTS = 0.4, 0.5, 0.6  # of the true one
 
 
 def exactly_timed_lines(count: int, threads: int | None) -> Lines:
@@ -47,9 +47,8 @@ def exactly_timed_lines(count: int, threads: int | None) -> Lines:
     for seed in itertools.count():
         events = photopeak.simulate(scanner, source, 2_000_000, optics="none", seed=seed, threads=threads)
         part = photopeak.convert(events, pairs=True, threshold_kev=THRESHOLD_KEV)
-        offsets = pair_offsets_mm(
-            compiled, seed, part["event_id"], part["endpoints"], lambda rays: line_integrals(water, grid, rays, threads)
-        )
+        births = Births.of(compiled, seed, part["event_id"])
+        offsets = births.tof_offsets_mm(part["endpoints"], lambda rays: line_integrals(water, grid, rays, threads))
         parts.append({"endpoints": part["endpoints"], "tof_ps": offsets / MM_PER_TOF_PS})
         decays += part.acquisition.decays
         if sum(len(batch["tof_ps"]) for batch in parts) >= count:
@@ -75,7 +74,7 @@ def variances(lines: Lines, **options: object) -> np.ndarray:
     is_warm = warm_voxels(empty) & (BODY.places(empty)[0] < 0.6)
     is_hot = np.any([rod.places(empty)[0] < 0.8 for rod in RODS], axis=0) & is_warm.any(axis=(0, 1))
     start = np.full(scan.grid.shape, len(lines) / scan.sensitivity.sum())
-    for x in itertools.islice(mlem_updates(ratio, scan.sensitivity, start), 200):
+    for x in itertools.islice(mlem_updates(ratio, scan.sensitivity, start), 100):
         smooth = ndimage.gaussian_filter(x, 0.5) / x[is_warm].mean()
         curve.append(((smooth[is_hot].mean() - 1) / (HOT - 1), smooth[is_warm].var()))
         if curve[-1][0] > max(CONTRASTS):

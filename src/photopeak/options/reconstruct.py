@@ -131,7 +131,7 @@ class ReconstructOptions(Options):
     tof_fwhm_ps: Annotated[
         float | None, Option("The coincidence time resolution, for lines without a tof_sigma_ps.", _check_tof_width)
     ] = None
-    scatter: Annotated[bool, Option("Estimate scatter, if there is an attenuation map.")] = True
+    scatter: Annotated[bool, Option("Estimate scatter, in any attenuation map and between modules.")] = True
     matrix: Annotated[
         "RecordLike | None", input_option("An imager's system matrix. The output is a sky map: .npz, .mat or .h5.")
     ] = None

@@ -1,17 +1,15 @@
 """The methods of `reconstruct` that bin lines into sinograms: FBP in 3D and in 2D, and SART."""
 
 import math
-from functools import partial
 from typing import Any
 
 import numpy as np
 
 from photopeak._core.arrays import Array
 from photopeak._core.errors import InputError
-from photopeak.data.image import Grid, Image
+from photopeak.data.image import Grid
 from photopeak.data.sinogram import Sinogram
 from photopeak.options.reconstruct import ReconstructOptions
-from photopeak.reconstruction.operators.projector import line_integrals
 from photopeak.reconstruction.pet.bin_efficiency import BinEfficiency
 from photopeak.reconstruction.pet.binning import bridge_gaps, correct, count_lines, local_sinogram, scanner_sinogram
 from photopeak.reconstruction.pet.cylinder import widest_gap_deg
@@ -29,6 +27,7 @@ from photopeak.reconstruction.pet.field import (
 from photopeak.reconstruction.pet.frame import Frame, subject_box, subject_voxels
 from photopeak.reconstruction.pet.sart import sart
 from photopeak.reconstruction.pet.scanner import Scanner
+from photopeak.reconstruction.pet.sensitivity import LineFunction
 from photopeak.reconstruction.pet.sinogram_input import REBINNING_BLUR_BINS, SART_ITERATIONS, refuse_gap, sart_stack
 
 _PLANE_BINS, _MOST_PLANE_BINS = 400, 2000  # and as many views
@@ -109,7 +108,7 @@ def whole_sinogram(frame: Frame, options: ReconstructOptions, info: dict[str, An
     scanner = frame.model.scanner
     slope = _steepest(frame.lines.sample(_SAMPLE_LINES).endpoints, options.max_angle_deg, _MOST_SLOPE)
     sinogram = scanner_sinogram(scanner.view, scanner.radius_mm, options.bin_mm or usual_voxel_mm(scanner.view), slope)
-    binned = _fill(sinogram, frame, frame.scatter_and_randoms)
+    binned = _fill(sinogram, frame, frame.elsewhere(1.0))
     for segment in sinogram.segments:
         segment.values[...] = bridge_gaps(segment.values, ~np.isnan(segment.values))
         if frame.seconds:
@@ -118,18 +117,11 @@ def whole_sinogram(frame: Frame, options: ReconstructOptions, info: dict[str, An
     return sinogram
 
 
-def _fill(sinogram: Sinogram, frame: Frame, elsewhere: Image) -> int:
+def _fill(sinogram: Sinogram, frame: Frame, elsewhere: LineFunction) -> int:
     model = frame.model
     binned = count_lines(sinogram, frame.lines.blocks)
     efficiency = BinEfficiency(sinogram, model.efficiency, model.scanner.radius_mm)
-    additive = partial(line_integrals, elsewhere.values, elsewhere.grid, threads=model.threads)
-    correct(
-        sinogram,
-        efficiency.of,
-        efficiency.usual,
-        model.attenuation_factor,
-        additive if elsewhere.values.any() else None,
-    )
+    correct(sinogram, efficiency.of, efficiency.usual, model.attenuation_factor, elsewhere)
     return binned
 
 

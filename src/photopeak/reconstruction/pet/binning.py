@@ -92,7 +92,7 @@ def correct(
     efficiency: Callable[[Segment], Array],
     usual_efficiency: float,
     attenuation_factor: LineFunction,
-    additive: LineFunction | None,
+    additive: LineFunction,
 ) -> None:
     """Turn counts into integrals of decays per mm3. The functions of lines are smooth, so they are interpolated."""
     segments = sinogram.segments
@@ -110,7 +110,7 @@ def correct(
     slopes = sinogram.slopes(differences[:, None, None, None], nodes[2])
     opening = sinogram.slopes(1, nodes[2]) * (1 + slopes**2) ** -1.5 / (2 * len(sinogram.angles_rad))
     response = opening * sinogram.bin_mm**2 * table(attenuation_factor)
-    extra = table(additive) if additive else None
+    extra = table(additive)
     for segment in segments:
         span = segment.highest - segment.lowest + 1
         within = segment.lowest - 0.5 + span * (np.arange(16) + 0.5) / 16
@@ -123,7 +123,7 @@ def correct(
 
         counts, seen = segment.values, efficiency(segment) / np.float32(usual_efficiency)
         counts /= np.maximum(spread(response, usual_efficiency * span / secant), np.float32(1e-20))
-        if extra is not None:
+        if extra.any():
             counts -= seen * spread(extra)
         fill_gaps(counts, seen)
 

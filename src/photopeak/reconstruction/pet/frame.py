@@ -16,8 +16,9 @@ from photopeak.reconstruction.operators.projector import Block, LineProjector
 from photopeak.reconstruction.pet.field import resample, share_inside, smoothed, view_box, widened
 from photopeak.reconstruction.pet.list_mode_data import ListModeData
 from photopeak.reconstruction.pet.osem import active_voxels, osem, share_walked
-from photopeak.reconstruction.pet.sensitivity import sensitivity_image
-from photopeak.reconstruction.pet.system_model import ScatterSimulation, SystemModel
+from photopeak.reconstruction.pet.scatter_times import ScatterTimes
+from photopeak.reconstruction.pet.sensitivity import LineFunction
+from photopeak.reconstruction.pet.system_model import SystemModel
 from photopeak.reconstruction.pet.time_of_flight import randoms_reach_mm
 
 _COARSE_LINES, _COARSE_UPDATES, _COARSE_SUBSET_LINES = 600_000, 24, 15_000
@@ -37,8 +38,9 @@ class Decay(NamedTuple):
 class Frame:
     """`coarse_image` is a coarse image of the whole field of view.
 
-    Scatter and randoms are kept as the images that their lines would make by themselves. The projection of those is
-    their expected density, over a line's own efficiency, which is just what the additive term needs.
+    Scatter and randoms are kept as the images that their lines would make by themselves, with no attenuation. Those
+    are smooth, as their density among the lines is. Projected, and over each line's attenuation, they give that density
+    over the line's chance of a true pair, which is just what the additive term needs.
     """
 
     def __init__(
@@ -48,11 +50,11 @@ class Frame:
         self.acceptance, self.info = 1.0, dict[str, Any]()
         self._grid, self._sensitivity = model.coarse_grid, model.coarse_sensitivity
         self._scatter, self._randoms = np.zeros((2, *self._grid.shape), np.float32)
-        self._scatter_places: Array | None = None  # the density of where its times of flight place it
+        self._scatter_times: ScatterTimes | None = None
         self._randoms_reach_mm, self._has_delayed = math.inf, bool(len(delayed))
         self._update_coarse_image()
         if len(delayed):
-            self._randoms = self._image_of_strays(delayed, self._sensitivity)
+            self._randoms = self._image_of_strays(delayed, model.sensitivity(self._grid, attenuated=False))
             self.info["random_share"] = share = len(delayed) / max(len(lines), 1)
             if lines.timed:
                 self._randoms_reach_mm = randoms_reach_mm(lines.sample(_COARSE_LINES), share)
@@ -63,12 +65,8 @@ class Frame:
             if has_scatter:  # again, from an image without the scatter, and with as many lines as were measured
                 self._update_coarse_image()
                 self._simulate(int(np.clip(events_per_line * len(lines), events, _MOST_EVENTS)), 1)
-        if self.scatter_and_randoms.values.any():
+        if self._scatter.any() or self._randoms.any():
             self._update_coarse_image()
-
-    @property
-    def scatter_and_randoms(self) -> Image:
-        return Image(self._scatter + self._randoms, self._grid)
 
     def _update_coarse_image(self) -> None:
         self.coarse_image = Image(self._coarse(self.lines, self._sensitivity), self._grid)
@@ -78,9 +76,13 @@ class Frame:
         """Which of the coarse image's voxels hold the subject."""
         return active_voxels(self.coarse_image.values, self._sensitivity)
 
-    def elsewhere(self, share_inside: Array) -> Image:
-        """All that gives lines but for that share of each of the coarse image's voxels."""
-        return Image(self.scatter_and_randoms.values + self.coarse_image.values * (1 - share_inside), self._grid)
+    def elsewhere(self, share_inside: Array | float) -> LineFunction:
+        """The line integrals of all that gives lines, but for that share of each of the coarse image's voxels."""
+        projector, outside = (
+            LineProjector(self._grid, self.model.threads),
+            self.coarse_image.values * (1 - share_inside),
+        )
+        return lambda endpoints: self._additive(projector, Block.of(endpoints), outside)
 
     def set_additive(self, grid: Grid) -> None:
         """Give each line what an image on this grid does not explain."""
@@ -106,21 +108,23 @@ class Frame:
         image *= np.float32(scale / self._decay.remaining)
         return image
 
-    def _additive(self, projector: LineProjector, block: Block, outside: Array | float = 0.0) -> Array:
+    def _additive(self, projector: LineProjector, block: Block, outside: Array | None = None) -> Array:
         """Of each line: its scatter, its randoms, and what the activity `outside` the image gives it."""
 
-        def along(image: Array, lines: Block) -> Array:
-            return projector.forward(image, [lines])[0] if image.any() else np.zeros(len(lines.psfs), np.float32)
+        def along(image: Array | None, lines: Block) -> Array:
+            is_blank = image is None or not image.any()
+            return np.zeros(len(lines.psfs), np.float32) if is_blank else projector.forward(image, [lines])[0]
 
-        if not len(block.tof):
-            return along(self._scatter + self._randoms + outside, block)
-        # An image could not give each line both its scatter and that scatter's times, so the times have their own.
-        is_timed, plain = block.tof[:, 1] > 0, block.untimed
-        scatter = along(self._scatter, plain)
-        if self._scatter_places is not None:
-            scatter *= along(self._scatter_places, block) / (along(self._scatter_places, plain) + np.float32(1e-30))
-        randoms = along(self._randoms, plain) / np.where(is_timed, np.float32(self._randoms_reach_mm), np.float32(1))
-        return scatter + randoms + along(np.broadcast_to(outside, self._grid.shape), block)
+        if len(block.tof):
+            reach_mm = np.where(block.tof[:, 1] > 0, np.float32(self._randoms_reach_mm), np.float32(1))
+            scatter = along(self._scatter, block.untimed)
+            strays = along(self._randoms, block.untimed) / reach_mm
+            strays += scatter * self._scatter_times.density(block) if self._scatter_times else scatter
+        else:
+            strays = along(self._scatter + self._randoms, block)
+        if strays.any():
+            strays /= np.maximum(self.model.attenuation_factor(block.endpoints), np.float32(1e-9))
+        return strays + along(outside, block)
 
     def _coarse(self, lines: ListModeData, sensitivity: Array, additive: bool = True) -> Array:
         if not len(lines):
@@ -140,16 +144,6 @@ class Frame:
         # Tukey's twicing gives back what the smoothing took off the peak, where the subject is.
         return smooth + np.maximum(smoothed(image - smooth, sensitivity, _BACKGROUND_SMOOTHING_VOXELS), -smooth)
 
-    def _places_of_scatter(self, simulated: ScatterSimulation) -> Array:
-        """Where exact times would place the scattered lines, per line of the scanner that passes there."""
-        assert simulated.scattered_offsets_mm is not None
-        grid, scanner = self._grid, self.model.scanner
-        tof = np.column_stack(np.broadcast_arrays(simulated.scattered_offsets_mm, grid.voxel_mm[0] / 2))
-        weights, blocks = [np.ones(len(tof))], [Block.of(simulated.scattered, tof)]
-        counts = LineProjector(grid, self.model.threads).back(weights, blocks)
-        seen = sensitivity_image(scanner.sensitivity, scanner.view, grid)
-        return smoothed(np.divide(counts, seen, out=np.zeros_like(counts), where=seen > 0), seen, 1.0)
-
     def _simulate(self, events: int, rounds: int) -> int:
         """Find the acceptance, the scatter and the randoms. Returns how many lines were simulated."""
         model, view = self.model, self.model.scanner.view
@@ -162,10 +156,9 @@ class Frame:
         # Randoms and dead time follow the rate at which the lines came, which decay makes higher than the mean.
         seconds = self.seconds / self._decay.crowding if self.seconds and model.has_dead_time else None
         activity_bq = self._rate_factor * lines / per_decay / seconds if seconds else None
-        has_scatter = bool(model.mu and model.scatter)
         before = step = 0.0
         for _ in range(rounds):
-            simulated = model.simulate(subject, activity_bq, events, has_scatter and self.lines.timed > 0)
+            simulated = model.simulate(subject, activity_bq, events, model.scatter and self.lines.timed > 0)
             trues, scattered, randoms = kinds = [ListModeData.of(view, endpoints) for endpoints in simulated[1:4]]
             if not len(trues):
                 raise InputError(
@@ -184,12 +177,14 @@ class Frame:
             activity_bq *= float(np.exp(step))
             self._rate_factor *= float(np.exp(step))
         self.acceptance = len(trues) / (simulated.decays * per_decay)
-        if has_scatter:
-            self._scatter = np.float32(weight) * self._image_of_strays(scattered, geometric)
-            self._scatter_places = self._places_of_scatter(simulated) if self.lines.timed else None
+        bare = model.sensitivity(self._grid, normalised=False, attenuated=False)
+        if model.scatter:
+            self._scatter = np.float32(weight) * self._image_of_strays(scattered, bare)
+            if simulated.scattered_offsets_mm is not None:
+                self._scatter_times = ScatterTimes(simulated.scattered, simulated.scattered_offsets_mm, model)
             self.info["scatter_share"] = weight * len(scattered) / lines
         if seconds and not self._has_delayed:
-            self._randoms = np.float32(weight) * self._image_of_strays(randoms, geometric)
+            self._randoms = np.float32(weight) * self._image_of_strays(randoms, bare)
             self._randoms_reach_mm = (
                 2000 * model.scanner.detector.description.acquisition.coincidence_ns * MM_PER_TOF_PS
             )

@@ -54,13 +54,13 @@ class SystemModel:
     fine_projector: type[LineProjector] = LineProjector  # the coarse image is too small a job for a GPU
     crystal_efficiency: LineFunction | None = None  # of the two crystals on a line, besides their geometry
 
-    def sensitivity(self, grid: Grid, normalised: bool = True) -> Array:
+    def sensitivity(self, grid: Grid, normalised: bool = True, attenuated: bool = True) -> Array:
         """Lines from each voxel, for one decay per mm3."""
         scanner = self.scanner
         image = sensitivity_image(scanner.sensitivity, scanner.view, grid) * np.float32(grid.voxel_mm3)
         if self.crystal_efficiency and normalised:
-            image *= self._mean(self._surviving, grid)
-        elif self.mu:
+            image *= self._mean(self._surviving if attenuated else self.crystal_efficiency, grid)
+        elif self.mu and attenuated:
             image *= self._coarse_attenuation if grid is self.coarse_grid else self._mean(self.attenuation_factor, grid)
         if self.normalisation and normalised:
             image *= resample(self.normalisation, grid)

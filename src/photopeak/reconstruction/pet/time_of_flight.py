@@ -13,6 +13,7 @@ from photopeak.data.lines import MM_PER_TOF_PS, Lines
 from photopeak.data.table import Batch, numbered
 from photopeak.options.reconstruct import TOF_WIDTHS_PS, ReconstructOptions
 from photopeak.reconstruction.operators.projector import Block, LineProjector
+from photopeak.reconstruction.pet.field import smoothed
 from photopeak.reconstruction.pet.list_mode_data import ListModeData
 from photopeak.reconstruction.pet.osem import osem
 from photopeak.reconstruction.pet.system_model import SystemModel
@@ -22,6 +23,7 @@ _UNITS = {1.0: "ps", 1e3: "ns", 1e12: "seconds", 1e-3: "fs"}  # by their ps
 _WIDTHS = 0.25, 0.5, 1.0, 2.0, 4.0  # times the stated one
 _STRAY_SHARES = np.array([0.003, 0.03, 0.15, 0.4, 0.7, 0.95])  # of lines whose times say nothing, as randoms' do
 _CLEARLY = 5.0  # standard errors
+_NOTABLE_GAIN = 0.03  # in a line's log likelihood: what a point source gains from mending a width by a sixth
 _FEWEST_LINES, _IMAGED_LINES, _UPDATES = 100, 30_000, 12
 
 
@@ -109,6 +111,7 @@ def check_times(lines: ListModeData, model: SystemModel, origin: str) -> None:
     sample, sensitivity = lines.sample(_IMAGED_LINES), model.coarse_sensitivity
     sample, projector = Block.of(sample.endpoints, sample.tof), LineProjector(model.coarse_grid, model.threads)
     image = osem(projector, [sample.untimed], sensitivity, np.ones_like(sensitivity), _UPDATES, 1)
+    image = smoothed(image, sensitivity, 1.0)  # its noise would speak for a wider Gaussian
     (whole,) = projector.forward(image, [sample.untimed])
     rows = np.flatnonzero((sample.tof[:, 1] > 0) & (whole > 0))
     if len(rows) < _FEWEST_LINES:
@@ -140,7 +143,8 @@ def check_times(lines: ListModeData, model: SystemModel, origin: str) -> None:
     # The image's own blur passes for some of the width, so only a width well above a voxel can be called too large.
     sigma_mm = float(np.median(sample.tof[:, 1]))
     is_too_wide = own.width == _WIDTHS[0] and sigma_mm > 2 * model.coarse_grid.voxel_mm[0]
-    if (own.width > 1 or is_too_wide) and own.beats(as_given[1.0]):
+    matters = np.mean(own.logs - as_given[1.0].logs) > _NOTABLE_GAIN
+    if (own.width > 1 or is_too_wide) and matters and own.beats(as_given[1.0]):
         warn(
             f"{origin}: the times of flight look {'sharper' if is_too_wide else 'wider'} than their stated "
             f"{FWHM_PER_SIGMA * sigma_mm / MM_PER_TOF_PS:.0f} ps FWHM, which distorts the image. Check the width."

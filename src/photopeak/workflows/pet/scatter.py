@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from photopeak._core.arrays import Array
 from photopeak.data.image import Image
 from photopeak.data.table import concatenate
 from photopeak.data.true_lines import RANDOM, SCATTERED, TRUE, true_lines
@@ -12,12 +13,14 @@ from photopeak.reconstruction.operators.projector import line_integrals
 from photopeak.reconstruction.pet.energy import EnergyWindow
 from photopeak.reconstruction.pet.system_model import ScatterSimulation
 from photopeak.simulation.chunks import stream_events
-from photopeak.simulation.gamma.pair_flight import pair_offsets_mm
+from photopeak.simulation.gamma.pair_flight import Births
+from photopeak.simulation.gamma.positron_range import positron_distances
 from photopeak.simulation.simulator import Simulator
 from photopeak.simulation.sources.compiling import compile_source
 from photopeak.workflows.pet.maps import WATER_PER_MM
 
 _BLUR_REACH = 3.0  # sigmas below the window, from which a deposit may be measured to lie in it
+_NEAR_VOXELS = 2.0  # of the rough image: a line that misses by less is only blurred
 _SEED = 511_511_511  # not one that a user would give `simulate`
 
 
@@ -55,17 +58,21 @@ def simulate_scatter(
 
     lines, kinds = true_lines(found, detector, max(window.low_kev - _BLUR_REACH * window.sigma_kev, 0))
     is_kept = window.accepts(lines["energies_kev"].ravel(), np.random.default_rng(_SEED)).reshape(-1, 2).all(axis=1)
-    trues, scattered, randoms = (lines["endpoints"][is_kept & (kinds == kind)] for kind in (TRUE, SCATTERED, RANDOM))
-    if not (timed and mu):
-        return ScatterSimulation(float(decays), trues, scattered, randoms)
-    offsets_mm = pair_offsets_mm(
-        compile_source(detector, source, images),
-        _SEED,
-        lines["event_id"][is_kept & (kinds == SCATTERED)],
-        scattered,
-        lambda rays: line_integrals(mu.values, mu.grid, rays, threads) / WATER_PER_MM,
-    )
-    return ScatterSimulation(float(decays), trues, scattered, randoms, offsets_mm)
+    endpoints, kinds, numbers = lines["endpoints"][is_kept], kinds[is_kept], lines["event_id"][is_kept]
+    # A third gamma ray, or one that lights two modules, makes a line that misses its decay as scatter does.
+    compiled, reach_mm = compile_source(detector, source, images), _NEAR_VOXELS * activity.grid.voxel_mm[0]
+    if source.isotope:
+        reach_mm += np.quantile(positron_distances(source.isotope), 0.99)
+    kinds[(kinds == TRUE) & (Births.of(compiled, _SEED, numbers).misses_mm(endpoints) > reach_mm)] = SCATTERED
+    found_lines = ScatterSimulation(float(decays), *(endpoints[kinds == kind] for kind in (TRUE, SCATTERED, RANDOM)))
+    if not timed:
+        return found_lines
+
+    def thickness_mm(rays: Array) -> Array:
+        return line_integrals(mu.values, mu.grid, rays, threads) / WATER_PER_MM if mu else np.zeros(len(rays))
+
+    births = Births.of(compiled, _SEED, numbers[kinds == SCATTERED])
+    return found_lines._replace(scattered_offsets_mm=births.tof_offsets_mm(found_lines.scattered, thickness_mm))
 
 
 def _clear_of_crystals(mu: Image, detector: Detector) -> Image:
