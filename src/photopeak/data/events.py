@@ -27,12 +27,18 @@ ESTIMATES = {
     "sigma": Column((3,), "mm", "half-width of the position's 68% interval, along x, y and z"),
     "sigma_95": Column((3,), "mm", "the same of its 95% interval"),
     "compton": Column((), "1", "the estimated chance that the gamma ray scattered in the crystal"),
+    "arrival_ps": Column((), "ps", "estimated time at which the gamma ray reached `position`, after `time_ns`"),
+    "arrival_sigma_ps": Column((), "ps", "half-width of that time's 68% interval"),
 }
 TRUTH = {
     "first_position": Column((3,), "mm", "true first interaction, Rayleigh aside, in the module's frame"),
     "second_position": Column((3,), "mm", "true second interaction, or NaN"),
     "deposit_kev": Column((), "keV", "energy that the gamma ray left in the module's crystal"),
     "event_class": Column((), "1", "1 photoelectric; 2 Compton, escaped; 3 Compton, absorbed; 0 neither"),
+}
+TRUE_TIMES = {
+    "first_time_ps": Column((), "ps", "true time of the first interaction, after `time_ns`"),
+    "partner_first_time_ps": Column((), "ps", "the same of the other gamma ray in a ring"),
 }
 
 
@@ -47,8 +53,10 @@ class Events(Table):
     COLUMNS = (
         IDENTITY
         | {"light": Column(None, "photons", "per channel: photons, or with SiPM noise the charge in photoelectrons")}
+        | {"stamps_ps": Column(None, "ps", "per channel: when it triggered, after `time_ns`; NaN if it did not")}
         | ESTIMATES
         | TRUTH
+        | TRUE_TIMES
         | {f"partner_{name}": column for name, column in TRUTH.items()}
         | {
             "centroid": Column((3,), "mm", "true energy-weighted mean position of all deposits"),
