@@ -13,6 +13,13 @@ _PAUSE_NS = 1e8  # that parts even neighbouring rows with one number
 _MOST_FALLS = 0.2  # the share of the numbers' steps that are falls, above which they are in no order at all
 
 
+def _ends(rows: Batch) -> Batch:
+    """The first rows, whose numbers a new job would repeat; and the last, from which the next batch may fall."""
+    if rows_in(rows) <= _REMEMBERED:
+        return rows
+    return concatenate([take(rows, slice(_REMEMBERED)), take(rows, slice(-1, None))])
+
+
 class Jobs:
     """A new job shows by an event number that an earlier event had.
 
@@ -46,6 +53,9 @@ class Jobs:
         """The row at which it starts."""
         size, before = _FIRST_LOOK, [self._seen] if self._seen else []
         known = rows_in(self._seen) if self._seen else 0
+        if self._only_goes_on(batch):
+            self._seen = _ends(concatenate([*before, _ends(self._marks(batch))]))
+            return None
         while True:
             size = max(8 * size, 2 * known)
             rows = concatenate([*before, take(self._marks(batch), slice(size))])
@@ -57,9 +67,24 @@ class Jobs:
                 steps = np.diff(numbers)
                 return (first + int(steps.argmin()) if steps.min() < 0 else later) - known
             if size >= rows_in(batch):
-                kept = np.unique(np.append(np.arange(min(_REMEMBERED, rows_in(rows))), rows_in(rows) - 1))
-                self._seen = take(rows, kept)  # with the last row, from which the next batch may fall
+                self._seen = _ends(rows)
                 return None
+
+    def _only_goes_on(self, batch: Batch) -> bool:
+        """The usual case, which is quick to see: the numbers rise past all before, and no event pauses."""
+        numbers = batch[self._number]
+        if np.any(numbers[1:] < numbers[:-1]):
+            return False
+        if self._seen:
+            highest = self._seen[self._number].max()
+            goes_on = numbers[0] == highest == self._seen[self._number][-1]
+            if goes_on and "time_ns" in batch:
+                goes_on = abs(batch["time_ns"][0] - self._seen["time_ns"][-1]) <= EVENT_NS
+            if not (numbers[0] > highest or goes_on):
+                return False
+        if "time_ns" not in batch:
+            return True
+        return not np.any((numbers[1:] == numbers[:-1]) & (np.abs(np.diff(batch["time_ns"])) > _PAUSE_NS))
 
     def _first_repeat(self, rows: Batch, known: int) -> tuple[int, int] | None:
         numbers = rows[self._number]

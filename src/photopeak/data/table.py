@@ -161,7 +161,10 @@ def numbered(batches: Iterable[Batch]) -> Iterator[tuple[int, Batch]]:
 
 
 def take(batch: Batch, rows: slice | Array) -> Batch:
-    return {name: column[rows] for name, column in batch.items()}
+    if isinstance(rows, slice):
+        return {name: column[rows] for name, column in batch.items()}
+    numbers = np.flatnonzero(rows) if rows.dtype == bool else rows  # several times faster than indexing
+    return {name: column.take(numbers, axis=0) for name, column in batch.items()}
 
 
 def concatenate(batches: list[Batch]) -> Batch:

@@ -8,6 +8,7 @@ import numpy as np
 
 from photopeak._core.errors import InputError
 from photopeak._core.files import input_file
+from photopeak._core.invocation import warn
 from photopeak.data.lines import Lines
 from photopeak.data.provenance import note_history
 from photopeak.data.stream import Stream, count
@@ -106,6 +107,7 @@ class _Run:
         for batch in timeline.appended(stream):
             if self.has_delayed:
                 batch.setdefault("delayed", np.zeros(rows_in(batch), np.uint8))
+            self._match_timing(batch, path)
             self._check_shapes(batch, path)
             if "event_id" in batch:
                 if int(batch["event_id"].max()) + first_id >= 2**63:
@@ -124,6 +126,14 @@ class _Run:
             start, pauses = stream.acquisition.start_ns, stream.acquisition.pauses_ns
             pauses = tuple((begin + shift_ns, end + shift_ns) for begin, end in pauses)
             stream.update(start_ns=None if start is None else start + shift_ns, pauses_ns=pauses)
+
+    def _match_timing(self, batch: Batch, path: Path) -> None:
+        """The first file decides whether there are stamps and times of flight. They are NaN where another has none."""
+        for name in ("stamps_ps", "tof_ps", "tof_sigma_ps") if self._shapes else ():
+            if name in self._shapes:
+                batch.setdefault(name, np.full((rows_in(batch), *self._shapes[name]), np.nan, np.float32))
+            elif batch.pop(name, None) is not None:
+                warn(f"{path}: {name} is left out, since {self._first} has none.")
 
     def _check_shapes(self, batch: Batch, path: Path) -> None:
         own = {name: column.shape[1:] for name, column in batch.items()}

@@ -97,6 +97,9 @@ class ConvertOptions(Options):
     ] = None
     pairs: Annotated[bool, Option("Make lines of the positions that share an event_id.")] = False
     threshold_kev: Threshold = THRESHOLD_KEV
+    tof_fwhm_ps: Annotated[
+        float | None, Option("The width of the times of flight, for lines that have none.", check_positive)
+    ] = None
     tree: Annotated[str | None, Option("The tree to read, if a ROOT file has several of a kind.")] = None
     pixel_mm: Annotated[float, Option("The size of PETSIRD's and CASToR's virtual pixels.", check_positive)] = PIXEL_MM
     set: Set = None

@@ -20,12 +20,15 @@ from photopeak.data.table import Batch, numbered, rows_in, take
 from photopeak.data.true_lines import true_singles
 from photopeak.detector.model import Detector
 from photopeak.detector.placement import Placement
+from photopeak.formats.base.names import FWHM_PER_SIGMA
 from photopeak.formats.joining import of_module
 from photopeak.options.positioning import ConvertOptions
+from photopeak.workflows.signals import as_patterns
 
 
 def converted(source: Stream, detector: Detector | None, options: ConvertOptions, path: Path | None) -> Stream:
     """`path` is where they will go."""
+    source = Stream.of(as_patterns(source, detector))
     origin, info, kind = source.origin, source.info, source.kind
     changes: dict[str, Any] = {"scanner": detector.tables()} if detector else {}
     turn = _turn(options.axes)
@@ -45,6 +48,8 @@ def converted(source: Stream, detector: Detector | None, options: ConvertOptions
         rows = 0
         for batch in found:
             _refuse_loss(batch, path)
+            if options.tof_fwhm_ps is not None:
+                batch = _with_width(batch, options.tof_fwhm_ps, origin)
             rows += rows_in(batch)
             yield batch
         info[kind.KIND] = rows
@@ -54,6 +59,13 @@ def converted(source: Stream, detector: Detector | None, options: ConvertOptions
     if made.first_batch() is None:
         raise InputError(f"{origin} holds no {kind.KIND}. Check that it is the right file, and the map.")
     return made
+
+
+def _with_width(lines: Batch, fwhm_ps: float, origin: str) -> Batch:
+    if "tof_ps" not in lines:
+        raise InputError(f"{origin} has no lines with times of flight, so it takes no --tof-fwhm-ps. Leave that out.")
+    own = lines.get("tof_sigma_ps", np.full(rows_in(lines), np.nan, np.float32))
+    return lines | {"tof_sigma_ps": np.where(np.isnan(own), np.float32(fwhm_ps / FWHM_PER_SIGMA), own)}
 
 
 def _refuse_loss(batch: Batch, path: Path | None) -> None:
@@ -147,4 +159,4 @@ def _line_ends(
             singles = true_singles(batch)
         usable = is_line_end(singles, threshold_kev)
         count(info, "events_below_threshold", np.sum(~usable[: rows_in(batch)]))  # any partners follow those
-        yield take(singles, usable)
+        yield take({name: singles[name] for name in singles if name not in ("kind", "decay_id")}, usable)

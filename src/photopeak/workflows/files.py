@@ -26,6 +26,7 @@ from photopeak.formats.plain.scan_folder import read_counts
 from photopeak.formats.registry import Contents, open_table, read, read_unless_table, suffixes_for, write
 from photopeak.positioning.estimator import Estimator
 from photopeak.positioning.model_file import model_from, model_weights
+from photopeak.workflows.signals import as_patterns
 
 Stored: TypeAlias = Table | Image | Sinogram | Estimator | Record
 Kind = TypeVar("Kind")
@@ -65,6 +66,8 @@ def obtain(given: Any, kind: type[Kind], settings: FileSettings | None = None) -
         found = from_arrays(given, origin := "the arrays", settings)
     if isinstance(found, Table | Stream) and not isinstance(given, str | Path):
         found = as_table(through_channel_map(found, settings))
+    if isinstance(found, Events):
+        found = as_table(as_patterns(found, settings.detector))
     if not isinstance(found, kind):
         mend = " Make lines from events with `photopeak position`." if (type(found), kind) == (Events, Lines) else ""
         raise InputError(f"{origin} holds {_noun(type(found))}, where {_noun(kind)} should be.{mend}")
@@ -85,7 +88,7 @@ def _noun(kind: type) -> str:
 def obtain_events(given: TableLike, settings: FileSettings) -> Events:
     """Light that may be a hit list, need a map, or fill a folder."""
     if isinstance(given, str | Path) and Path(given).is_dir():
-        return obtain(as_table(join(files_in([given], settings.map), settings)), Events)
+        return obtain(as_table(join(files_in([given], settings.map), settings)), Events, FileSettings(settings.detector))
     return obtain(given, Events, settings)
 
 
@@ -99,7 +102,7 @@ def obtain_labelled(given: Sequence[TableLike], settings: FileSettings, position
         tables.append(events)
         paths.pop(0)
     if paths:
-        tables.append(obtain(as_table(join(paths, settings, positions, from_names=True)), Events))
+        tables.append(obtain(as_table(join(paths, settings, positions, from_names=True)), Events, FileSettings(settings.detector)))
     return tables
 
 

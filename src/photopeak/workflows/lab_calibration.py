@@ -3,6 +3,7 @@
 import time
 from collections import defaultdict
 from contextlib import closing
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -26,6 +27,7 @@ from photopeak.positioning.lab.calibrated import Calibrated
 from photopeak.positioning.lab.twin import Twin
 from photopeak.simulation.base.random import TRAINING
 from photopeak.simulation.chunks import stream_events
+from photopeak.simulation.readout.multiplexer import Multiplexer
 from photopeak.workflows.sources import build_simulator
 
 _MOST_BYTES = 2**29  # of the floods, of the scans, and of a twin's events
@@ -48,6 +50,8 @@ def adapt(
     info: dict[str, Any],
 ) -> Calibrated:
     detector = setup.channels.windows.detector
+    if detector.readout.matrix is not None:
+        setup = replace(setup, multiplex=Multiplexer(detector.readout.matrix).patterns)
     flooded, scanned = (_sample(tables, detector, setup.seed) for tables in (floods, scans))
     modules = sorted({*flooded, *scanned})
     if floods and scans and (lone := set(scanned) - set(flooded)):
@@ -75,8 +79,8 @@ def adapt(
         )
         end = time.monotonic() + (1 - _CORRECTING) * seconds
         origin = _named(floods or scans) + (f", module {module}" if len(modules) > 1 else "")
-        readings = (flooded or scanned)[module]["light"][: _MOST_FLOOD_CELLS // detector.channels]
-        steps = Adaptation(setup, readings, origin, bool(floods))
+        sample = take((flooded or scanned)[module], slice(_MOST_FLOOD_CELLS // detector.channels))
+        steps = Adaptation(setup, sample["light"], origin, sample["row"] if floods else None)
         if with_twin:
             if events is None or not shares_twin:
                 events = None  # frees the last module's
@@ -93,7 +97,7 @@ def adapt(
                 held[0] - held[1], ("x", "y", "z"), setup.beam_mm if "positions" in steps.info["scan"] else 0.0
             )
         calibrations[module] = steps.finish()
-        reports[str(module)] = {"events_used": len(readings)} | steps.info
+        reports[str(module)] = {"events_used": rows_in(sample)} | steps.info
     info |= {"flood_events": sum(map(len, floods)), "events": sum(map(len, scans))}
     info |= {"photopeak_kev": setup.kev, "window_kev": list(setup.window_kev), "modules": reports}
     return Calibrated(calibrations, info)
@@ -104,7 +108,7 @@ def _named(tables: list[Events]) -> str:
 
 
 def _sample(tables: list[Events], detector: Detector, seed: int) -> dict[int, Batch]:
-    """Each module's events in random order: all of them, or as many as the memory allows."""
+    """Each module's events in random order, with the `row` that each had: all, or as many as the memory allows."""
     random, parts = np.random.default_rng(seed), defaultdict(list)
     chance = _MOST_BYTES / max(4 * detector.channels * sum(map(len, tables)), 1)
     for events in tables:
@@ -118,6 +122,7 @@ def _sample(tables: list[Events], detector: Detector, seed: int) -> dict[int, Ba
                 )
     joined = {module: concatenate(parts.pop(module)) for module in list(parts)}
     for batch in joined.values():
+        batch["row"] = np.arange(rows_in(batch))
         batch["first_position"] = face_labels(batch["first_position"], detector)
     return {module: take(batch, random.permutation(rows_in(batch))) for module, batch in joined.items()}
 

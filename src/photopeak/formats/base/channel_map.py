@@ -32,6 +32,12 @@ class ChannelMap(NamedTuple):
     modules: int  # 0 if the map does not name any
 
 
+def signals_of(detector: Detector) -> int:
+    """How many values a module's readout gives. Where it sums sensors, its signals stand in their place."""
+    matrix = detector.readout.matrix
+    return detector.channels if matrix is None else len(matrix)
+
+
 @dataclass(frozen=True)
 class FileSettings:
     """What a reader or writer may need beyond the file."""
@@ -52,7 +58,7 @@ class FileSettings:
         """Of a dense pattern in a file; 0 if nothing tells."""
         if self.mapped:
             return int(np.sum(self.mapped.place != UNKNOWN))
-        return self.detector.channels if self.detector else 0
+        return signals_of(self.detector) if self.detector else 0
 
     def channels(self, sensors: int) -> ChannelMap:
         """Without a map, the readout's numbers are those of so many sensors."""
@@ -153,8 +159,10 @@ def _read_map(path: Path, detector: Detector | None) -> ChannelMap:
 def _sensors(sheet: _Sheet, module: Array, detector: Detector | None) -> tuple[Array, int]:
     """Each row's sensor, and how many a module has."""
     if "sensor" in sheet.columns:
-        sensor = sheet.whole("sensor", IGNORED, (detector.channels if detector else MOST_CHANNELS) - 1)
-        return sensor, detector.channels if detector else int(sensor.max()) + 1
+        sensor = sheet.whole("sensor", IGNORED, (signals_of(detector) if detector else MOST_CHANNELS) - 1)
+        return sensor, signals_of(detector) if detector else int(sensor.max()) + 1
+    if detector and detector.readout.matrix is not None:
+        raise InputError(f"{sheet.path} needs a column `sensor` with each signal's number, since the readout sums sensors.")
     if {"row", "column"} <= set(sheet.columns):
         cells = np.column_stack([sheet.whole(name, IGNORED, MOST_CHANNELS) for name in ("row", "column")])
         used = (cells >= 0).all(axis=1) & (module >= 0)

@@ -15,7 +15,7 @@ from photopeak.data.sorting import sorted_rows
 from photopeak.data.stream import Stream, count
 from photopeak.data.table import Batch, Table, concatenate, rows_in, take
 from photopeak.detector.schema import MOST_MODULES
-from photopeak.formats.base.channel_map import IGNORED, UNKNOWN, ChannelMap, FileSettings
+from photopeak.formats.base.channel_map import IGNORED, UNKNOWN, ChannelMap, FileSettings, signals_of
 from photopeak.formats.base.exact import Clock, whole_numbers
 from photopeak.formats.base.names import CHARGE, HIT_LIST, NS, Found, match_columns, plain_name
 
@@ -152,18 +152,29 @@ def gather(origin: str, blocks: Blocks, settings: FileSettings, unit: str, info:
     """One pattern for each module that an event's hits lie in."""
 
     def batches() -> Iterator[Batch]:
-        sensors = settings.detector.channels if settings.detector else 0
+        sensors = signals_of(settings.detector) if settings.detector else 0
         if not sensors and not settings.mapped:  # the highest channel has to tell
             sensors = min(max((int(block["channel"].max()) for block in blocks()), default=0) + 1, MOST_CHANNELS)
             for key in [key for key in info if key.startswith("hits")]:  # which are counted again
                 del info[key]
         channels = settings.channels(sensors)
-        info["hits"] = 0
+        info["hits"], has_stamps = 0, None
         for block in blocks():
-            yield from _patterns(block, channels, settings, f"{origin}, {unit}", info)
+            has_stamps = _has_stamps(block) if has_stamps is None else has_stamps
+            yield from _patterns(block, channels, settings, f"{origin}, {unit}", info, has_stamps)
 
     acquisition = Acquisition(channel_map=settings.map.name if settings.map else None, from_hits=True)
     return _Gathered(Events, batches(), origin, info, acquisition)
+
+
+def _has_stamps(hits: Batch) -> bool:
+    """Whether each hit has a time of its own, and not just its event's, or its module's."""
+    if "time_ns" not in hits:
+        return False
+    together = np.diff(hits["event"]) == 0
+    if "module" in hits:
+        together &= np.diff(hits["module"]) == 0
+    return bool(np.any(np.diff(hits["time_ns"])[together]))
 
 
 def _places(hits: Batch, channels: ChannelMap, settings: FileSettings, where: str) -> Array:
@@ -181,7 +192,7 @@ def _places(hits: Batch, channels: ChannelMap, settings: FileSettings, where: st
 
 
 def _patterns(
-    hits: Batch, channels: ChannelMap, settings: FileSettings, where: str, info: dict[str, Any]
+    hits: Batch, channels: ChannelMap, settings: FileSettings, where: str, info: dict[str, Any], has_stamps: bool
 ) -> Iterator[Batch]:
     count(info, "hits", rows_in(hits))
     hits = hits | {"place": _places(hits, channels, settings, where)}
@@ -229,7 +240,8 @@ def _patterns(
             )
     rows = joined_labels(rows | {axis: hits[axis][starts] for axis in "xyz" if axis in hits})
 
-    cells, size = (np.cumsum(is_new) - 1) * channels.sensors + sensor, _BATCH_CELLS // channels.sensors
+    pattern = np.cumsum(is_new) - 1
+    cells, size = pattern * channels.sensors + sensor, _BATCH_CELLS // channels.sensors
     bounds = [*starts[::size], len(cells)]
     for k, part in enumerate(itertools.starmap(slice, itertools.pairwise(bounds))):
         batch = take(rows, slice(k * size, (k + 1) * size))
@@ -240,6 +252,10 @@ def _patterns(
         light.ravel()[cell] = charge[part]
         if np.count_nonzero(light) < np.count_nonzero(charge[part]):
             _add_second_hits(light, cell, charge[part], hits.get("time", hits["event"])[part], info)
+        if has_stamps:
+            after_ps = (1000 * (hits["time_ns"][part] - rows["time_ns"][pattern[part]])).astype(np.float32)
+            batch["stamps_ps"] = np.full_like(light, np.nan)
+            np.fmin.at(batch["stamps_ps"].ravel(), cell, after_ps)  # a channel that fires twice keeps its first
         yield batch | {"light": light}
 
 
@@ -253,6 +269,13 @@ def _add_second_hits(light: Array, cell: Array, charge: Array, time: Array, info
     np.add.at(light.ravel(), cell[distinct], charge[distinct])
     count(info, "hits_repeated", len(shared) - len(distinct))
     count(info, "hits_summed", len(distinct) - len(np.unique(cell[distinct])))
+
+
+def _by_sensor(values: Array, place: Array, channels: ChannelMap, absent: float) -> Array:
+    """[event, module, sensor], from [event, channel]."""
+    wired = np.full((len(values), max(channels.modules, 1) * channels.sensors), absent, np.float32)
+    wired[:, place[place >= 0]] = values[:, place >= 0]
+    return wired.reshape(len(values), -1, channels.sensors)
 
 
 def through_channel_map(found: Table | Stream, settings: FileSettings) -> Table | Stream:
@@ -286,18 +309,19 @@ def through_channel_map(found: Table | Stream, settings: FileSettings) -> Table 
                     f"{stream.origin}: channel {numbers[lacking.argmax()]} is not in {settings.gains}. Add it."
                 )
             values = (light - channels.pedestal[numbers]) * channels.factor[numbers] * (light != 0)
-            wired = np.zeros((len(light), max(channels.modules, 1) * channels.sensors), np.float32)
-            wired[:, place[place >= 0]] = values[:, place >= 0]
+            wired = {"light": _by_sensor(values, place, channels, 0)}
+            if "stamps_ps" in batch:
+                wired["stamps_ps"] = _by_sensor(batch.pop("stamps_ps").reshape(light.shape), place, channels, np.nan)
             if channels.modules > 1:  # a row for each module that has any light
-                lit = np.count_nonzero(wired.reshape(len(light), channels.modules, -1), axis=2) > 0
+                lit = wired["light"].any(axis=2)
                 count(stream.info, "events_left_out", np.sum(~lit.any(axis=1)))
                 event, module = np.nonzero(lit)
                 batch = take({"event_id": start + np.arange(len(light))} | batch, event) | {
                     "module": module.astype(np.int16)
                 }
-                wired = wired.reshape(len(light), channels.modules, -1)[lit]
+                wired = {name: values[lit] for name, values in wired.items()}
             start += len(light)
-            yield batch | {"light": wired}
+            yield batch | {name: values.reshape(-1, channels.sensors) for name, values in wired.items()}
 
     stream.pipe(mapped)
     return stream

@@ -14,6 +14,7 @@ KEV = {"kev": 1.0, "mev": 1e3, "ev": 1e-3}
 NS = {"ns": 1.0, "ps": 1e-3, "us": 1e3, "ms": 1e6, "s": 1e9, "sec": 1e9}
 PS = {unit: 1e3 * ns for unit, ns in NS.items()}
 DEGREES = {"deg": 1.0, "degrees": 1.0, "\N{DEGREE SIGN}": 1.0, "rad": 180 / math.pi}
+FWHM_PER_SIGMA = math.sqrt(8 * math.log(2))
 _OF_READINGS = "adc", "adu", "lsb", "pc", "fc", "pe", "p.e.", "mv", "v", "a.u.", "au", "counts", "photons", "ticks"
 UNITS = frozenset({*MM, *KEV, *NS, *DEGREES, *_OF_READINGS} - {""})
 

@@ -15,9 +15,10 @@ from photopeak._core.errors import InputError
 from photopeak._core.files import replacing
 from photopeak._core.invocation import warn
 from photopeak.data.stream import Stream, count
-from photopeak.data.table import rows_in, take
+from photopeak.data.table import Batch, rows_in, take
 from photopeak.detector.model import Detector
 from photopeak.formats.base.channel_map import FileSettings
+from photopeak.formats.base.names import FWHM_PER_SIGMA
 from photopeak.formats.external.petsird import _MOST_OUTSIDE_MM, _Pixels
 from photopeak.formats.external.voxel_files import check_companion
 
@@ -45,19 +46,56 @@ def write_castor(path: Path, stream: Stream, settings: FileSettings) -> None:
             stack.enter_context(replacing(name)) for name in (path, *map(path.with_suffix, _BESIDE))
         )
         with data.open("wb") as file:
-            events, start_ms, end_ms = _write_events(file, path, stream, pixels)
+            timing = _Timing(path, stream.first_batch() or {})
+            events, start_ms, end_ms = _write_events(file, path, stream, pixels, timing)
         _write_scanner(scanner, table, path.stem, detector, pixels)
         keys = {"Data filename": f"{path.stem}.cdf", "Number of events": events, "Data mode": "list-mode"}
         keys |= {"Data type": "PET", "Start time (s)": start_ms / 1000, "Duration (s)": (end_ms - start_ms) / 1000}
-        _write_keys(header, keys | {"Scanner name": path.stem, "Maximum number of lines per event": 1})
+        keys |= {"Scanner name": path.stem, "Maximum number of lines per event": 1}
+        _write_keys(header, keys | timing.keys())
 
 
 def _write_keys(path: Path, keys: Mapping[str, Any]) -> None:
     path.write_text("".join(f"{key}: {value}\n" for key, value in keys.items()), "utf-8")
 
 
-def _write_events(file: IO[bytes], path: Path, stream: Stream, pixels: _Pixels) -> tuple[int, int, int]:
-    """Each is three uint32: the time in ms and two pixels. Returns their number, and the first ms and the end."""
+class _Timing:
+    """CASToR's time of flight has our sign: its projectors move a positive one towards the second pixel.
+
+    It has one width for all lines, which is here their root mean square.
+    """
+
+    def __init__(self, path: Path, head: Batch) -> None:
+        self._path, self.is_written = path, {"tof_ps", "tof_sigma_ps"} <= head.keys()
+        self._lines, self._squares, self._longest_ps = 0, 0.0, 0.0
+        if "tof_ps" in head and not self.is_written:
+            warn(f"{path}: the times of flight are left out, since CASToR needs their width. Give --tof-fwhm-ps.")
+
+    def note(self, batch: Batch) -> None:
+        if not (np.isfinite(batch["tof_ps"]) & (batch["tof_sigma_ps"] > 0)).all():
+            raise InputError(
+                f"{self._path}: CASToR needs a time of flight, with a width above 0, for all lines or for none. Remove "
+                "the lines that lack one."
+            )
+        self._lines += rows_in(batch)
+        self._squares += float(np.sum(batch["tof_sigma_ps"] ** 2, dtype=float))
+        self._longest_ps = max(self._longest_ps, float(np.abs(batch["tof_ps"]).max()))
+
+    def keys(self) -> dict[str, Any]:
+        if not self.is_written:
+            return {}
+        return {
+            "TOF information flag": 1,
+            "TOF resolution (ps)": f"{FWHM_PER_SIGMA * np.sqrt(self._squares / self._lines):.6g}",
+            "List TOF measurement range (ps)": 2 * (int(self._longest_ps) + 1),
+        }
+
+
+def _write_events(
+    file: IO[bytes], path: Path, stream: Stream, pixels: _Pixels, timing: _Timing
+) -> tuple[int, int, int]:
+    """Each is the time in ms, any time of flight, and two pixels. Returns their number, the first ms and the end."""
+    layout = [("ms", "<u4"), *([("tof_ps", "<f4")] if timing.is_written else []), ("pixels", "<u4", 2)]
     events, start_ms, end_ms = 0, 2**32, 0
     for batch in stream.batches():
         is_delayed = batch.get("delayed", np.zeros(rows_in(batch))) > 0
@@ -76,7 +114,12 @@ def _write_events(file: IO[bytes], path: Path, stream: Stream, pixels: _Pixels) 
         ms = np.nan_to_num(batch.get("time_ns", np.zeros(rows_in(batch)))) // 1e6
         if ms.min() < 0 or ms.max() >= 2**32:
             raise InputError(f"{path}: CASToR's times run from 0 to 49 days. Count time_ns from the run's start.")
-        file.write(np.column_stack([ms, numbers.reshape(-1, 2)]).astype("<u4").tobytes())
+        records = np.empty(len(ms), layout)
+        records["ms"], records["pixels"] = ms, numbers.reshape(-1, 2)
+        if timing.is_written:
+            timing.note(batch)
+            records["tof_ps"] = batch["tof_ps"]
+        file.write(records.tobytes())
         events, start_ms, end_ms = events + len(ms), min(start_ms, int(ms.min())), max(end_ms, int(ms.max()) + 1)
     if not events:
         raise InputError(f"{path}: there are no prompt lines to write.")

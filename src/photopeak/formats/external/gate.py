@@ -160,6 +160,8 @@ def _read_coincidences(path: Path, prompts: list[Tree], delayed: list[Tree]) -> 
                     lines["energies_kev"] = np.column_stack([rows["energy_kev"], rows["energy2_kev"]])
                 if delayed:
                     lines["delayed"] = np.full(rows_in(lines), trees is delayed, np.uint8)
+                if trees is delayed and "tof_ps" in rows:  # it would hold the delay, which the file does not give
+                    rows["tof_ps"][:] = np.nan
                 yield lines | {name: rows[name] for name in Lines.COLUMNS if name in rows}
 
     return Stream(Lines, batches(), str(path), info)

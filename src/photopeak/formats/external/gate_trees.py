@@ -47,13 +47,16 @@ class Tree(NamedTuple):
         return list(dict.fromkeys(branch for side in self.sides for group in side.values() for branch in group))
 
     def blocks(self) -> Iterator[Batch]:
-        """A line's second end has `position2` and `energy2_kev`."""
+        """A line's second end has `position2` and `energy2_kev`, and its time gives `tof_ps`."""
         for arrays in self.read(self.branches):
             rows, *others = (_quantities(side, arrays) for side in self.sides)
             for other in others:
                 rows["position2"] = other["position"]
                 if "energy_kev" in other:
                     rows["energy2_kev"] = other["energy_kev"]
+                # In single precision, times since the start of a run have lost their picoseconds.
+                if all("time" in side and arrays[side["time"][0]].itemsize == 8 for side in self.sides):
+                    rows["tof_ps"] = (1000 * (rows["time_ns"] - other["time_ns"])).astype(np.float32)
             if "event_id" in rows:
                 rows["event_id"] += self.first_id
             yield rows

@@ -15,6 +15,7 @@ from photopeak.formats.base.names import (
     CHARGE,
     DEGREES,
     EVENT,
+    FWHM_PER_SIGMA,
     KEV,
     MM,
     MODULE,
@@ -58,6 +59,14 @@ _OTHER_NAMES = {
     "module": Quantity(MODULE),
     "time_ns": Quantity((*TIME, "time1", "t1"), NS),
     "delayed": Quantity(("delayed", "is_delayed", "delay")),
+    "tof_ps": Quantity(("tof", "time_of_flight"), PS),
+    "tof_sigma_ps": Quantity(("tof_sigma", "sigma_tof"), PS),
+}
+SECOND_TIME = "time2_ns"
+_OTHER_TIMING = {
+    "first": Quantity(("time1", "t1"), NS),
+    "second": Quantity(("time2", "t2"), NS),
+    "fwhm": Quantity(("tof_fwhm", "fwhm_tof"), PS),
 }
 _FROM_ZERO = {f"{axis}{end + 1}_mm": coordinate(axis, str(end)) for end in (0, 1) for axis in "xyz"}
 _OF_LIGHT = {*CHANNEL, *CHARGE, "", "c", "s", "sipm", "sensor", "pixel", "px", "pmt", "anode", "counts", "pe"}
@@ -94,6 +103,8 @@ def find_table(origin: object, names: Sequence[str], channels: int) -> tuple[typ
         used = {column.place for column in found.values()}
         if light := _channels(origin, {k: name for k, name in enumerate(names) if k not in used}, channels):
             places["light"] = [Found(k, "", 1.0) for k in light]
+    else:
+        places |= _other_timing(origin, names, found)
     for column, headings in HEADINGS[kind].items():
         absent = [heading for heading in headings if heading not in found]
         if column == "position" and "light" in places:
@@ -109,6 +120,19 @@ def find_table(origin: object, names: Sequence[str], channels: int) -> tuple[typ
             "x_mm, y_mm, z_mm; x1_mm to z2_mm; or event_id, channel, charge."
         )
     return kind, places
+
+
+def _other_timing(origin: object, names: Sequence[str], found: dict[str, Found]) -> dict[str, list[Found]]:
+    """A time of flight as each end's time, of which `time_ns` is the first; and its width as a FWHM."""
+    others = match_columns(_OTHER_TIMING, names, origin)
+    places = {}
+    if "tof_ps" not in found and {"first", "second"} <= others.keys() and others["first"] == found.get("time_ns"):
+        if others["first"].scale != others["second"].scale:
+            raise InputError(f"{origin}: the times of a line's two ends differ in their unit. Give both in one.")
+        places[SECOND_TIME] = [others["second"]]
+    if "tof_sigma_ps" not in found and (width := others.get("fwhm")):
+        places["tof_sigma_ps"] = [width._replace(scale=width.scale / FWHM_PER_SIGMA)]
+    return places
 
 
 def _channels(origin: object, names: dict[int, str], expected: int) -> list[int]:

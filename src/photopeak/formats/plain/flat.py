@@ -21,7 +21,7 @@ from photopeak.formats.base.hits import hit_columns, joined_labels, read_hits
 from photopeak.formats.base.names import NS, Found, note_left_out, plain_name
 from photopeak.formats.base.sheets import PROVENANCE, ArrowSheet, Sheet
 from photopeak.formats.daq import petsys
-from photopeak.formats.plain.columns import HEADINGS, bare_column, find_table
+from photopeak.formats.plain.columns import HEADINGS, SECOND_TIME, bare_column, find_table
 
 _WHOLE = "event_id", "module", "event_class", "delayed"
 _FEWEST_INDEXED = 8  # rows that count up by one, for a column without a name to be their index
@@ -81,27 +81,31 @@ def _read_named(origin: str, sheet: Sheet, names: list[str], settings: FileSetti
     return stream
 
 
-def _exact(event: Found | None, time: Found | None) -> dict[int, float]:
+def _exact(event: Found | None, *times: Found | None) -> dict[int, float]:
     limits: dict[int, float] = {event.place: MOST_EXACT} if event else {}
-    return limits | ({time.place: Clock(NS.get(time.unit), {}).limit} if time else {})
+    return limits | {time.place: Clock(NS.get(time.unit), {}).limit for time in times if time}
 
 
 def _assemble(origin: str, sheet: Sheet, columns: dict[str, list[Found]], info: dict[str, Any]) -> Iterator[Batch]:
-    event, time = (columns[name][0] if name in columns else None for name in ("event_id", "time_ns"))
+    event, time, second = (columns[n][0] if n in columns else None for n in ("event_id", "time_ns", SECOND_TIME))
     clock = Clock(time.scale if time else None, info)
     for rows, values in sheet.cells(
-        [found.place for group in columns.values() for found in group], _exact(event, time)
+        [found.place for group in columns.values() for found in group], _exact(event, time, second)
     ):
         batch, cells = {}, iter(values)
         for name, group in columns.items():
             own = list(itertools.islice(cells, len(group)))
             if name in _WHOLE:
                 batch[name] = whole_numbers(own[0], name, f"{origin}, {sheet.row_word}", rows)
+            elif name in ("time_ns", SECOND_TIME):
+                batch[name] = clock.elapsed(own[0]) * group[0].scale
             elif len(group) == 1:
-                batch[name] = (clock.elapsed(own[0]) if name == "time_ns" else own[0].astype(float)) * group[0].scale
+                batch[name] = own[0].astype(float) * group[0].scale
             else:
                 scaled = [x if found.scale == 1 else x * found.scale for x, found in zip(own, group, strict=True)]
                 batch[name] = _side_by_side(scaled)
+        if second:
+            batch["tof_ps"] = (1000 * (batch["time_ns"] - batch.pop(SECOND_TIME))).astype(np.float32)
         yield joined_labels(batch)
 
 

@@ -14,12 +14,16 @@ from photopeak.data.table import Batch, concatenate, rows_in, take
 from photopeak.positioning.estimator import MIRRORED_SHARE, Estimator
 from photopeak.positioning.lab import corrections
 from photopeak.positioning.lab.calibrated import Calibrated, Calibration, Corrections
-from photopeak.positioning.lab.channel_calibration import PEAK_BAND, Neighbourhood
-from photopeak.positioning.lab.flood import equalise, survey_flood, twin_scale
-from photopeak.positioning.lab.response import Response, has_one_face
+from photopeak.positioning.lab.channel_calibration import PEAK_BAND, Neighbourhood, ring_shares
+from photopeak.positioning.lab.drift import gains_in_time
+from photopeak.positioning.lab.flood import equalise, imitate, survey_flood, twin_scale
+from photopeak.positioning.lab.light_model import can_model
+from photopeak.positioning.lab.linearity import bend_of
+from photopeak.positioning.lab.pieces import flood_image, piece_cells, pieces_across
+from photopeak.positioning.lab.response import Response
 from photopeak.positioning.lab.spectrum import find_photopeak
 from photopeak.positioning.lab.stage import FEWEST_BEAMS, fit_stage, hold_out, light_centres, number_beams
-from photopeak.positioning.lab.twin import Comparison, Trace, Twin, fit_twin, ring_shares, with_noise
+from photopeak.positioning.lab.twin import Comparison, Trace, Twin, fit_twin, with_noise
 from photopeak.positioning.lab.voxels import Voxels
 
 # Trains on batches until a deadline: with this share of the run mirrored, and from this estimator if there is one.
@@ -27,11 +31,10 @@ Fit = Callable[[Iterable[Batch], float, float, Estimator | None], Estimator]
 
 _BATCH_ROWS = 8192
 _MOST_FOR_GAINS = 50_000
-_FIRST_TRAINING = 0.2  # of the time, for the estimator by which the light response is learnt
-_MOST_REDRAWN_CELLS, _MOST_COMPARED = 2**25, 20_000
+_LEARNING, _REDRAWING = 0.4, 0.12  # of the time for training, at most: for the light response, and for its events
+_FEWEST_REDRAWN, _MOST_REDRAWN_CELLS, _MOST_COMPARED = 50_000, 2**26, 20_000
 _MEASURED_SHARE, _MOST_REPEATS = 0.15, 30  # of the examples in fine-tuning
 _GOOD_MATCH = 0.1  # a mismatch that leaves too little to learn
-_CLEARLY_CLOSER = 4  # times, in mean light: more than fitting the flood's own noise can give
 _WORTH_KEEPING = 0.99  # the error after fine-tuning over that before
 _ROUGH_ERROR_MM = {"twin": 0.75, "light": 2.5}
 _SPECTRUM_BINS = np.linspace(0, 1.5, 151)  # in photopeaks
@@ -56,17 +59,19 @@ class Setup:
     seed: int
     device: str
     threads: int | None
+    multiplex: Callable[[Array], Array] = np.asarray  # a readout's patterns, from the sensors' light
 
 
 class Adaptation:
     """Making one conditions the flood. `info` and `record` gather what each step finds."""
 
-    def __init__(self, setup: Setup, readings: Array, origin: str, is_flood: bool) -> None:
-        """The `readings` are a flood's, or for want of one a scan's."""
-        self._setup, self._readings, self._is_flood = setup, readings, is_flood
+    def __init__(self, setup: Setup, readings: Array, origin: str, moments: Array | None) -> None:
+        """The `readings` are a flood's, with `moments` that rise with their time; or for want of one a scan's."""
+        self._setup, self._readings, self._is_flood = setup, readings, moments is not None
         self._solid, self._sample = setup.channels.windows.detector.solid, readings[:_MOST_FOR_GAINS]
         survey = survey_flood(setup.channels, self._sample, setup.kev, origin)
-        self._conditioning, self._corrections = survey.conditioning, Corrections.none()
+        self._conditioning = self._surveyed = survey.conditioning
+        self._corrections = Corrections.none()
         self._twin_flood: Batch | None = None
         self._redrawn: list[Batch] | None = None  # the twin's events with the flood's own light response
         self.info: dict[str, Any] = {"dead_channels": survey.dead.tolist(), "hot_channels": survey.hot.tolist()}
@@ -76,6 +81,16 @@ class Adaptation:
             self.info["brightest_channels_kept"] = int(brightest[0])
         self.record = {"correlation": survey.correlation, "hot": np.isin(np.arange(readings.shape[1]), survey.hot)}
         self.estimator: Estimator
+        if moments is not None:
+            self._steady(moments)
+
+    def _steady(self, moments: Array) -> None:
+        """Takes any drift of the gain out of the flood."""
+        conditioning = self._conditioning
+        gains = gains_in_time(*self._setup.channels.spots(conditioning(self._readings)), moments)
+        if gains is not None:
+            self._readings = conditioning.rescaled(self._readings, 1 / gains)
+            self._sample, self.info["gain_drift"] = self._readings[:_MOST_FOR_GAINS], float(np.ptp(gains))
 
     def fit_twin(self, trace: Trace, seconds: float) -> Twin:
         twin, self._conditioning = fit_twin(self._conditioning, self._sample, self._setup.kev, trace, seconds)
@@ -89,42 +104,41 @@ class Adaptation:
         )
         self._scale = np.float32(twin_scale(self._conditioning, light, setup.kev))
         self._twin_flood = events.flood | {"light": self._conditioning.censored(light * self._scale)}
-        self._compare(twin, light[:20_000])
-        now = time.monotonic()
-        can_learn = self._is_flood and has_one_face(setup.channels.windows.detector)
+        comparison = Comparison(self._conditioning, self._sample[:_MOST_COMPARED], setup.kev)
+        self.info["twin"] = twin.settings | {"electronic_noise_pe": twin.noise_pe}
+        self.info["mismatch"] = {
+            "described": comparison.mismatch(twin.described),
+            "twin": comparison.mismatch(light[:_MOST_COMPARED]),
+        }
+        can_learn = self._is_flood and can_model(setup.channels.windows.detector)
         if can_learn and self.info["mismatch"]["twin"] > _GOOD_MATCH:
-            self.estimator = start = setup.fit(
-                self._twin_batches(), now + _FIRST_TRAINING * (deadline - now), 0.0, start
-            )
-            self._learn_response(events.flood | {"light": light * self._scale})
-            deadline = max(deadline, time.monotonic() + (deadline - now) / 2)
-            start = start if self._redrawn is None else None
+            seconds = deadline - time.monotonic()
+            self._learn_response(events.flood | {"light": light * self._scale}, seconds)
+            deadline = max(deadline, time.monotonic() + seconds / 2)
         self.info["light_response"] = "twin" if self._redrawn is None else "flood"
+        self._record_patterns(twin)
         self.estimator = setup.fit(self._twin_batches(), deadline, 0.0, start)
         self._follow_flood()
 
-    def _learn_response(self, flood: Batch) -> None:
-        """It replaces the twin's optics if it matches the flood better: in all, or clearly in its mean light."""
-        setup, conditioning = self._setup, self._conditioning
-        response = Response(setup.channels.windows.detector, setup.kev, setup.seed)
-
-        def locate(light: Array) -> Array:
-            return self._estimate(light)["position"]
-
-        closing = response.fit(conditioning(self._sample), flood, float(self._scale), conditioning.censored, locate)
-        if not closing > 1:
+    def _learn_response(self, flood: Batch, seconds: float) -> None:
+        """It replaces the twin's optics if it matches the flood better. It takes a part of these `seconds`."""
+        setup, mismatch = self._setup, self.info["mismatch"]
+        response = Response(setup.channels.windows.detector, setup.kev, setup.seed, setup.multiplex)
+        # Gains and pedestals that were fitted with a wrong twin have been bent to make up for it.
+        if not response.fit(self._surveyed, self._sample, flood, float(self._scale), _LEARNING * seconds):
             return
-        flood = take(flood, slice(2 * _MOST_COMPARED))
+        conditioning, flood = response.conditioning, take(flood, slice(2 * _MOST_COMPARED))
         light = response.light(flood)
-        mismatch = self.info["mismatch"]
         mismatch["learnt"] = Comparison(conditioning, self._sample[:_MOST_COMPARED], setup.kev).mismatch(light)
-        if mismatch["learnt"] < mismatch["twin"] or closing > _CLEARLY_CLOSER:
-            self._twin_flood = flood | {"light": conditioning.censored(light)}
-            self._redrawn, cells = [], 0
-            for batch in self._events.training:
-                self._redrawn.append(batch | {"light": conditioning.censored(response.light(batch))})
-                if (cells := cells + batch["light"].size) > _MOST_REDRAWN_CELLS:
-                    break
+        if mismatch["learnt"] >= mismatch["twin"]:
+            return
+        self._conditioning, self._twin_flood = conditioning, flood | {"light": conditioning.censored(light)}
+        self._redrawn, until = [], time.monotonic() + _REDRAWING * seconds
+        for batch in self._events.training:
+            self._redrawn.append(batch | {"light": conditioning.censored(response.light(batch))})
+            rows = sum(map(rows_in, self._redrawn))
+            if rows * light.shape[1] > _MOST_REDRAWN_CELLS or (rows > _FEWEST_REDRAWN and time.monotonic() > until):
+                break
 
     def _twin_batches(self) -> Iterator[Batch]:
         if self._redrawn is not None:
@@ -134,14 +148,14 @@ class Adaptation:
             light = with_noise(batch["light"], self._events.twin.noise_pe, k) * self._scale
             yield batch | {"light": self._conditioning.censored(light)}
 
-    def _compare(self, twin: Twin, light: Array) -> None:
+    def _record_patterns(self, twin: Twin) -> None:
+        """Under the name of the twin stands the light that is trained on, which may be the learnt response's."""
+        assert self._twin_flood is not None
         conditioning, kev, channels = self._conditioning, self._setup.kev, self._setup.channels
-        comparison = Comparison(conditioning, self._sample[:20_000], kev)
-        self.info["twin"] = twin.settings | {"electronic_noise_pe": twin.noise_pe}
-        self.info["mismatch"] = {"described": comparison.mismatch(twin.described), "twin": comparison.mismatch(light)}
-        patterns = {"measured": conditioning(self._sample)} | {
-            name: conditioning.censored(x * np.float32(twin_scale(conditioning, x, kev)))
-            for name, x in (("twin", light), ("described", twin.described))
+        patterns = {
+            "measured": conditioning(self._sample),
+            "twin": self._twin_flood["light"][:_MOST_COMPARED],
+            "described": imitate(conditioning, twin.described, kev),
         }
         # The busiest anchors inside and on the rim.
         counts = np.bincount(channels.spots(patterns["measured"])[0], minlength=len(channels.is_rim))
@@ -288,7 +302,7 @@ class Adaptation:
         self._corrections = self._corrections._replace(energy_factor=factors, energy_curve=curve)
         calibrated = energies * Voxels.look_up(factors, voxels.cells(positions))
         calibrated += np.interp(calibrated, curve[0], curve[1] - curve[0])
-        above_pedestal = (self._readings - conditioning.pedestal.astype(np.float32)) * (self._readings != 0)
+        above_pedestal = conditioning.above_pedestal(self._readings) * (self._readings != 0)
         raw = setup.channels.spots(above_pedestal * conditioning.live)[1]
         spectra = {"raw": raw, "equalised": setup.channels.spots(light)[1], "calibrated": calibrated}
         peaks = {name: find_photopeak(values) for name, values in spectra.items()}
@@ -297,6 +311,10 @@ class Adaptation:
             for name, values in spectra.items()
         }
         cells = np.ravel_multi_index(voxels.cells(positions[self._in_window(calibrated)]).T, voxels.shape)
+        if pieces_across(detector := setup.channels.windows.detector).prod() > 1:
+            shown = np.flatnonzero(self._in_window(found["energy_kev"]))[:_MOST_COMPARED]
+            self.record["flood_image"] = flood_image(detector, light[shown])
+            self.record["flood_pieces"] = piece_cells(detector, found["position"][shown])
         self.record["events"] = np.bincount(cells, minlength=factors.size).reshape(factors.shape).astype(np.int32)
         gains = conditioning.gain[conditioning.live]
         self.info |= {
@@ -305,6 +323,8 @@ class Adaptation:
             "energy_resolution": {name: peak.resolution for name, peak in peaks.items()},
             "share_in_window": float(self._in_window(calibrated).sum() / len(light)),
         }
+        if conditioning.curvature is not None:
+            self.info["charge_compression"] = float(np.exp(bend_of(conditioning, self._sample)))
         if not self._corrections.learned.all():
             self.info["not_learned"] = np.array(["tangential", "axial", "depth"])[~self._corrections.learned].tolist()
         return Calibration(conditioning, self.estimator, self._corrections, self.record)

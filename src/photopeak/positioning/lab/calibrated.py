@@ -40,7 +40,7 @@ class Calibrated(Estimator):
         self.modules, self._first = modules, next(iter(modules.values()))
         arrays: dict[str, Array] = {}
         for module, (conditioning, estimator, corrections, record) in modules.items():
-            names = "pedestal", "gain", "threshold", "ceiling", "brightest"
+            names = "pedestal", "gain", "threshold", "ceiling", "brightest", "curvature", "zero"
             readout = {name: values for name in names if (values := getattr(conditioning, name)) is not None}
             parts = readout, estimator.parameters, corrections._asdict(), record
             for part, named in zip(Calibration._fields, parts, strict=True):

@@ -8,11 +8,14 @@ import numpy as np
 
 from photopeak._core.arrays import Array
 from photopeak._core.errors import InputError
+from photopeak.positioning.lab.pieces import pieces_across
 from photopeak.positioning.lab.spectrum import find_photopeak
 from photopeak.positioning.windows import Windows
 
 _MOST_CHANNELS = 4096  # the tables here are channels by channels
 PEAK_BAND = 0.8, 1.25  # of the photopeak: the events that count as its own
+RINGS = np.array([0.5, 1.2, 1.6, 2.5, 3.5, 5.0])  # their outer edges, in pitches from the anchor
+_STEEPEST = 20  # the logarithm of the curve's slope, beyond which a reading can only be a fault
 
 
 class Neighbourhood:
@@ -28,6 +31,11 @@ class Neighbourhood:
         for k, panel in enumerate(detector.readout.panels):
             self.panel[panel.channels[panel.channels >= 0]] = k
         self.touching = (self.pitches > 0) & (self.pitches < 1.55) & (self.panel[:, None] == self.panel)
+        # Light runs along a slab, and hardly across to the next.
+        self.sharing = self.touching
+        if np.sum(is_cut := pieces_across(detector) > 1) == 1 and len(detector.readout.panels) == 1:
+            across = places @ detector.solid.frames[0, is_cut.argmax()]
+            self.sharing = self.touching & (np.abs(across[:, None] - across) < 0.5)
         self.is_rim = self.touching.sum(axis=1) < self.touching.sum(axis=1).max()
         self.from_rim = np.rint(self.pitches[:, self.is_rim].min(axis=1, initial=2)).astype(int)  # 0, 1, or 2 and more
         # Channels of one zone, such as a panel's corners, get about the same light. A rim can get twice the middle's.
@@ -44,8 +52,16 @@ class Neighbourhood:
 
     def averaging(self, live: Array) -> Array:
         """[channel, channel]: light times this is the mean of each channel's live neighbours."""
-        weights = (self.touching * live[:, None] / np.maximum(self.pitches, 1) ** 4).astype(np.float32)
+        weights = (self.sharing * live[:, None] / np.maximum(self.pitches, 1) ** 4).astype(np.float32)
         return weights / np.maximum(weights.sum(axis=0), 1e-9)
+
+
+def ring_shares(channels: Neighbourhood, light: Array, of: Array | bool = True) -> tuple[Array, Array, Array]:
+    """Anchors, totals, and [event, ring]: the share of the light that is in these channels at each distance."""
+    anchors, totals = channels.spots(light)
+    rings = np.where(channels.belongs & of, np.searchsorted(RINGS, channels.pitches), -1).astype(np.int8)[anchors]
+    sums = np.column_stack([np.sum(light, axis=1, where=rings == k) for k in range(len(RINGS) + 1)])
+    return anchors, totals, sums / np.maximum(totals, 1e-9)[:, None]
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,6 +74,10 @@ class ChannelCalibration:
     threshold: Array  # the least reading that counts
     ceiling: Array | None = None  # the converter's top, in a readout that clips; infinite for a channel that never does
     brightest: Array | None = None  # [1]: how many channels a readout keeps, if it keeps only the brightest
+    # In a readout that is not linear, a reading first becomes expm1(curvature * (reading - zero)) / curvature. The
+    # pedestal and the gain are then those of that charge.
+    curvature: Array | None = None  # [1]
+    zero: Array | None = None
 
     @property
     def live(self) -> Array:
@@ -70,29 +90,63 @@ class ChannelCalibration:
     @cached_property
     def least_light(self) -> Array:
         """The thresholds, in keV."""
-        return (np.maximum(self.threshold - self.pedestal, 0) * self._per_unit).astype(np.float32)
+        return np.maximum(self.above_pedestal(self.threshold), 0) * self._per_unit
+
+    @cached_property
+    def most_light(self) -> Array | None:
+        """The ceilings, in keV."""
+        if self.ceiling is None:
+            return None
+        return np.where(self.live, self.above_pedestal(self.ceiling), 0) * self._per_unit
 
     @cached_property
     def _filling(self) -> Array:
         return self.channels.averaging(self.live)[:, ~self.live]
 
+    def above_pedestal(self, readings: Array) -> Array:
+        """Charges that are linear in the light."""
+        if self.curvature is not None and self.zero is not None:
+            curvature = np.float32(self.curvature[0])
+            exponents = curvature * np.subtract(readings, self.zero, dtype=np.float32)
+            readings = np.expm1(np.minimum(exponents, _STEEPEST)) / curvature
+        return np.subtract(readings, self.pedestal, dtype=np.float32)
+
     def __call__(self, readings: Array) -> Array:
         """A reading of exactly 0 is a channel that did not trigger, and has no pedestal."""
-        light = np.subtract(readings, self.pedestal, dtype=np.float32)
+        light = self.above_pedestal(readings)
         light *= self._per_unit
         light *= readings != 0
         return self.censored(light)
 
     def censored(self, light: Array) -> Array:
         """What this readout lets through of the light, in place. Masked channels get their neighbours' mean."""
-        if self.ceiling is not None:
-            np.minimum(light, np.where(self.live, self.ceiling - self.pedestal, 0) * self._per_unit, out=light)
+        if self.most_light is not None:
+            np.minimum(light, self.most_light, out=light)
         if self.brightest is not None:  # by their readings
             readings = light * self.gain + self.pedestal * self.live
             light *= readings >= np.partition(readings, -self.brightest[0], axis=1)[:, -self.brightest]
         light *= light >= self.least_light
         light[:, ~self.live] = light @ self._filling
         return light
+
+    def rescaled(self, readings: Array, factors: Array) -> Array:
+        """The readings that each event would have given at so many times the gain. Silent and clipped ones stay."""
+        scaled = self.above_pedestal(readings) * factors[:, None] + self.pedestal
+        if self.curvature is not None and self.zero is not None:
+            scaled = np.log(np.maximum(1 + self.curvature * scaled, 1e-9)) / self.curvature + self.zero
+        stays = (readings == 0) | (readings >= (np.inf if self.ceiling is None else self.ceiling))
+        return np.where(stays, readings, scaled).astype(np.float32)
+
+    def completed(self, light: Array, expected: Array) -> Array:
+        """With the `expected` light in place of what the readout has cut off, as far as that can be so."""
+        least = self.least_light
+        if self.brightest is not None:
+            least = np.maximum(least, np.min(light, axis=1, where=light > 0, initial=np.inf, keepdims=True))
+        if least.any():
+            light = np.where(light == 0, np.minimum(expected, least), light)
+        if self.most_light is not None:
+            light = np.where(light >= self.most_light, np.maximum(expected, light), light)
+        return light if self.live.all() else np.where(self.live, light, expected)
 
     def with_peak_at(self, kev: float, readings: Array) -> Self:
         peak = find_photopeak(self.channels.spots(self(readings))[1])

@@ -14,6 +14,7 @@ from scipy.sparse import csr_array
 from photopeak._core.arrays import Array
 from photopeak._core.errors import InputError
 from photopeak.positioning.lab.channel_calibration import PEAK_BAND, ChannelCalibration, Neighbourhood
+from photopeak.positioning.lab.linearity import roughly_straightened
 from photopeak.positioning.lab.spectrum import find_photopeak
 
 FEWEST_EVENTS = 1000
@@ -56,6 +57,7 @@ def survey_flood(channels: Neighbourhood, readings: Array, kev: float, origin: s
     )
     if np.mean(channels.spots(conditioning(readings))[1] > 0) < 0.1:
         raise InputError(f"{origin}: hardly any event has light. Check that signals are positive.")
+    conditioning = roughly_straightened(conditioning.with_peak_at(kev, readings), readings, kev)
     return Survey(equalise(conditioning, readings, kev), np.flatnonzero(dead), np.flatnonzero(hot), correlation)
 
 
@@ -78,7 +80,7 @@ def _find_faulty(channels: Neighbourhood, readings: Array, origin: str) -> tuple
     )
     typical, pairs = np.median(correlation[varies]), np.outer(varies, varies)
     strongest = np.sort(products, axis=1)[varies, -3:-1].mean() if len(varies) > 9 else 0.0
-    if strongest > _LEAST_SHARING and np.median(products[channels.touching & pairs]) < 0.6 * strongest:
+    if strongest > _LEAST_SHARING and np.median(products[channels.sharing & pairs]) < 0.6 * strongest:
         raise InputError(
             f"{origin}: channels that the description has side by side do not share light, and others do. Put them "
             "in the order that `photopeak show` draws, with a channel map."

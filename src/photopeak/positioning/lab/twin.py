@@ -17,14 +17,13 @@ from photopeak._core.arrays import Array
 from photopeak._core.progress import progress
 from photopeak.detector.schema import SENSOR, Description
 from photopeak.detector.symmetry import channel_images, mirror_signs
-from photopeak.positioning.lab.channel_calibration import ChannelCalibration, Neighbourhood
+from photopeak.positioning.lab.channel_calibration import RINGS, ChannelCalibration, ring_shares
 from photopeak.positioning.lab.flood import BANDS, equalise, imitate
 from photopeak.positioning.lab.spectrum import find_photopeak
 
 # Traces a flood with these settings: the number of events, and which of the random streams.
 Trace = Callable[[dict[str, Any], int, int], Array]
 
-RINGS = np.array([0.5, 1.2, 1.6, 2.5, 3.5, 5.0])  # their outer edges, in pitches from the anchor
 _ROUNDS = 0.2, 0.25, 0.3, 0.25  # shares of the time
 _FEWEST_TRACED, _MOST_TRACED, _MOST_MEASURED = 150, 5000, 20_000
 _MODEL_ERROR = 0.03  # of a feature's spread from event to event: no twin is better
@@ -87,14 +86,6 @@ class _Features(NamedTuple):
     values: Array  # [event, feature]
     kind: Array  # of the anchor
     group: Array  # -1 for an event that is in none
-
-
-def ring_shares(channels: Neighbourhood, light: Array, of: Array | bool = True) -> tuple[Array, Array, Array]:
-    """Anchors, totals, and [event, ring]: the share of the light that is in these channels at each distance."""
-    anchors, totals = channels.spots(light)
-    rings = np.where(channels.belongs & of, np.searchsorted(RINGS, channels.pitches), -1).astype(np.int8)[anchors]
-    sums = np.column_stack([np.sum(light, axis=1, where=rings == k) for k in range(len(RINGS) + 1)])
-    return anchors, totals, sums / np.maximum(totals, 1e-9)[:, None]
 
 
 def _features(conditioning: ChannelCalibration, light: Array, kev: float) -> _Features:

@@ -1,0 +1,27 @@
+"""Slabs and pixels: the pieces into which a reflector cuts a block."""
+
+import numpy as np
+
+from photopeak._core.arrays import Array
+from photopeak.detector.crystals import Box
+from photopeak.detector.model import Detector
+
+
+def pieces_across(detector: Detector) -> Array:
+    """[2]: how many there are along x and along z."""
+    crystal = detector.description.crystal
+    return np.array(crystal.pieces[::2] if isinstance(crystal, Box) and crystal.reflector else (1, 1))
+
+
+def flood_image(detector: Detector, light: Array) -> Array:
+    """[event, 2]: the x and z of each pattern's centroid. Squaring the light keeps the rim's pieces apart."""
+    weights = light**2
+    places = detector.readout.positions[:, ::2].astype(np.float32)
+    return weights @ places / np.maximum(weights.sum(axis=1, keepdims=True), 1e-9)
+
+
+def piece_cells(detector: Detector, points: Array) -> Array:
+    """[point, 2]: the row and the column of each point's piece."""
+    hull, pieces = detector.solid.hull[:, ::2], pieces_across(detector)
+    shares = (np.nan_to_num(points[:, ::2]) - hull.min(axis=0)) / np.ptp(hull, axis=0)
+    return np.clip(shares * pieces, 0, pieces - 1).astype(np.int16)
