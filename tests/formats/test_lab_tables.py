@@ -207,3 +207,45 @@ def test_petsys_compact_files_of_first_hits_its_steps_and_its_generated_map():
     with pytest.warns(PhotopeakWarning) as caught:
         assert photopeak.convert("run.ldat", map="map.tsv")["light"].tolist() == [[1.5, 2.5, 0, 0]]
     assert all(any(words in str(warning.message) for warning in caught) for words in ("2 steps", "no places"))
+
+
+def test_a_workbooks_cover_sheet_is_passed_over():
+    book = openpyxl.Workbook()
+    book.active.append(["Run", 17])
+    page = book.create_sheet("lines")
+    for row in (["x1", "y1", "z1", "x2", "y2", "z2"], [7, 2, 3, 4, 5, 6], [8, 2, 3, 4, 5, 6]):
+        page.append(row)
+    book.save("a.xlsx")
+    with pytest.warns(PhotopeakWarning, match="only 'lines' is read"):
+        assert photopeak.load("a.xlsx")["endpoints"][:, 0].tolist() == [7, 8]
+
+
+def test_petsys_text_with_a_gap_in_its_first_row_is_not_taken_for_light():
+    rows = [f"2\t{k % 2}\t{10**6 * (k // 2) + k}\t{2.5 if k else 'nan'}\t{k % 2}\n" for k in range(30)]
+    Path("a.dat").write_text("".join(rows))
+    with pytest.raises(InputError, match="line 1 is damaged"):
+        photopeak.load("a.dat")
+
+
+@pytest.mark.parametrize("signals", ["rows_columns", "anger"])
+def test_a_multiplexed_readouts_signals_become_the_patterns_that_the_simulator_gives(signals):
+    from photopeak.simulation.readout.multiplexer import Multiplexer
+
+    options = {"detector": "block", "set": {"readout.signals": signals}}
+    matrix = photopeak.load_detector("block", options["set"]).readout.matrix
+    light = np.random.default_rng(0).exponential(20, (30, 64))
+    np.save("dense.npy", read := light @ matrix.T)
+    event, channel = np.indices(read.shape).reshape(2, -1)
+    np.savez("hits.npz", event_id=event, channel=channel, charge=read.ravel())
+    for name in ("dense.npy", "hits.npz"):
+        assert np.allclose(photopeak.convert(name, **options)["light"], Multiplexer(matrix).patterns(light), atol=0.01)
+
+
+@pytest.mark.parametrize("name", ["a.csv.gz", "a.parquet", "a.feather"])
+def test_no_table_replaces_its_input_or_its_map(name):
+    photopeak.convert(np.ones((3, 4)), output=name)
+    before = Path(name).read_bytes()
+    for given, options in ((name, {}), (np.ones((3, 4)), {"map": name})):
+        with pytest.raises(InputError, match="also an input"):
+            photopeak.convert(given, output=name, force=True, **options)
+    assert Path(name).read_bytes() == before

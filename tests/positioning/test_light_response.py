@@ -3,57 +3,104 @@
 import numpy as np
 import pytest
 from conftest import EXAMPLES
-from scipy.spatial import KDTree
 
 import photopeak
+from photopeak.positioning.lab import response
 from photopeak.positioning.lab.channel_calibration import Neighbourhood
+from photopeak.positioning.lab.drift import gains_in_time
 from photopeak.positioning.lab.flood import survey_flood
-from photopeak.positioning.lab.response import Response
+from photopeak.positioning.lab.light_model import LightModel, can_model
+from photopeak.positioning.lab.pieces import piece_cells
 from photopeak.positioning.lab.spectrum import find_photopeak
 from photopeak.positioning.windows import Windows
 
 DETECTOR = photopeak.load_detector(EXAMPLES / "two-blocks.toml")
+SLABS, PIXELS = (photopeak.load_detector(EXAMPLES / f"{name}.toml") for name in ("slabs", "light-sharing"))
 
 
-def flood(seed, events, power, haze):
-    """Flashes of 511 keV, whose light falls as a power of the distance. Also gives their light without noise."""
-    random, hull = np.random.default_rng(seed), DETECTOR.solid.hull
-    points = random.uniform(hull.min(axis=0), hull.max(axis=0), (events, 3)).astype("f4")
-    mean = (np.sum((points[:, None] - DETECTOR.readout.positions) ** 2, axis=2) + 9) ** (-power / 2)
-    mean = 511 * ((1 - haze) * mean / mean.sum(axis=1, keepdims=True) + haze / DETECTOR.channels)
+def flood(seed, events, power, haze, detector=DETECTOR):
+    """Flashes whose light falls as a power of the distance, a third of them under 511 keV. Also gives it without noise.
+
+    The light of a slab or a pixel comes from its middle.
+    """
+    random, hull = np.random.default_rng(seed), detector.solid.hull
+    low, high = hull.min(axis=0), hull.max(axis=0) - [0, detector.solid.guide_mm, 0]
+    points = random.uniform(low, high, (events, 3)).astype("f4")
+    pieces, lamps = np.array(detector.description.crystal.pieces[::2]), points.copy()
+    middles = low[::2] + (piece_cells(detector, points) + 0.5) / pieces * (high - low)[::2]
+    lamps[:, ::2] = np.where(pieces > 1, middles, points[:, ::2])
+    if pieces.max() > 1:
+        lamps[:, 1] = high[1] - (high[1] - lamps[:, 1]) / 8
+    kev = np.where(random.random(events) < 1 / 3, random.uniform(100, 340, events), 511)
+    mean = (np.sum((lamps[:, None] - detector.readout.positions) ** 2, axis=2) + 9) ** (-power / 2)
+    mean = kev[:, None] * ((1 - haze) * mean / mean.sum(axis=1, keepdims=True) + haze / detector.channels)
     truth = {"first_position": points, "centroid": points, "second_position": np.full_like(points, np.nan)}
-    return truth | {"deposit_kev": np.full(events, 511.0), "light": random.poisson(4 * mean).astype("f4") / 4}, mean
+    light = random.poisson(4 * mean) + random.normal(0, 0.3, mean.shape)
+    return truth | {"deposit_kev": kev, "light": light.astype("f4") / 4}, mean
 
 
-@pytest.mark.parametrize(("power", "haze"), [(4, 0.3), (2.5, 0.0)])
-def test_the_flood_corrects_a_wrong_light_response(power, haze):
-    (twin, _), (measured, _) = flood(0, 4000, 3.2, 0.05), flood(1, 4000, power, haze)
-    roots = np.sqrt(twin["light"])
-    components = np.linalg.svd(roots - roots.mean(axis=0), full_matrices=False)[2][:8].T
-    tree = KDTree(roots @ components)
+def surveyed(readings, detector=DETECTOR):
+    return survey_flood(Neighbourhood(Windows(detector, conditioned=True)), readings, 511, "flood", True).conditioning
 
-    def locate(light):
-        return twin["centroid"][tree.query(np.sqrt(light.clip(0)) @ components, 4)[1]].mean(axis=1)
 
-    response = Response(DETECTOR, 511, 0)
-    assert response.fit(measured["light"], twin, 0.25, lambda light: light, locate) > 1
-    (truth, wanted), described = flood(2, 500, power, haze), flood(2, 500, 3.2, 0.05)[1]
-    learnt = np.mean([response.light(truth) for _ in range(30)], axis=0)
-    assert np.abs(learnt - wanted).mean() < np.abs(described - wanted).mean() / 2
+@pytest.mark.parametrize(
+    ("detector", "power", "haze", "readout"),
+    [
+        (DETECTOR, 4.5, 0.3, "linear"),
+        (DETECTOR, 4, 0.1, "time over threshold"),
+        (SLABS, 5, 0.2, "linear"),
+        (PIXELS, 2.2, 0.1, "linear"),
+    ],
+    ids=["block", "time over threshold", "slabs", "pixels"],
+)
+def test_the_flood_corrects_a_wrong_light_response(detector, power, haze, readout, monkeypatch):
+    monkeypatch.setattr(response, "_MOST_FITTED", 2500)
+    monkeypatch.setattr(response, "_ROUNDS", 10 if readout == "linear" else 19)
+    twin, charge = flood(0, 10_000, 3.2, 0.05, detector)[0], flood(1, 4000, power, haze, detector)[0]["light"]
+    readings = 7 * charge if readout == "linear" else np.log(np.maximum(charge, 1))
+    learnt = response.Response(detector, 511, 0, np.asarray)
+    assert learnt.fit(surveyed(readings, detector), readings, twin, 0.25, np.inf)
+    (truth, wanted), described = flood(2, 500, power, haze, detector), flood(2, 500, 3.2, 0.05, detector)[1]
+    light = np.mean([learnt.light(truth) for _ in range(30)], axis=0)
+    assert np.abs(light - wanted).mean() < np.abs(described - wanted).mean() / 2
+    assert (learnt.conditioning.curvature is None) == (readout == "linear")
+    dim, bright = (np.mean(learnt.conditioning(readings)[np.abs(charge / level - 1) < 0.1]) for level in (10, 100))
+    assert bright / dim == pytest.approx(10, rel=0.15)  # time over threshold gives 2
+
+
+@pytest.mark.parametrize("name", ["two-blocks", "cylinder", "slabs", "light-sharing"])
+def test_the_models_score_is_the_adjoint_of_its_light(name):
+    detector, random = photopeak.load_detector(EXAMPLES / f"{name}.toml"), np.random.default_rng(0)
+    model = LightModel(detector)
+    model.set_knots(random.random(model.knots.shape))
+    places, values = random.random((50, 3), "f4") * model.size, random.random((50, detector.channels))
+    assert can_model(detector)
+    assert np.sum(model.mean(places) * values) / 50 == pytest.approx(np.sum(model.score(places, values) * model.knots))
 
 
 @pytest.mark.parametrize("readout", ["plain", "whole numbers", "clipped", "brightest"])
 def test_a_twin_is_clipped_and_cut_as_the_readout_is(readout):
-    light = flood(0, 3000, 3, 0.1)[0]["light"] + np.random.default_rng(1).random((3000, 36), "f4")
+    light = flood(0, 3000, 3, 0.1)[0]["light"].clip(0) + np.random.default_rng(1).random((3000, 36), "f4")
     cut = {
         "plain": light,
         "whole numbers": np.rint(light),
         "clipped": np.minimum(light, 60),
         "brightest": light * (light >= np.sort(light, axis=1)[:, [-12]]),
     }[readout]
-    found = survey_flood(Neighbourhood(Windows(DETECTOR, conditioned=True)), cut, 511, "flood").conditioning
+    found = surveyed(cut)
     assert (found.ceiling is not None, found.brightest is not None) == (readout == "clipped", readout == "brightest")
     assert np.allclose(found(light), found(cut), atol=1e-3) or readout == "whole numbers"
+
+
+@pytest.mark.parametrize("events", [5000, 25_000])
+@pytest.mark.parametrize("cause", ["nothing", "drift", "a source that moves"])
+def test_a_drift_is_found_and_nothing_else_is_taken_for_one(cause, events):
+    random, moments = np.random.default_rng(events), np.arange(events)
+    true = np.where(random.random(events) < 0.6, 511, random.uniform(0, 340, events)) * random.normal(1, 0.05, events)
+    gains = np.linspace(0.95, 1.05, events) if cause != "nothing" else np.ones(events)
+    anchors = moments * 20 // events if cause == "a source that moves" else random.integers(20, size=events)
+    found = gains_in_time(anchors, true * gains, moments)
+    assert np.abs(found - gains).mean() < 0.005 if cause == "drift" else found is None
 
 
 @pytest.mark.parametrize("resolution", [0.1, 0.35, 0.5])

@@ -31,7 +31,7 @@ def draw_conditioning(detector: Detector, arrays: Mapping[str, Array], info: dic
         _draw_energy(part, [grid[0, 3], *grid[1, :3]], detector, own, info, info["modules"][module])
         _draw_stage(grid[1, 3], detector, own, info["modules"][module])
         if count > 2:
-            _draw_twin(part, grid[2:], detector, own, info["photopeak_kev"])
+            _draw_twin(part, grid[2:], detector, own, info["photopeak_kev"], info["modules"][module])
     return figure
 
 
@@ -39,7 +39,7 @@ def _expectation(found: dict[str, Any]) -> str:
     if "expected_mae_mm" not in found:
         return ""
     errors = ", ".join(f"{axis} {mm:.2f}" for axis, mm in found["expected_mae_mm"].items())
-    return f": errors of at least {errors} mm are expected, by the {found['light_response']}'s light response"
+    return f": mean errors of about {errors} mm are expected, by the {found['light_response']}'s light response"
 
 
 def _draw_panel(part: SubFigure, axes: Axes, detector: Detector, values: Array, title: str, **style: Any) -> None:
@@ -87,12 +87,26 @@ def _draw_energy(
     weights = own["events"] + 1e-3
     height = (weights / own["energy_factor"]).sum(axis=depth) / weights.sum(axis=depth)
     extent = np.column_stack([detector.solid.hull.min(axis=0), detector.solid.hull.max(axis=0)])[shown].ravel()
-    for axes, values in ((by_place, height / np.median(height)), (image, events)):
+    has_pieces = "flood_pieces" in own
+    maps = [(by_place, height / np.median(height))]
+    if has_pieces:
+        _draw_crystal_map(image, own["flood_image"], own["flood_pieces"])
+    else:
+        maps.append((image, events))
+    for axes, values in maps:
         part.colorbar(axes.imshow(values.T, origin="lower", extent=tuple(extent)), ax=axes, shrink=0.85)
         axes.set(xlabel=f"{'xyz'[shown[0]]} (mm)", ylabel=f"{'xyz'[shown[1]]} (mm)")
-    titles = "4. Photopeak", "5. Photopeak by position, relative", "6. Energy window", "7. Events in the window"
+    last = "7. Crystal map" if has_pieces else "7. Events in the window"
+    titles = "4. Photopeak", "5. Photopeak by position, relative", "6. Energy window", last
     for axes, title in zip(row, titles, strict=True):
         axes.set_title(title, fontsize=10)
+
+
+def _draw_crystal_map(axes: Axes, centroids: Array, pieces: Array) -> None:
+    """The flood's image, coloured so that neighbouring slabs or pixels differ."""
+    colours = np.array([BLUE, GREEN, ORANGE, INK])[2 * (pieces[:, 0] % 2) + pieces[:, 1] % 2]
+    axes.scatter(*centroids.T, s=0.6, c=colours, linewidths=0, rasterized=True)
+    axes.set(xlabel="centroid along x (mm)", ylabel="centroid along z (mm)", aspect="equal")
 
 
 def _draw_stage(axes: Axes, detector: Detector, own: dict[str, Array], found: dict[str, Any]) -> None:
@@ -109,14 +123,15 @@ def _draw_stage(axes: Axes, detector: Detector, own: dict[str, Array], found: di
         axes.legend(fontsize=8, loc="lower center")
 
 
-def _draw_twin(part: SubFigure, grid: Array, detector: Detector, own: dict[str, Array], kev: float) -> None:
+def _draw_twin(part: SubFigure, grid: Array, detector: Detector, own: dict[str, Array], kev: float, found: dict[str, Any]) -> None:
+    sources = _SOURCES | ({"twin": (BLUE, "learnt response")} if found.get("light_response") == "flood" else {})
     for k, (row, where) in enumerate(zip(grid, ("inside", "on the rim"), strict=True)):
         scale = PowerNorm(0.5, 0, own["measured_patterns"][k].max())
-        for axes, (name, (_, label)) in zip(row, _SOURCES.items(), strict=False):
+        for axes, (name, (_, label)) in zip(row, sources.items(), strict=False):
             title = f"Mean pattern {where}: {label}"
             _draw_panel(part, axes, detector, own[f"{name}_patterns"][k], title, cmap="magma", norm=scale)
     rings, spectrum = grid[:, 3]
-    for name, (colour, label) in _SOURCES.items():
+    for name, (colour, label) in sources.items():
         rings.plot(100 * own[f"{name}_rings"], "o-" if name == "measured" else "x--", color=colour, label=label, lw=0.8)
         _spectrum(spectrum, own[f"{name}_spectrum"], kev, colour, label)
     rings.set(xlabel="ring of sensors round the brightest", ylabel="share of the light (%)", ylim=(0, None))

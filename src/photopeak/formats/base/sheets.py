@@ -3,6 +3,7 @@
 import csv
 import gzip
 import io
+import itertools
 import shutil
 import tempfile
 from collections.abc import Collection, Iterator, Mapping
@@ -20,7 +21,7 @@ from photopeak.formats.base.names import NS, stem_and_unit
 
 TEXT, PARQUET, FEATHER, WORKBOOK = (".csv", ".tsv", ".txt"), (".parquet", ".pq"), (".feather", ".arrow"), (".xlsx",)
 PROVENANCE = b"photopeak_provenance"
-_BLOCK_CELLS = 2**20
+_BLOCK_CELLS, _TOP_ROWS = 2**20, 200
 
 
 class Sheet(Protocol):
@@ -63,8 +64,14 @@ def _seekable(path: Path) -> IO[bytes]:
     return unpacked
 
 
+def _holds_numbers(page: Any) -> bool:
+    """In two rows near its top, which a cover sheet does not."""
+    top = itertools.islice(page.values, _TOP_ROWS)
+    return sum(any(isinstance(cell, int | float) for cell in row) for row in top) > 1
+
+
 def _workbook_as_text(path: Path) -> bytes:
-    """The first worksheet that holds anything, as gzipped CSV with a line for each of its rows."""
+    """The first worksheet that holds a table, as gzipped CSV with a line for each of its rows."""
     import openpyxl  # type: ignore[import-untyped]  # slow to import
 
     def written(cell: Any) -> Any:
@@ -74,8 +81,9 @@ def _workbook_as_text(path: Path) -> bytes:
     with _seekable(path) as file, gzip.open(packed, "wt", 1, "utf-8", newline="") as text:
         pages = openpyxl.load_workbook(file, read_only=True, data_only=True).worksheets
         pages = [page for page in pages if any(cell is not None for row in page.values for cell in row)]
-        if len(pages) > 1:
-            warn(f"{path}: of its {len(pages)} worksheets, only '{pages[0].title}' is read.")
+        filled, pages = len(pages), [page for page in pages if _holds_numbers(page)] or pages
+        if filled > 1:
+            warn(f"{path}: of its {filled} worksheets, only '{pages[0].title}' is read.")
         for page in pages[:1]:
             page.calculate_dimension(force=True)  # without which rows differ in length
             csv.writer(text).writerows(map(written, row) for row in page.values)

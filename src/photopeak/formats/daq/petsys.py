@@ -271,7 +271,10 @@ def read_text(path: Path, text: Sheet, settings: FileSettings) -> Stream | None:
             yield dict(zip(fields, values, strict=True)) | {"row": lines}
 
     sample = {name: column[:1000].astype(float) for name, column in next(blocks()).items()}
-    if not all(np.isfinite(column[0]) for column in sample.values()) or not is_petsys(sample):
+    is_whole = np.isfinite(list(sample.values())).all(axis=0)
+    # A row with a gap is passed over here, so that it is named later and the file is not taken for light.
+    starts = is_whole & np.logical_and.reduce([sample.get(name, 0 * is_whole) == 0 for name in ("j", "j1", "j2")])
+    if not starts.any() or not is_petsys(take(sample, slice(starts.argmax(), None))):
         return None
     if len(fields) == len(_HIT):  # or else x, y and z
         if not (settings.detector or settings.map or np.abs(sample["time"]).max() > 1e5):

@@ -84,10 +84,11 @@ def from_arrays(arrays: dict[str, Any], origin: str, settings: FileSettings | No
     info: dict[str, Any] = {}
     used = [*map(id, columns.values()), id(given.get("position")), id(given.get("paired"))]
     axes = [list(given)[found.place] for found in match_columns(AXES, list(given), origin).values()]
-    note_left_out(info, origin, (name for name in given if id(given[name]) not in used and name not in axes))
     if "time_ns" in columns and len(columns["time_ns"].shape) == 1 and columns["time_ns"].dtype.kind in "iu":
         columns["time_ns"] = Clock(1.0, info).elapsed(columns["time_ns"][:])
-    return kind(columns, info, origin, Acquisition(paired=paired))
+    table = kind(columns, info, origin, Acquisition(paired=paired))  # which may refuse them, before any warning
+    note_left_out(table.info, origin, (name for name in given if id(given[name]) not in used and name not in axes))
+    return table
 
 
 def _labels(arrays: dict[str, Any], rows: int) -> dict[str, Any]:

@@ -69,7 +69,10 @@ class Adaptation:
         """The `readings` are a flood's, with `moments` that rise with their time; or for want of one a scan's."""
         self._setup, self._readings, self._is_flood = setup, readings, moments is not None
         self._solid, self._sample = setup.channels.windows.detector.solid, readings[:_MOST_FOR_GAINS]
-        survey = survey_flood(setup.channels, self._sample, setup.kev, origin)
+        detector = setup.channels.windows.detector
+        self._can_learn = self._is_flood and can_model(detector) and not detector.description.layout_only
+        may_bend = self._can_learn and detector.readout.matrix is None  # only the light response can confirm a curve
+        survey = survey_flood(setup.channels, self._sample, setup.kev, origin, may_bend)
         self._conditioning = self._surveyed = survey.conditioning
         self._corrections = Corrections.none()
         self._twin_flood: Batch | None = None
@@ -110,8 +113,7 @@ class Adaptation:
             "described": comparison.mismatch(twin.described),
             "twin": comparison.mismatch(light[:_MOST_COMPARED]),
         }
-        can_learn = self._is_flood and can_model(setup.channels.windows.detector)
-        if can_learn and self.info["mismatch"]["twin"] > _GOOD_MATCH:
+        if self._can_learn and (self.info["mismatch"]["twin"] > _GOOD_MATCH or self._surveyed.curvature is not None):
             seconds = deadline - time.monotonic()
             self._learn_response(events.flood | {"light": light * self._scale}, seconds)
             deadline = max(deadline, time.monotonic() + seconds / 2)

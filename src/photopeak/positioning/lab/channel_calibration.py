@@ -15,6 +15,7 @@ from photopeak.positioning.windows import Windows
 _MOST_CHANNELS = 4096  # the tables here are channels by channels
 PEAK_BAND = 0.8, 1.25  # of the photopeak: the events that count as its own
 RINGS = np.array([0.5, 1.2, 1.6, 2.5, 3.5, 5.0])  # their outer edges, in pitches from the anchor
+NO_THRESHOLD = -1e15
 _STEEPEST = 20  # the logarithm of the curve's slope, beyond which a reading can only be a fault
 
 
@@ -82,6 +83,10 @@ class ChannelCalibration:
     @property
     def live(self) -> Array:
         return self.gain > 0
+
+    @property
+    def has_threshold(self) -> bool:
+        return bool(np.any(self.threshold > NO_THRESHOLD))
 
     @cached_property
     def _per_unit(self) -> Array:

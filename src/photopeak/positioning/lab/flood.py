@@ -13,7 +13,7 @@ from scipy.sparse import csr_array
 
 from photopeak._core.arrays import Array
 from photopeak._core.errors import InputError
-from photopeak.positioning.lab.channel_calibration import PEAK_BAND, ChannelCalibration, Neighbourhood
+from photopeak.positioning.lab.channel_calibration import NO_THRESHOLD, PEAK_BAND, ChannelCalibration, Neighbourhood
 from photopeak.positioning.lab.linearity import roughly_straightened
 from photopeak.positioning.lab.spectrum import find_photopeak
 
@@ -35,13 +35,14 @@ class Survey(NamedTuple):
     correlation: Array  # of each channel with its neighbours
 
 
-def survey_flood(channels: Neighbourhood, readings: Array, kev: float, origin: str) -> Survey:
+def survey_flood(channels: Neighbourhood, readings: Array, kev: float, origin: str, may_bend: bool = False) -> Survey:
+    """With `may_bend`, the readings need not be linear in the light."""
     if len(readings) < FEWEST_EVENTS:
         raise InputError(f"{origin} has {len(readings):,} events, and a calibration needs {FEWEST_EVENTS:,}. Add more.")
     dead, hot, correlation = _find_faulty(channels, readings, origin)
     live = ~(dead | hot)
     is_dense = np.mean(readings[:, live] != 0) >= _DENSE
-    threshold = np.full(len(live), -1e15)
+    threshold = np.full(len(live), NO_THRESHOLD)
     if is_dense:
         pedestal = _find_pedestals(readings, live)
     else:
@@ -57,7 +58,8 @@ def survey_flood(channels: Neighbourhood, readings: Array, kev: float, origin: s
     )
     if np.mean(channels.spots(conditioning(readings))[1] > 0) < 0.1:
         raise InputError(f"{origin}: hardly any event has light. Check that signals are positive.")
-    conditioning = roughly_straightened(conditioning.with_peak_at(kev, readings), readings, kev)
+    if may_bend:
+        conditioning = roughly_straightened(conditioning.with_peak_at(kev, readings), readings, kev)
     return Survey(equalise(conditioning, readings, kev), np.flatnonzero(dead), np.flatnonzero(hot), correlation)
 
 

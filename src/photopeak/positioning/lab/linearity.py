@@ -1,8 +1,9 @@
 """Find how a readout's charge bends, as time over threshold does, from events without labels.
 
-Light is proportional to energy, so a pattern has the same shape at any energy. A readout that compresses large charges
-makes the photopeak's patterns flatter than the Compton events' below it. A wrong pedestal does the same to the dim
-channels. The curve is exponential, which is exact for the time over threshold of a pulse that decays so.
+The curve is exponential, which is exact for the time over threshold of a pulse that decays so. Its bend is the
+logarithm of its slope at a typical event's brightest reading. Two laws fix it. Light is proportional to energy, so
+patterns have the same shape in the photopeak and below it; that finds the pedestal, and a strong bend roughly. And
+counting noise grows as the light does, which finds the bend once the light response is known.
 """
 
 from dataclasses import replace
@@ -15,11 +16,12 @@ from photopeak.positioning.lab.channel_calibration import PEAK_BAND, ChannelCali
 
 _LOW_BAND = 0.3, 0.62  # of the photopeak, up to just under its Compton edge
 _FEWEST_IN_BAND = 150
-# A bend is the logarithm of the curve's slope at a typical event's brightest reading.
-_BENDS, _TRIAL_BEND = np.arange(0.25, 6, 0.25), 0.1
-_SHARPER_BY_NATURE = 0.15  # of the anchor's share: Compton events strike only once, and nearer the far face
+_BENDS, _TRIAL_BEND = np.arange(0.5, 6.1, 0.5), 0.1
+LEAST_BEND = 0.3  # under which a readout counts as linear
+# Compton events strike only once, and nearer the far face. That raises their anchor's share by about so much.
+_SHARPER_BY_NATURE = 0.15
 _MODEL_ERROR = 0.03  # of a share's spread from event to event
-_PEDESTAL_SPREAD = 0.3  # of a channel's mean light
+_PEDESTAL_SPREAD, _TRIAL_PEDESTAL = 0.3, -0.3  # of a channel's mean light, and of that spread
 
 
 class _Trend(NamedTuple):
@@ -50,50 +52,71 @@ def bend_of(conditioning: ChannelCalibration, readings: Array) -> float:
     return 0.0 if conditioning.curvature is None else conditioning.curvature[0] * _typical_top(conditioning, readings)
 
 
-def _bent(conditioning: ChannelCalibration, readings: Array, bend: float, kev: float) -> ChannelCalibration:
-    if conditioning.zero is None and bend > 0:
-        conditioning = replace(conditioning, zero=conditioning.pedestal, pedestal=0 * conditioning.pedestal)
-    if conditioning.zero is not None:
-        conditioning = replace(conditioning, curvature=np.array([max(bend, 1e-4) / _typical_top(conditioning, readings)]))
+def bent(conditioning: ChannelCalibration, readings: Array, bend: float, kev: float) -> ChannelCalibration:
+    """With this bend in place of its own."""
+    if bend > 0:
+        if conditioning.zero is None:
+            conditioning = replace(conditioning, zero=conditioning.pedestal, pedestal=0 * conditioning.pedestal)
+        conditioning = replace(conditioning, curvature=np.array([bend / _typical_top(conditioning, readings)]))
+    elif conditioning.zero is not None:
+        pedestal = conditioning.pedestal + conditioning.zero
+        conditioning = replace(conditioning, pedestal=pedestal, zero=None, curvature=None)
     return conditioning.with_peak_at(kev, readings)
 
 
 def roughly_straightened(conditioning: ChannelCalibration, readings: Array, kev: float) -> ChannelCalibration:
-    """The least bend with which the Compton events are not plainly sharper. It needs no simulation."""
+    """If the Compton events are far too sharp, with the least bend that mends it. This needs no simulation."""
 
     def excess(trial: ChannelCalibration) -> float:
         trend = _trend(trial, trial(readings), kev)
-        return np.nan if trend is None else (trend.change[0] - 3 * np.sqrt(trend.covariance[0, 0])) / trend.peak[0]
+        return np.nan if trend is None else trend.change[0] / trend.peak[0]
 
-    if not excess(conditioning) > _SHARPER_BY_NATURE:
-        return conditioning
-    trials = (_bent(conditioning, readings, bend, kev) for bend in _BENDS)
-    return next((trial for trial in trials if excess(trial) < _SHARPER_BY_NATURE / 3), conditioning)
+    best, least = conditioning, excess(conditioning)
+    for bend in _BENDS if least > 2 * _SHARPER_BY_NATURE else ():
+        if (found := excess(trial := bent(conditioning, readings, bend, kev))) < least:
+            best, least = trial, found
+        if least < _SHARPER_BY_NATURE:
+            break
+    return best
 
 
-def straightened(
+def noise_per_bend(bend: float, levels: Array, typical: float) -> Array:
+    """How fast more bend raises the logarithm of the variance of readings, against that of `typical` ones.
+
+    `levels` are their light, as shares of a typical event's brightest.
+    """
+    bend = max(bend, 1e-3)
+    readings = np.log1p(np.expm1(bend) * np.append(levels, typical)) / bend
+    # The slope counts twice in the variance, and the mean, at which that is compared, takes back a part.
+    rates = 2 * readings - (readings / -np.expm1(-bend * readings.clip(1e-6)) - 1 / bend)
+    return rates[:-1] - rates[-1]
+
+
+def with_pedestal_like(
     conditioning: ChannelCalibration, readings: Array, simulated: Array, kev: float, damping: float
 ) -> ChannelCalibration:
-    """One step of the bend and the pedestal, towards patterns that change with energy as the `simulated` ones do."""
+    """One step of the pedestal, towards patterns that change with energy as the `simulated` ones do.
+
+    Only a threshold hides it. A readout without one shows it in the dim channels, which has been seen to.
+    """
+    if not conditioning.has_threshold:
+        return conditioning
     bend = bend_of(conditioning, readings)
-    pedestal_kev = _PEDESTAL_SPREAD * kev / conditioning.channels.belongs.sum(axis=1).mean()
+    unit = _PEDESTAL_SPREAD * kev / conditioning.channels.belongs.sum(axis=1).mean()
+    unit *= conditioning.gain[conditioning.live].mean() * conditioning.live
 
-    def changed(more_bend: float, more_pedestal: float) -> ChannelCalibration:
-        gain = conditioning.gain[conditioning.live].mean()
-        pedestal = conditioning.pedestal + more_pedestal * pedestal_kev * gain * conditioning.live
-        return _bent(replace(conditioning, pedestal=pedestal), readings, bend + more_bend, kev)
+    def raised(by: float) -> ChannelCalibration:
+        return replace(conditioning, pedestal=conditioning.pedestal + by * unit).with_peak_at(kev, readings)
 
-    trials = changed(0, 0), changed(_TRIAL_BEND, 0), changed(0, -0.3)
-    now, bent, lower = (_trend(trial, trial(readings), kev) for trial in trials)
+    trials = raised(0), raised(_TRIAL_PEDESTAL), bent(conditioning, readings, bend + _TRIAL_BEND, kev)
+    now, lower, steeper = (_trend(trial, trial(readings), kev) for trial in trials)
     wanted = _trend(conditioning, simulated, kev)
     # A flood that was cut to its photopeak has only strays below it.
-    if not (now and bent and lower and wanted) or now.below_peak < wanted.below_peak / 2:
+    if not (now and lower and steeper and wanted) or now.below_peak < wanted.below_peak / 2:
         return conditioning
-    slopes = np.column_stack([(bent.change - now.change) / _TRIAL_BEND, (lower.change - now.change) / -0.3])
+    # The bend is fitted only to take up what is not the pedestal's, such as a wrong spread in depth.
+    slopes = np.column_stack([(lower.change - now.change) / _TRIAL_PEDESTAL, (steeper.change - now.change) / _TRIAL_BEND])
     weighed = np.linalg.solve(now.covariance, slopes).T
-    normal, target = weighed @ slopes + np.eye(2), weighed @ (wanted.change - now.change)
-    step = np.linalg.solve(normal, target)
-    # A readout counts as linear until it is clearly not.
-    if bend + step[0] < (0 if bend else 3 * np.sqrt(np.linalg.inv(normal)[0, 0])):
-        step = np.array([-bend, (target[1] + normal[1, 0] * bend) / normal[1, 1]])
-    return changed(*damping * step.clip(-1, 1))
+    step = np.linalg.solve(weighed @ slopes + np.eye(2), weighed @ (wanted.change - now.change))[0]
+    under_threshold = np.median(conditioning.above_pedestal(conditioning.threshold)[conditioning.live]) / unit.max()
+    return raised(min(damping * np.clip(step, -1, 1), under_threshold))

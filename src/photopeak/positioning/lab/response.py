@@ -21,7 +21,7 @@ from photopeak.data.table import Batch, rows_in, take
 from photopeak.detector.model import Detector
 from photopeak.positioning.lab.channel_calibration import ChannelCalibration
 from photopeak.positioning.lab.light_model import LightModel
-from photopeak.positioning.lab.linearity import straightened
+from photopeak.positioning.lab.linearity import LEAST_BEND, bend_of, bent, noise_per_bend, with_pedestal_like
 from photopeak.positioning.lab.pieces import flood_image
 from photopeak.positioning.lab.spectrum import find_photopeak
 
@@ -35,7 +35,10 @@ _EVEN_FLOOD = 0.25  # how far the rim's share of the events may differ from the 
 _TRIED_DEPTHS, _NEWTON_STEPS, _PROBE, _LONGEST_STEP = 5, 2, 0.08, 0.4  # lengths are those of the model's places
 _PRIOR_SPREAD = np.array([0.5, 0.5, 0.3], np.float32)  # of a step
 _RANKED_ROUNDS = 2  # in which slabs and pixels get their events by rank
-_KAPPA = 0.5
+_BRIGHTNESS_SHARE = 0.5  # of an event's excess brightness that is fitted; the crystal's own spread is in it too
+_LEAST_NOISE = 0.25  # counts; less would change no position, and leave the fit no slope to climb
+_LEVELS = 0.2, 0.45, 0.7, 0.85, 0.94  # quantiles of the readings
+_ROUNDS_A_BEND, _NOISE_RIDGE = 3, 0.02
 
 
 class _Residuals(NamedTuple):
@@ -43,7 +46,9 @@ class _Residuals(NamedTuple):
 
     score: Array  # for the model's knots
     gains: Array
-    scatter: Array  # [2]: the typical squared residual of dim readings, and of bright ones
+    noise: Array  # the typical squared residual of readings, from the dim to the bright
+    levels: Array  # their light
+    top: float  # that of a typical event's brightest
     yield_variance: float
     weights: Array  # [event, channel]
 
@@ -97,15 +102,18 @@ class Response:
                 rays = take(truth, (turn * 2 * self._most + np.arange(2 * self._most)) % rows_in(truth))
                 simulated = self.conditioning.censored(self.light(rays))
                 damping = 1 / max(turn - (last - _AVERAGED) + 1, 1)
-                if turn >= _RANKED_ROUNDS:
-                    self.conditioning = straightened(self.conditioning, readings, simulated, kev, damping)
+                if turn >= _RANKED_ROUNDS and turn % 2 == 0:
+                    self.conditioning = with_pedestal_like(self.conditioning, readings, simulated, kev, damping)
                 measured = self.conditioning(readings)
                 rows, own_rows = self._in_band(measured), self._in_band(simulated)
                 if min(len(rows), len(own_rows)) < _FEWEST_MATCHED:
                     return False
                 # Those in the band are not even, where little light is collected at the edges.
                 true = model.places(rays["centroid"][own_rows])
-                self._correct(measured[rows], simulated[own_rows], true, turn < _RANKED_ROUNDS, damping)
+                wanted, own = self._correct(measured[rows], simulated[own_rows], true, turn < _RANKED_ROUNDS, damping)
+                # The response needs some rounds to follow each change of the curve.
+                may_bend = self._matrix is None and turn % _ROUNDS_A_BEND == 0 and _ROUNDS_A_BEND < turn < last - 2
+                self._match_noise(wanted, own, readings, may_bend, damping)
                 done(turn + 1)
         return True
 
@@ -116,7 +124,7 @@ class Response:
             score = model.score(places, weights * (light - model.mean(places)))
             model.set_knots(model.knots + model.solve(places, weights, score))
             weights = 1 / (model.mean(places) + light.mean())
-        self._kev_per_count, self._noise_variance = kev_per_count, (0.3 * kev_per_count) ** 2
+        self._kev_per_count, self._noise_variance = kev_per_count, (_LEAST_NOISE * kev_per_count) ** 2
         peak = find_photopeak(measured.sum(axis=1))
         self._yield_variance = (0.5 * peak.sigma / peak.centre) ** 2  # the rest comes with the place, and by counting
 
@@ -124,7 +132,7 @@ class Response:
         totals = light.sum(axis=1) / self._kev
         return np.flatnonzero((totals > _BAND[0]) & (totals < _BAND[1]))[: self._most]
 
-    def _correct(self, measured: Array, simulated: Array, true: Array, is_ranked: bool, damping: float) -> None:
+    def _correct(self, measured: Array, simulated: Array, true: Array, is_ranked: bool, damping: float) -> list[_Residuals]:
         model, found = self._model, []
         for light in (measured, simulated):
             located = self._locate(light, true if is_ranked else None)
@@ -134,9 +142,29 @@ class Response:
         model.set_knots(model.knots + damping * model.solve(places, own.weights, wanted.score - own.score))
         gains = wanted.gains / own.gains
         self.conditioning = replace(self.conditioning, gain=self.conditioning.gain * gains ** (damping / 2))
-        dim, bright = np.clip(wanted.scatter / own.scatter, 0.25, 4) ** damping
-        self._noise_variance, self._kev_per_count = self._noise_variance * dim, self._kev_per_count * bright
         self._yield_variance = max(self._yield_variance + damping * (wanted.yield_variance - own.yield_variance), 0)
+        return found
+
+    def _match_noise(self, wanted: _Residuals, own: _Residuals, readings: Array, may_bend: bool, damping: float) -> None:
+        """Electronic noise, counting noise and the readout's curve, by the noise at each level of light.
+
+        Whatever the response fails to fit adds noise to the bright readings, so a linear readout is never bent for it.
+        """
+        gaps, bend = np.log(wanted.noise / own.noise).clip(-1.5, 1.5), bend_of(self.conditioning, readings)
+        electronic = self._noise_variance / (self._noise_variance + self._kev_per_count * own.levels)
+        slopes = np.column_stack([electronic, 1 - electronic])
+
+        def steps(slopes: Array, gaps: Array) -> Array:
+            return np.linalg.solve(slopes.T @ slopes + _NOISE_RIDGE * np.eye(slopes.shape[1]), slopes.T @ gaps)
+
+        if may_bend:
+            rates = noise_per_bend(bend, own.levels / own.top, own.levels[-2] / own.top)
+            new = bend + np.clip(steps(np.column_stack([slopes, -rates]), gaps)[2], -1, 1)
+            new *= new > LEAST_BEND
+            self.conditioning, gaps = bent(self.conditioning, readings, new, self._kev), gaps + rates * (new - bend)
+        dim, bright = np.exp(damping * steps(slopes, gaps).clip(-1.5, 1.5))
+        self._kev_per_count *= bright
+        self._noise_variance = max(self._noise_variance * dim, (_LEAST_NOISE * self._kev_per_count) ** 2)
 
     def _signals(self, light: Array) -> Array:
         """All that a multiplexed readout knows of the light."""
@@ -198,24 +226,31 @@ class Response:
         model = self._model
         mean = model.mean(located)
         scale, residuals, weights = self._compared(light, mean)
-        is_dim, misses = weights >= np.quantile(weights[:1000], 2 / 3), np.abs(residuals) * np.sqrt(weights)
-        scatter = [misses[part].mean() ** 2 + 1e-9 if part.any() else 1 for part in (is_dim, ~is_dim)]
+        misses, expected = residuals**2 * weights, self._signals(mean * scale)
         # Gamma rays that scattered far fit badly, and count less.
-        badness = np.sum(misses**2, axis=1, keepdims=True)
+        badness = np.sum(misses, axis=1, keepdims=True)
         trust = 1 / (1 + badness / (2 * np.median(badness) + 1e-9))
         trust /= trust.mean()
+        # Under a threshold, the noise cannot be seen.
+        seen = expected >= self._signals(self.conditioning.least_light)
+        level = np.searchsorted(np.quantile(expected[seen][:100_000], _LEVELS), expected[seen])
+        counts, squares, levels = (
+            np.bincount(level, (trust**2 * values)[seen], len(_LEVELS) + 1) + 1e-9 for values in (seen, misses, expected)
+        )
+        top = float(np.quantile(light.max(axis=1), 0.75))
         spread = np.diff(np.quantile(scale, [0.5, 0.8413]))[0]  # below the peak lies the Compton edge
 
         mean = model.mean(places)
         scale, residuals, weights = self._compared(light, mean)
         expected = self._signals(mean)
-        weighted = (residuals + _KAPPA * (scale - 1).clip(-0.5, 0.5) * expected) * weights * trust
+        weighted = (residuals + _BRIGHTNESS_SHARE * (scale - 1).clip(-0.5, 0.5) * expected) * weights * trust
         if self._matrix is not None:  # back to the sensors
             sharing = (np.abs(self._matrix) / np.maximum(np.abs(self._matrix).sum(axis=0), 1e-9)).astype(np.float32)
             weighted, weights = weighted @ sharing, 1 / (mean + 0.3 * mean.mean())
         gains = 1 + np.sum(weighted * mean, axis=0) / (np.sum(weights * mean**2, axis=0) + 1)
         gains = gains.clip(0.5, 2)
-        return _Residuals(model.score(places, weighted), gains / gains.mean(), np.array(scatter), spread**2, weights)
+        score, noise = model.score(places, weighted), squares / counts
+        return _Residuals(score, gains / gains.mean(), noise, levels / counts, top, spread**2, weights)
 
     def _spread_like(self, places: Array, reference: Array) -> Array:
         """Only the spread under one sensor is matched, so the source need not light the crystal evenly."""
