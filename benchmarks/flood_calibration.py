@@ -86,8 +86,9 @@ def through_guide(block, sensors, points):
         at = middles[:, [axis]]
         images = (at, 1), (width - at, block.sides), (-width - at, block.sides)
         light = light * sum(share / np.cosh((x - sensors[:, 2 * axis]) / spread) ** 2 for x, share in images)
-    if pieces[1] == 1:  # along a slab, the light spreads as in a block
-        light = light * flash(block, sensors * [0, 1, 1], points * [0, 1, 1])
+    if pieces[1] == 1:  # along a slab the light spreads as in a block, and its mirrors keep most of it
+        along = flash(block, sensors * [0, 1, 1], points * [0, 1, 1])
+        light = light * along / along.sum(axis=1, keepdims=True) ** 0.8
     return light
 
 

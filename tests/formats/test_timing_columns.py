@@ -70,7 +70,9 @@ def test_a_tables_time_of_flight(headings, cells):
     assert np.allclose(lines["tof_ps"], -120, atol=0.5) and np.allclose(lines["tof_sigma_ps"], 100)
 
 
-@pytest.mark.parametrize(("place", "time", "ns"), [("globalPos{}{}", "time", 1e-9), ("PostPosition_{}{}", "GlobalTime", 1)])
+@pytest.mark.parametrize(
+    ("place", "time", "ns"), [("globalPos{}{}", "time", 1e-9), ("PostPosition_{}{}", "GlobalTime", 1)]
+)
 def test_gates_time_of_flight_is_of_prompts_only(place, time, ns):
     def tree(later_ns):
         ends = {place.format(axis, k): [float(k)] for axis in "XYZ" for k in (1, 2)}

@@ -129,7 +129,7 @@ class _Run:
 
     def _match_timing(self, batch: Batch, path: Path) -> None:
         """The first file decides whether there are stamps and times of flight. They are NaN where another has none."""
-        for name in ("stamps_ps", "tof_ps", "tof_sigma_ps") if self._shapes else ():
+        for name in ("stamps_ps", "arrival_ps", "tof_ps", "tof_sigma_ps") if self._shapes else ():
             if name in self._shapes:
                 batch.setdefault(name, np.full((rows_in(batch), *self._shapes[name]), np.nan, np.float32))
             elif batch.pop(name, None) is not None:

@@ -123,7 +123,9 @@ def _draw_stage(axes: Axes, detector: Detector, own: dict[str, Array], found: di
         axes.legend(fontsize=8, loc="lower center")
 
 
-def _draw_twin(part: SubFigure, grid: Array, detector: Detector, own: dict[str, Array], kev: float, found: dict[str, Any]) -> None:
+def _draw_twin(
+    part: SubFigure, grid: Array, detector: Detector, own: dict[str, Array], kev: float, found: dict[str, Any]
+) -> None:
     sources = _SOURCES | ({"twin": (BLUE, "learnt response")} if found.get("light_response") == "flood" else {})
     for k, (row, where) in enumerate(zip(grid, ("inside", "on the rim"), strict=True)):
         scale = PowerNorm(0.5, 0, own["measured_patterns"][k].max())

@@ -25,6 +25,8 @@ from photopeak.formats.joining import of_module
 from photopeak.options.positioning import ConvertOptions
 from photopeak.workflows.signals import as_patterns
 
+_OF_AN_END = *IDENTITY, "position", "energy_kev", "sigma", "arrival_ps", "arrival_sigma_ps"
+
 
 def converted(source: Stream, detector: Detector | None, options: ConvertOptions, path: Path | None) -> Stream:
     """`path` is where they will go."""
@@ -153,7 +155,7 @@ def _line_ends(
             raise InputError(f"{origin} has several modules. Say where they stand, with --detector.")
         batch = {"module": np.zeros(rows_in(batch), int)} | batch
         if "position" in batch:
-            kept = {name: batch[name] for name in (*IDENTITY, "position", "energy_kev", "sigma") if name in batch}
+            kept = {name: batch[name] for name in _OF_AN_END if name in batch}
             singles = {"energy_kev": np.full(rows_in(batch), 511, np.float32)} | kept
         else:
             singles = true_singles(batch)

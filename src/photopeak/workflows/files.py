@@ -88,7 +88,9 @@ def _noun(kind: type) -> str:
 def obtain_events(given: TableLike, settings: FileSettings) -> Events:
     """Light that may be a hit list, need a map, or fill a folder."""
     if isinstance(given, str | Path) and Path(given).is_dir():
-        return obtain(as_table(join(files_in([given], settings.map), settings)), Events, FileSettings(settings.detector))
+        return obtain(
+            as_table(join(files_in([given], settings.map), settings)), Events, FileSettings(settings.detector)
+        )
     return obtain(given, Events, settings)
 
 
@@ -102,7 +104,9 @@ def obtain_labelled(given: Sequence[TableLike], settings: FileSettings, position
         tables.append(events)
         paths.pop(0)
     if paths:
-        tables.append(obtain(as_table(join(paths, settings, positions, from_names=True)), Events, FileSettings(settings.detector)))
+        tables.append(
+            obtain(as_table(join(paths, settings, positions, from_names=True)), Events, FileSettings(settings.detector))
+        )
     return tables
 
 

@@ -162,7 +162,9 @@ def _sensors(sheet: _Sheet, module: Array, detector: Detector | None) -> tuple[A
         sensor = sheet.whole("sensor", IGNORED, (signals_of(detector) if detector else MOST_CHANNELS) - 1)
         return sensor, signals_of(detector) if detector else int(sensor.max()) + 1
     if detector and detector.readout.matrix is not None:
-        raise InputError(f"{sheet.path} needs a column `sensor` with each signal's number, since the readout sums sensors.")
+        raise InputError(
+            f"{sheet.path} needs a column `sensor` with each signal's number, since the readout sums sensors."
+        )
     if {"row", "column"} <= set(sheet.columns):
         cells = np.column_stack([sheet.whole(name, IGNORED, MOST_CHANNELS) for name in ("row", "column")])
         used = (cells >= 0).all(axis=1) & (module >= 0)

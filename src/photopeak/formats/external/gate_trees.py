@@ -54,8 +54,7 @@ class Tree(NamedTuple):
                 rows["position2"] = other["position"]
                 if "energy_kev" in other:
                     rows["energy2_kev"] = other["energy_kev"]
-                # In single precision, times since the start of a run have lost their picoseconds.
-                if all("time" in side and arrays[side["time"][0]].itemsize == 8 for side in self.sides):
+                if "arrival_ps" in rows and "arrival_ps" in other:
                     rows["tof_ps"] = (1000 * (rows["time_ns"] - other["time_ns"])).astype(np.float32)
             if "event_id" in rows:
                 rows["event_id"] += self.first_id
@@ -90,6 +89,9 @@ def _quantities(side: dict[str, list[str]], arrays: dict[str, Array]) -> Batch:
         found["energy_kev"] = (1000 * plain["energy"]).astype(np.float32)
     if "time" in plain:
         found["time_ns"] = plain["time"].astype(float) * (1e9 if side["time"][0].lower().startswith("time") else 1.0)
+        # The time is the gamma ray's own. In single precision it has lost its picoseconds.
+        if plain["time"].itemsize == 8:
+            found["arrival_ps"] = np.zeros(len(plain["time"]), np.float32)
     if "event" in plain:  # numbers start again in each run, and may in each thread
         run, thread = (np.maximum(plain.get(name, 0), 0).astype(np.int64) for name in ("run", "thread"))
         found["event_id"] = plain["event"].astype(np.int64) + (run << _RUN_BIT) + (thread << _THREAD_BIT)

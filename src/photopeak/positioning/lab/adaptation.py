@@ -19,7 +19,7 @@ from photopeak.positioning.lab.drift import gains_in_time
 from photopeak.positioning.lab.flood import equalise, imitate, survey_flood, twin_scale
 from photopeak.positioning.lab.light_model import can_model
 from photopeak.positioning.lab.linearity import bend_of
-from photopeak.positioning.lab.pieces import flood_image, piece_cells, pieces_across
+from photopeak.positioning.lab.pieces import flood_image, piece_cells, pieces_across, voxel_pieces
 from photopeak.positioning.lab.response import Response
 from photopeak.positioning.lab.spectrum import find_photopeak
 from photopeak.positioning.lab.stage import FEWEST_BEAMS, fit_stage, hold_out, light_centres, number_beams
@@ -300,7 +300,10 @@ class Adaptation:
         light, voxels = conditioning(self._readings), Voxels(self._solid)
         found = self._estimate(light)
         positions, energies = (found[name][found["energy_kev"] > 0] for name in ("position", "energy_kev"))
-        factors = corrections.energy_factors(voxels, positions, energies, setup.kev)
+        detector = setup.channels.windows.detector
+        has_pieces = pieces_across(detector).prod() > 1
+        pieces = voxel_pieces(detector, voxels) if has_pieces else None
+        factors = corrections.energy_factors(voxels, positions, energies, setup.kev, pieces)
         self._corrections = self._corrections._replace(energy_factor=factors, energy_curve=curve)
         calibrated = energies * Voxels.look_up(factors, voxels.cells(positions))
         calibrated += np.interp(calibrated, curve[0], curve[1] - curve[0])
@@ -313,7 +316,7 @@ class Adaptation:
             for name, values in spectra.items()
         }
         cells = np.ravel_multi_index(voxels.cells(positions[self._in_window(calibrated)]).T, voxels.shape)
-        if pieces_across(detector := setup.channels.windows.detector).prod() > 1:
+        if has_pieces:
             shown = np.flatnonzero(self._in_window(found["energy_kev"]))[:_MOST_COMPARED]
             self.record["flood_image"] = flood_image(detector, light[shown])
             self.record["flood_pieces"] = piece_cells(detector, found["position"][shown])

@@ -25,14 +25,23 @@ def face_axes(solid: Solid) -> list[int]:
     return [] if solid.is_ring else np.abs(solid.frames[0, :2]).argmax(axis=1).tolist()
 
 
-def energy_factors(voxels: Voxels, positions: Array, energies: Array, kev: float) -> Array:
-    """What brings the photopeak to `kev` in each voxel: found coarsely first, then in as much detail as there is."""
+def energy_factors(voxels: Voxels, positions: Array, energies: Array, kev: float, pieces: Array | None = None) -> Array:
+    """What brings the photopeak to `kev` in each voxel: found coarsely first, then in as much detail as there is.
+
+    `pieces` numbers each voxel's slab or pixel, each of which has a brightness of its own.
+    """
     cells = np.ravel_multi_index(voxels.cells(positions).T, voxels.shape)
     factors = np.full(voxels.shape, kev / find_photopeak(energies).centre)
     finest = np.cbrt(_EVENTS_IN_A_PEAK * np.prod(voxels.shape * voxels.step) / len(energies) / 0.5) / (
         2 * np.sqrt(np.pi)
     )
     for width, reach in ((4, 0.2), (2, 0.2), (1, 0.15), (1, 0.12)):
+        if pieces is not None:
+            ratio, own, count = energies * factors.ravel()[cells] / kev, pieces.ravel()[cells], pieces.max() + 1
+            weight = np.abs(ratio - 1) < reach
+            factors /= (
+                1 + (np.bincount(own, weight * (ratio - 1), count) / (np.bincount(own, weight, count) + 1))[pieces]
+            )
         ratio = energies * factors.ravel()[cells] / kev
         weight, sigma = np.abs(ratio - 1) < reach, np.maximum(width * finest / voxels.step, 0.7)
         events, excess = (

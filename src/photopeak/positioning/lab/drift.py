@@ -4,11 +4,21 @@ import numpy as np
 
 from photopeak._core.arrays import Array
 from photopeak.positioning.lab.channel_calibration import PEAK_BAND
-from photopeak.positioning.lab.spectrum import find_photopeak
+from photopeak.positioning.lab.spectrum import Peak, find_photopeak
 
 _EVENTS_IN_A_STRETCH, _MOST_STRETCHES = 800, 24
 _SIGNIFICANT = 4  # standard errors
-_ERROR_OF_A_PEAK = 1.7  # of its centre, over that of a plain mean: the cut round it moves with the noise
+_STEPS = 4
+_ERROR_OF_A_PEAK = 1.5  # of its centre, over that of a plain mean: the cut round it moves with the noise
+
+
+def _nearest_peak(totals: Array, start: Peak) -> tuple[float, int]:
+    """Its centre and its events. A search from afresh could find another peak among so few."""
+    centre = start.centre
+    for _ in range(_STEPS):
+        near = totals[np.abs(totals - centre) < 2 * start.sigma]
+        centre = float(near.mean()) if len(near) else centre
+    return centre, len(near)
 
 
 def gains_in_time(anchors: Array, totals: Array, moments: Array) -> Array | None:
@@ -22,12 +32,11 @@ def gains_in_time(anchors: Array, totals: Array, moments: Array) -> Array | None
     totals = totals / ((np.bincount(anchors, totals * in_band) + 1) / (np.bincount(anchors, in_band) + 1))[anchors]
     order = np.argsort(moments)
     stretches = np.array_split(order, int(np.clip(len(order) // _EVENTS_IN_A_STRETCH, 1, _MOST_STRETCHES)))
-    if len(stretches) < 3 or not all(np.any(totals[rows] > 0) for rows in stretches):
+    if len(stretches) < 3:
         return None
-    peaks = [find_photopeak(totals[rows]) for rows in stretches]
-    centres, sigma = np.array([peak.centre for peak in peaks]), np.median([peak.sigma for peak in peaks])
-    in_peak = np.mean([np.sum(np.abs(totals[rows] - c) < 2 * sigma) for rows, c in zip(stretches, centres, strict=True)])
-    chance, freedom = (_ERROR_OF_A_PEAK * sigma) ** 2 / max(in_peak, 1), len(centres) - 1
+    peak = find_photopeak(totals)
+    centres, counts = np.transpose([_nearest_peak(totals[rows], peak) for rows in stretches])
+    chance, freedom = (_ERROR_OF_A_PEAK * peak.sigma) ** 2 / max(counts.mean(), 1), len(centres) - 1
     if not centres.var(ddof=1) > chance * (1 + _SIGNIFICANT * np.sqrt(2 / freedom)):
         return None
     # What chance would give of the spread is taken off.

@@ -115,7 +115,9 @@ def with_pedestal_like(
     if not (now and lower and steeper and wanted) or now.below_peak < wanted.below_peak / 2:
         return conditioning
     # The bend is fitted only to take up what is not the pedestal's, such as a wrong spread in depth.
-    slopes = np.column_stack([(lower.change - now.change) / _TRIAL_PEDESTAL, (steeper.change - now.change) / _TRIAL_BEND])
+    slopes = np.column_stack(
+        [(lower.change - now.change) / _TRIAL_PEDESTAL, (steeper.change - now.change) / _TRIAL_BEND]
+    )
     weighed = np.linalg.solve(now.covariance, slopes).T
     step = np.linalg.solve(weighed @ slopes + np.eye(2), weighed @ (wanted.change - now.change))[0]
     under_threshold = np.median(conditioning.above_pedestal(conditioning.threshold)[conditioning.live]) / unit.max()

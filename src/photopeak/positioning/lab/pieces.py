@@ -5,6 +5,7 @@ import numpy as np
 from photopeak._core.arrays import Array
 from photopeak.detector.crystals import Box
 from photopeak.detector.model import Detector
+from photopeak.positioning.lab.voxels import Voxels
 
 
 def pieces_across(detector: Detector) -> Array:
@@ -25,3 +26,9 @@ def piece_cells(detector: Detector, points: Array) -> Array:
     hull, pieces = detector.solid.hull[:, ::2], pieces_across(detector)
     shares = (np.nan_to_num(points[:, ::2]) - hull.min(axis=0)) / np.ptp(hull, axis=0)
     return np.clip(shares * pieces, 0, pieces - 1).astype(np.int16)
+
+
+def voxel_pieces(detector: Detector, voxels: Voxels) -> Array:
+    """[voxel of each axis]: the number of its piece."""
+    middles = np.stack(np.meshgrid(*map(voxels.centres, range(3)), indexing="ij"), axis=-1).reshape(-1, 3)
+    return np.ravel_multi_index(tuple(piece_cells(detector, middles).T), pieces_across(detector)).reshape(voxels.shape)

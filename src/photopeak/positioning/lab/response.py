@@ -78,7 +78,9 @@ class Response:
         noise = self._random.standard_normal(light.shape, np.float32) * np.float32(np.sqrt(self._noise_variance))
         return self._multiplex(counts * np.float32(self._kev_per_count) + noise)
 
-    def fit(self, conditioning: ChannelCalibration, readings: Array, twin: Batch, kev_per_count: float, seconds: float) -> bool:
+    def fit(
+        self, conditioning: ChannelCalibration, readings: Array, twin: Batch, kev_per_count: float, seconds: float
+    ) -> bool:
         """Returns whether there were events enough. `self.conditioning` is then the one that goes with the response.
 
         `twin` is a simulated flood, with its light in keV. Where the `seconds` are short, it makes fewer rounds.
@@ -97,7 +99,9 @@ class Response:
             for turn in range(_ROUNDS):
                 if turn >= last:
                     break
-                if turn >= _FEWEST_ROUNDS - _AVERAGED and time.monotonic() - start > seconds * turn / (turn + _AVERAGED):
+                if turn >= _FEWEST_ROUNDS - _AVERAGED and time.monotonic() - start > seconds * turn / (
+                    turn + _AVERAGED
+                ):
                     last = min(last, turn + _AVERAGED)
                 rays = take(truth, (turn * 2 * self._most + np.arange(2 * self._most)) % rows_in(truth))
                 simulated = self.conditioning.censored(self.light(rays))
@@ -132,7 +136,9 @@ class Response:
         totals = light.sum(axis=1) / self._kev
         return np.flatnonzero((totals > _BAND[0]) & (totals < _BAND[1]))[: self._most]
 
-    def _correct(self, measured: Array, simulated: Array, true: Array, is_ranked: bool, damping: float) -> list[_Residuals]:
+    def _correct(
+        self, measured: Array, simulated: Array, true: Array, is_ranked: bool, damping: float
+    ) -> list[_Residuals]:
         model, found = self._model, []
         for light in (measured, simulated):
             located = self._locate(light, true if is_ranked else None)
@@ -145,7 +151,9 @@ class Response:
         self._yield_variance = max(self._yield_variance + damping * (wanted.yield_variance - own.yield_variance), 0)
         return found
 
-    def _match_noise(self, wanted: _Residuals, own: _Residuals, readings: Array, may_bend: bool, damping: float) -> None:
+    def _match_noise(
+        self, wanted: _Residuals, own: _Residuals, readings: Array, may_bend: bool, damping: float
+    ) -> None:
         """Electronic noise, counting noise and the readout's curve, by the noise at each level of light.
 
         Whatever the response fails to fit adds noise to the bright readings, so a linear readout is never bent for it.
@@ -235,7 +243,8 @@ class Response:
         seen = expected >= self._signals(self.conditioning.least_light)
         level = np.searchsorted(np.quantile(expected[seen][:100_000], _LEVELS), expected[seen])
         counts, squares, levels = (
-            np.bincount(level, (trust**2 * values)[seen], len(_LEVELS) + 1) + 1e-9 for values in (seen, misses, expected)
+            np.bincount(level, (trust**2 * values)[seen], len(_LEVELS) + 1) + 1e-9
+            for values in (seen, misses, expected)
         )
         top = float(np.quantile(light.max(axis=1), 0.75))
         spread = np.diff(np.quantile(scale, [0.5, 0.8413]))[0]  # below the peak lies the Compton edge
