@@ -32,11 +32,12 @@ class Neighbourhood:
         for k, panel in enumerate(detector.readout.panels):
             self.panel[panel.channels[panel.channels >= 0]] = k
         self.touching = (self.pitches > 0) & (self.pitches < 1.55) & (self.panel[:, None] == self.panel)
-        # Light runs along a slab, and hardly across to the next.
-        self.sharing = self.touching
-        if np.sum(is_cut := pieces_across(detector) > 1) == 1 and len(detector.readout.panels) == 1:
-            across = places @ detector.solid.frames[0, is_cut.argmax()]
-            self.sharing = self.touching & (np.abs(across[:, None] - across) < 0.5)
+        # Light runs along a slab, and hardly across to the next. `piece_row` numbers the rows of sensors under slabs,
+        # or each sensor under pixels.
+        is_cut = (pieces_across(detector) > 1) & (len(detector.readout.panels) == 1)
+        across = (places @ detector.solid.frames[0, :2].T).round(2) * is_cut
+        self.piece_row = np.unique(across, axis=0, return_inverse=True)[1].ravel()
+        self.sharing = self.touching & ((self.piece_row[:, None] == self.piece_row) | is_cut.all())
         self.is_rim = self.touching.sum(axis=1) < self.touching.sum(axis=1).max()
         self.from_rim = np.rint(self.pitches[:, self.is_rim].min(axis=1, initial=2)).astype(int)  # 0, 1, or 2 and more
         # Channels of one zone, such as a panel's corners, get about the same light. A rim can get twice the middle's.

@@ -23,7 +23,7 @@ _DENSE = 0.999  # the share of readings that are not 0, in a readout without a t
 _BELOW_THRESHOLD = 0.02  # the share of hits that is cut, which makes a soft trigger's edge sharp
 _LEAST_SHARING = 0.3  # a correlation with the neighbours, under which light counts as not shared
 _DAMPING = 0.8
-_FEWEST_CLIPPED = 5  # events
+_FEWEST_CLIPPED, _FEWEST_IN_A_PEAK = 5, 50  # events
 _SEEN_FOR_OFFSETS = 0.7  # the share of a photopeak event's channels that must trigger: offsets show in the dim ones
 _SPREAD = 0.35  # of a channel's light, between events of one anchor and energy
 
@@ -170,7 +170,8 @@ def equalise(
         cut = conditioning.least_light
         if twin is None:  # channels are compared with each other
             cut = np.full_like(cut, np.quantile(cut[live], 0.9))
-        found = sum_by_anchor(channels, conditioning(readings), cut, kev)
+        measured, light = conditioning(readings), None
+        found = sum_by_anchor(channels, measured, cut, kev)
         if twin is None:
             model = _by_distance(channels, found)
         else:
@@ -181,12 +182,24 @@ def equalise(
         change = np.log(np.clip(1 + gain, 0.25, 4))
         if not is_fitted:
             change -= (np.bincount(zone, change * live) / np.maximum(np.bincount(zone, live), 1))[zone]
+        if (row := channels.piece_row).any():  # the shapes of patterns tell little of what the rows' gains are
+            change -= (np.bincount(row, change * live) / np.maximum(np.bincount(row, live), 1))[row]
+            change += _row_peaks(channels, measured, kev) - (0 if light is None else _row_peaks(channels, light, kev))
         conditioning = replace(
             conditioning,
             pedestal=conditioning.pedestal + _DAMPING * offset * conditioning.gain,
             gain=conditioning.gain * np.exp(_DAMPING * change),
         )
     return conditioning.with_peak_at(kev, readings)
+
+
+def _row_peaks(channels: Neighbourhood, light: Array, kev: float) -> Array:
+    """For each channel, the logarithm of the photopeak of the events on its `piece_row`; 0 where those are few."""
+    anchors, totals = channels.spots(light)
+    rows = np.where(totals > 0, channels.piece_row[anchors], -1)
+    parts = (totals[rows == row] for row in range(channels.piece_row.max() + 1))
+    peaks = [find_photopeak(part).centre if len(part) >= _FEWEST_IN_A_PEAK else kev for part in parts]
+    return np.log(np.array(peaks) / kev)[channels.piece_row]
 
 
 def _flux_weights(channels: Neighbourhood, twin: Array, found: Sums, kev: float) -> Array:

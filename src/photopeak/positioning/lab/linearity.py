@@ -27,7 +27,7 @@ _PEDESTAL_SPREAD, _TRIAL_PEDESTAL = 0.3, -0.3  # of a channel's mean light, and 
 class _Trend(NamedTuple):
     """From the photopeak to the band below it."""
 
-    change: Array  # of each ring's mean share of the light
+    change: Array  # of each ring's mean share of the light, and of the share of channels that are silent
     peak: Array  # those shares in the photopeak
     covariance: Array
     below_peak: float  # events in the band, for each in the photopeak
@@ -35,6 +35,7 @@ class _Trend(NamedTuple):
 
 def _trend(conditioning: ChannelCalibration, light: Array, kev: float) -> _Trend | None:
     _, totals, shares = ring_shares(conditioning.channels, light)
+    shares = np.column_stack([shares, np.mean(light == 0, axis=1)])
     low, peak = (shares[(totals > a * kev) & (totals < b * kev)].astype(float) for a, b in (_LOW_BAND, PEAK_BAND))
     if min(len(low), len(peak)) < _FEWEST_IN_BAND:
         return None
@@ -97,28 +98,37 @@ def with_pedestal_like(
 ) -> ChannelCalibration:
     """One step of the pedestal, towards patterns that change with energy as the `simulated` ones do.
 
-    Only a threshold hides it. A readout without one shows it in the dim channels, which has been seen to.
+    Only a threshold hides it. A readout without one shows it in the dim channels, which has been seen to. The
+    simulated light has yet to go through the readout.
     """
     if not conditioning.has_threshold:
         return conditioning
     bend = bend_of(conditioning, readings)
-    unit = _PEDESTAL_SPREAD * kev / conditioning.channels.belongs.sum(axis=1).mean()
-    unit *= conditioning.gain[conditioning.live].mean() * conditioning.live
+    unit_kev = _PEDESTAL_SPREAD * kev / conditioning.channels.belongs.sum(axis=1).mean()
+    unit = unit_kev * conditioning.gain[conditioning.live].mean() * conditioning.live
 
     def raised(by: float) -> ChannelCalibration:
         return replace(conditioning, pedestal=conditioning.pedestal + by * unit).with_peak_at(kev, readings)
 
-    trials = raised(0), raised(_TRIAL_PEDESTAL), bent(conditioning, readings, bend + _TRIAL_BEND, kev)
-    now, lower, steeper = (_trend(trial, trial(readings), kev) for trial in trials)
-    wanted = _trend(conditioning, simulated, kev)
-    # A flood that was cut to its photopeak has only strays below it.
-    if not (now and lower and steeper and wanted) or now.below_peak < wanted.below_peak / 2:
+    def gap(trial: ChannelCalibration, light: Array) -> tuple[Array, Array] | None:
+        own, wanted = _trend(trial, trial(readings), kev), _trend(trial, trial.censored(light.copy()), kev)
+        # A flood that was cut to its photopeak has only strays below it.
+        if not (own and wanted) or own.below_peak < wanted.below_peak / 2:
+            return None
+        return own.change - wanted.change, own.covariance
+
+    # The response would follow a lower pedestal in the photopeak, and so give each channel more in proportion to energy.
+    lowered = raised(_TRIAL_PEDESTAL)
+    more = -_TRIAL_PEDESTAL * unit_kev * simulated.sum(axis=1, keepdims=True) / kev
+    followed = (simulated + more) * (conditioning.gain.sum() / lowered.gain.sum())
+    now, lower = gap(raised(0), simulated), gap(lowered, followed.astype(np.float32))
+    steeper = gap(bent(conditioning, readings, bend + _TRIAL_BEND, kev), simulated)
+    if not (now and lower and steeper):
         return conditioning
     # The bend is fitted only to take up what is not the pedestal's, such as a wrong spread in depth.
-    slopes = np.column_stack(
-        [(lower.change - now.change) / _TRIAL_PEDESTAL, (steeper.change - now.change) / _TRIAL_BEND]
-    )
-    weighed = np.linalg.solve(now.covariance, slopes).T
-    step = np.linalg.solve(weighed @ slopes + np.eye(2), weighed @ (wanted.change - now.change))[0]
+    slopes = np.column_stack([(lower[0] - now[0]) / _TRIAL_PEDESTAL, (steeper[0] - now[0]) / _TRIAL_BEND])
+    weighed = np.linalg.solve(now[1], slopes).T
+    from_zero = np.array([conditioning.pedestal[conditioning.live].mean() / unit.max(), 0])
+    step = np.linalg.solve(weighed @ slopes + np.eye(2), -weighed @ now[0] - from_zero)[0]
     under_threshold = np.median(conditioning.above_pedestal(conditioning.threshold)[conditioning.live]) / unit.max()
     return raised(min(damping * np.clip(step, -1, 1), under_threshold))

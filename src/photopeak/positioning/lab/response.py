@@ -104,11 +104,11 @@ class Response:
                 ):
                     last = min(last, turn + _AVERAGED)
                 rays = take(truth, (turn * 2 * self._most + np.arange(2 * self._most)) % rows_in(truth))
-                simulated = self.conditioning.censored(self.light(rays))
+                simulated = self.light(rays)
                 damping = 1 / max(turn - (last - _AVERAGED) + 1, 1)
                 if turn >= _RANKED_ROUNDS and turn % 2 == 0:
                     self.conditioning = with_pedestal_like(self.conditioning, readings, simulated, kev, damping)
-                measured = self.conditioning(readings)
+                measured, simulated = self.conditioning(readings), self.conditioning.censored(simulated)
                 rows, own_rows = self._in_band(measured), self._in_band(simulated)
                 if min(len(rows), len(own_rows)) < _FEWEST_MATCHED:
                     return False
