@@ -1,6 +1,6 @@
 """Calibration from a flood alone, on detectors whose light no twin of their description can express.
 
-    python benchmarks/flood_calibration.py [--minutes 2] [--readout plain] [--no-labels] [--pictures FOLDER] [NAME ...]
+    python benchmarks/flood_calibration.py [--minutes 2] [--label-minutes 1] [--readout plain] [NAME ...]
 
 Prints the mean absolute error across the face, of events that left over 200 keV, for the flood's model and for two
 that were given the same 10,000 events with their labels. Minutes are of this process's processor time.
@@ -159,6 +159,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", default=list(BLOCKS))
     parser.add_argument("--minutes", type=float, default=2)
+    parser.add_argument("--label-minutes", type=float, default=1)
     parser.add_argument("--readout", default="plain", choices=["plain", "clipped", "brightest", "tot", "log", "drift"])
     parser.add_argument("--no-labels", action="store_true", help="leave out the two models with labels")
     parser.add_argument("--pictures", type=Path, help="a folder for what `show` draws")
@@ -178,7 +179,9 @@ def main():
             photopeak.show(model, output=chosen.pictures / f"{name}-{chosen.readout}.png", force=True)
         for method in () if chosen.no_labels else ("network", "knn"):
             faulty = {"sensor.gain_spread": 0.1}  # so that it does not count on the block's symmetry
-            labelled = photopeak.train(description(block), flood, method=method, set=faulty, **options)
+            labelled = photopeak.train(
+                description(block), flood, method=method, set=faulty, minutes=chosen.label_minutes, threads=1
+            )
             print(f"  {method} with labels {errors(labelled, test)[0]:.3f} mm", flush=True)
 
 

@@ -45,8 +45,8 @@ def test_gate_9s_trees_give_the_same_under_any_name(tmp_path):
     path = write_trees(tmp_path / "nine.root", mine=pairs, delay=late, Singles_LYSO=as_gate_9("Singles"))
     nine, ten = photopeak.load(path), photopeak.load(GATE / "coincidences.root")
     assert nine["delayed"].tolist() == [0] * len(ten) + [1] * 10
-    for name in ten.names:
-        assert np.allclose(nine[name][: len(ten)], ten[name])
+    for name in ten.names:  # times in seconds round a time of flight to some femtoseconds
+        assert np.allclose(nine[name][: len(ten)], ten[name], atol=0.01 if name == "tof_ps" else 1e-8)
     with pytest.raises(InputError, match=r"a, b\. Choose"):
         photopeak.load(write_trees(tmp_path / "two.root", a=pairs, b=pairs))
 

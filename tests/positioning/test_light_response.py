@@ -47,7 +47,7 @@ def surveyed(readings, detector=DETECTOR):
     ("detector", "power", "haze", "readout"),
     [
         (DETECTOR, 4.5, 0.3, "linear"),
-        (DETECTOR, 4, 0.1, "time over threshold"),
+        (DETECTOR, 4.5, 0.3, "time over threshold"),
         (SLABS, 5, 0.2, "linear"),
         (PIXELS, 2.2, 0.1, "linear"),
     ],
@@ -55,7 +55,7 @@ def surveyed(readings, detector=DETECTOR):
 )
 def test_the_flood_corrects_a_wrong_light_response(detector, power, haze, readout, monkeypatch):
     monkeypatch.setattr(response, "_MOST_FITTED", 2500)
-    monkeypatch.setattr(response, "_ROUNDS", 10 if readout == "linear" else 19)
+    monkeypatch.setattr(response, "_ROUNDS", 12)
     twin, charge = flood(0, 10_000, 3.2, 0.05, detector)[0], flood(1, 4000, power, haze, detector)[0]["light"]
     readings = 7 * charge if readout == "linear" else np.log(np.maximum(charge, 1))
     learnt = response.Response(detector, 511, 0, np.asarray)

@@ -105,7 +105,7 @@ def _draw_energy(
 def _draw_crystal_map(axes: Axes, centroids: Array, pieces: Array) -> None:
     """The flood's image, coloured so that neighbouring slabs or pixels differ."""
     colours = np.array([BLUE, GREEN, ORANGE, INK])[2 * (pieces[:, 0] % 2) + pieces[:, 1] % 2]
-    axes.scatter(*centroids.T, s=0.6, c=colours, linewidths=0, rasterized=True)
+    axes.scatter(centroids[:, 0], centroids[:, 1], s=0.6, c=colours, linewidths=0, rasterized=True)
     axes.set(xlabel="centroid along x (mm)", ylabel="centroid along z (mm)", aspect="equal")
 
 

@@ -313,7 +313,7 @@ def through_channel_map(found: Table | Stream, settings: FileSettings) -> Table 
             if "stamps_ps" in batch:
                 wired["stamps_ps"] = _by_sensor(batch.pop("stamps_ps").reshape(light.shape), place, channels, np.nan)
             if channels.modules > 1:  # a row for each module that has any light
-                lit = wired["light"].any(axis=2)
+                lit = np.count_nonzero(wired["light"], axis=2) > 0
                 count(stream.info, "events_left_out", np.sum(~lit.any(axis=1)))
                 event, module = np.nonzero(lit)
                 batch = take({"event_id": start + np.arange(len(light))} | batch, event) | {

@@ -71,8 +71,8 @@ class Adaptation:
         self._solid, self._sample = setup.channels.windows.detector.solid, readings[:_MOST_FOR_GAINS]
         detector = setup.channels.windows.detector
         self._can_learn = self._is_flood and can_model(detector) and not detector.description.layout_only
-        may_bend = self._can_learn and detector.readout.matrix is None  # only the light response can confirm a curve
-        survey = survey_flood(setup.channels, self._sample, setup.kev, origin, may_bend)
+        # Only the light response can confirm a curve.
+        survey = survey_flood(setup.channels, self._sample, setup.kev, origin, may_bend=self._can_learn)
         self._conditioning = self._surveyed = survey.conditioning
         self._corrections = Corrections.none()
         self._twin_flood: Batch | None = None

@@ -14,7 +14,7 @@ from scipy.sparse import csr_array
 from photopeak._core.arrays import Array
 from photopeak._core.errors import InputError
 from photopeak.positioning.lab.channel_calibration import NO_THRESHOLD, PEAK_BAND, ChannelCalibration, Neighbourhood
-from photopeak.positioning.lab.linearity import roughly_straightened
+from photopeak.positioning.lab.linearity import can_bend, roughly_straightened
 from photopeak.positioning.lab.spectrum import find_photopeak
 
 FEWEST_EVENTS = 1000
@@ -58,7 +58,7 @@ def survey_flood(channels: Neighbourhood, readings: Array, kev: float, origin: s
     )
     if np.mean(channels.spots(conditioning(readings))[1] > 0) < 0.1:
         raise InputError(f"{origin}: hardly any event has light. Check that signals are positive.")
-    if may_bend:
+    if may_bend and can_bend(conditioning):
         conditioning = roughly_straightened(conditioning.with_peak_at(kev, readings), readings, kev)
     return Survey(equalise(conditioning, readings, kev), np.flatnonzero(dead), np.flatnonzero(hot), correlation)
 

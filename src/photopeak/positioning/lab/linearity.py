@@ -2,8 +2,8 @@
 
 The curve is exponential, which is exact for the time over threshold of a pulse that decays so. Its bend is the
 logarithm of its slope at a typical event's brightest reading. Two laws fix it. Light is proportional to energy, so
-patterns have the same shape in the photopeak and below it; that finds the pedestal, and a strong bend roughly. And
-counting noise grows as the light does, which finds the bend once the light response is known.
+patterns have the same shape in the photopeak and below it; that finds the pedestal, and a strong bend. And
+counting noise grows as the light does, which finds a mild bend once the light response is known.
 """
 
 from dataclasses import replace
@@ -18,6 +18,7 @@ _LOW_BAND = 0.3, 0.62  # of the photopeak, up to just under its Compton edge
 _FEWEST_IN_BAND = 150
 _BENDS, _TRIAL_BEND = np.arange(0.5, 6.1, 0.5), 0.1
 LEAST_BEND = 0.3  # under which a readout counts as linear
+STRONG_BEND = 3.5  # from which on the shapes' estimate stands, since the noise then tells less than they do
 # Compton events strike only once, and nearer the far face. That raises their anchor's share by about so much.
 _SHARPER_BY_NATURE = 0.15
 _MODEL_ERROR = 0.03  # of a share's spread from event to event
@@ -47,6 +48,11 @@ def _trend(conditioning: ChannelCalibration, light: Array, kev: float) -> _Trend
 def _typical_top(conditioning: ChannelCalibration, readings: Array) -> float:
     zero = conditioning.pedestal if conditioning.zero is None else conditioning.zero
     return float(np.quantile(np.max((readings - zero)[:, conditioning.live], axis=1), 0.75))
+
+
+def can_bend(conditioning: ChannelCalibration) -> bool:
+    """A readout that clips is taken to measure charge. A multiplexed one's patterns are not its own readings."""
+    return conditioning.ceiling is None and conditioning.channels.windows.detector.readout.matrix is None
 
 
 def bend_of(conditioning: ChannelCalibration, readings: Array) -> float:
@@ -117,7 +123,7 @@ def with_pedestal_like(
             return None
         return own.change - wanted.change, own.covariance
 
-    # The response would follow a lower pedestal in the photopeak, and so give each channel more in proportion to energy.
+    # The response would follow a lower pedestal in the photopeak, and give each channel more in proportion to energy.
     lowered = raised(_TRIAL_PEDESTAL)
     more = -_TRIAL_PEDESTAL * unit_kev * simulated.sum(axis=1, keepdims=True) / kev
     followed = (simulated + more) * (conditioning.gain.sum() / lowered.gain.sum())

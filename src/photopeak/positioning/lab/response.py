@@ -3,9 +3,9 @@
 The response is a `LightModel`, with counting and electronic noise. The twin's gamma rays say where the flashes are.
 It starts as the twin's, and is corrected by turns (indirect inference). The measured events and a simulated flood are
 positioned by the present response. Both are moved until they are spread as the simulated ones truly are: in depth,
-under each sensor, and along the crystal's edges. What is then left over in the measured light, less what is left over in
-the simulated, corrects the response and the gains. Errors of position, and gamma rays that scattered, bias both alike,
-and so cancel.
+under each sensor, and along the crystal's edges. What is then left over in the measured light, less what is left over
+in the simulated, corrects the response and the gains. Errors of position, and gamma rays that scattered, bias both
+alike, and so cancel.
 """
 
 import time
@@ -21,8 +21,16 @@ from photopeak.data.table import Batch, rows_in, take
 from photopeak.detector.model import Detector
 from photopeak.positioning.lab.channel_calibration import ChannelCalibration
 from photopeak.positioning.lab.light_model import LightModel
-from photopeak.positioning.lab.linearity import LEAST_BEND, bend_of, bent, noise_per_bend, with_pedestal_like
-from photopeak.positioning.lab.pieces import flood_image
+from photopeak.positioning.lab.linearity import (
+    LEAST_BEND,
+    STRONG_BEND,
+    bend_of,
+    bent,
+    can_bend,
+    noise_per_bend,
+    with_pedestal_like,
+)
+from photopeak.positioning.lab.pieces import fair_handicaps
 from photopeak.positioning.lab.spectrum import find_photopeak
 
 _ROUNDS, _FEWEST_ROUNDS = 24, 8
@@ -34,7 +42,7 @@ _DEPTH_LAYERS, _QUANTILES = 3, np.linspace(0.005, 0.995, 17)
 _EVEN_FLOOD = 0.25  # how far the rim's share of the events may differ from the twin's, in a flood that reaches it
 _TRIED_DEPTHS, _NEWTON_STEPS, _PROBE, _LONGEST_STEP = 5, 2, 0.08, 0.4  # lengths are those of the model's places
 _PRIOR_SPREAD = np.array([0.5, 0.5, 0.3], np.float32)  # of a step
-_RANKED_ROUNDS = 2  # in which slabs and pixels get their events by rank
+_FIRST_ROUNDS = 3  # in which slabs and pixels are given even shares, and the pedestal waits
 _BRIGHTNESS_SHARE = 0.5  # of an event's excess brightness that is fitted; the crystal's own spread is in it too
 _LEAST_NOISE = 0.25  # counts; less would change no position, and leave the fit no slope to climb
 _LEVELS = 0.2, 0.45, 0.7, 0.85, 0.94  # quantiles of the readings
@@ -50,6 +58,7 @@ class _Residuals(NamedTuple):
     levels: Array  # their light
     top: float  # that of a typical event's brightest
     yield_variance: float
+    places: Array
     weights: Array  # [event, channel]
 
 
@@ -58,7 +67,7 @@ class Response:
 
     def __init__(self, detector: Detector, kev: float, seed: int, multiplex: Callable[[Array], Array]) -> None:
         self._model, self._matrix, self._multiplex = LightModel(detector), detector.readout.matrix, multiplex
-        self._detector, self._kev, self._random = detector, kev, np.random.default_rng(seed)
+        self._kev, self._random = kev, np.random.default_rng(seed)
         self._kev_per_count, self._noise_variance, self._yield_variance = 1.0, 0.0, 0.0
         self._most = min(_MOST_FITTED, _MOST_FITTED_CELLS // detector.channels)
         self.conditioning: ChannelCalibration
@@ -106,7 +115,7 @@ class Response:
                 rays = take(truth, (turn * 2 * self._most + np.arange(2 * self._most)) % rows_in(truth))
                 simulated = self.light(rays)
                 damping = 1 / max(turn - (last - _AVERAGED) + 1, 1)
-                if turn >= _RANKED_ROUNDS and turn % 2 == 0:
+                if turn >= _FIRST_ROUNDS and turn % 2 == 0:
                     self.conditioning = with_pedestal_like(self.conditioning, readings, simulated, kev, damping)
                 measured, simulated = self.conditioning(readings), self.conditioning.censored(simulated)
                 rows, own_rows = self._in_band(measured), self._in_band(simulated)
@@ -114,9 +123,11 @@ class Response:
                     return False
                 # Those in the band are not even, where little light is collected at the edges.
                 true = model.places(rays["centroid"][own_rows])
-                wanted, own = self._correct(measured[rows], simulated[own_rows], true, turn < _RANKED_ROUNDS, damping)
+                wanted, own = self._correct(measured[rows], simulated[own_rows], true, turn < _FIRST_ROUNDS, damping)
                 # The response needs some rounds to follow each change of the curve.
-                may_bend = self._matrix is None and turn % _ROUNDS_A_BEND == 0 and _ROUNDS_A_BEND < turn < last - 2
+                may_bend = (
+                    can_bend(self.conditioning) and turn % _ROUNDS_A_BEND == 0 and _ROUNDS_A_BEND < turn < last - 2
+                )
                 self._match_noise(wanted, own, readings, may_bend, damping)
                 done(turn + 1)
         return True
@@ -124,6 +135,11 @@ class Response:
     def _start_from(self, singles: Batch, kev_per_count: float, measured: Array) -> None:
         model, light = self._model, singles["light"]
         places, weights = model.places(singles["centroid"]), np.full_like(light, 1 / light.mean())
+        if model.pieces.prod() > 1:  # a piece that the twin makes dim would fall out of the photopeak, and stay so
+            piece = model.piece_of(places)
+            light = (
+                light * self._kev / (np.bincount(piece, light.sum(axis=1)) / np.bincount(piece).clip(1))[piece, None]
+            )
         for _ in range(2):  # the second time with the weights that counting gives
             score = model.score(places, weights * (light - model.mean(places)))
             model.set_knots(model.knots + model.solve(places, weights, score))
@@ -137,16 +153,22 @@ class Response:
         return np.flatnonzero((totals > _BAND[0]) & (totals < _BAND[1]))[: self._most]
 
     def _correct(
-        self, measured: Array, simulated: Array, true: Array, is_ranked: bool, damping: float
+        self, measured: Array, simulated: Array, true: Array, is_first: bool, damping: float
     ) -> list[_Residuals]:
         model, found = self._model, []
         for light in (measured, simulated):
-            located = self._locate(light, true if is_ranked else None)
-            places = self._spread_like(located, true)
-            found.append(self._residuals(light, located, places))
+            located = self._locate(light, true if is_first else None)
+            found.append(self._residuals(light, located, self._spread_like(located, true)))
         wanted, own = found
-        model.set_knots(model.knots + damping * model.solve(places, own.weights, wanted.score - own.score))
-        gains = wanted.gains / own.gains
+        # Each knot is weighed by both floods, so that no step is far too long where one of them has few events.
+        order = self._random.permutation(len(measured) + len(simulated))
+        places, weights = (
+            np.vstack(both)[order] for both in ((wanted.places, own.places), (wanted.weights, own.weights))
+        )
+        model.set_knots(model.knots + damping * model.solve(places, weights, wanted.score - own.score))
+        # What the sensors of a piece's row share is left to its own functions.
+        gains, row = wanted.gains / own.gains, self.conditioning.channels.piece_row
+        gains /= (np.bincount(row, gains) / np.bincount(row))[row]
         self.conditioning = replace(self.conditioning, gain=self.conditioning.gain * gains ** (damping / 2))
         self._yield_variance = max(self._yield_variance + damping * (wanted.yield_variance - own.yield_variance), 0)
         return found
@@ -165,7 +187,7 @@ class Response:
         def steps(slopes: Array, gaps: Array) -> Array:
             return np.linalg.solve(slopes.T @ slopes + _NOISE_RIDGE * np.eye(slopes.shape[1]), slopes.T @ gaps)
 
-        if may_bend:
+        if may_bend and bend < STRONG_BEND:
             rates = noise_per_bend(bend, own.levels / own.top, own.levels[-2] / own.top)
             new = bend + np.clip(steps(np.column_stack([slopes, -rates]), gaps)[2], -1, 1)
             new *= new > LEAST_BEND
@@ -187,15 +209,23 @@ class Response:
         floor = np.float32(self._noise_variance / self._kev_per_count + 0.3 * expected.mean())
         return scale, self._signals(light) - expected, 1 / (expected + floor)
 
-    def _locate(self, light: Array, ranked_like: Array | None) -> Array:
-        """The likeliest of a grid of places, then Gauss-Newton steps from there."""
+    def _locate(self, light: Array, shared_like: Array | None) -> Array:
+        """The likeliest of a grid of places, then Gauss-Newton steps from there.
+
+        With `shared_like`, each slab or pixel gets the share of the events that it has of those places.
+        """
         model = self._model
         counts = np.append(np.where(model.pieces > 1, model.pieces, np.ceil(2 * model.size[:2])), _TRIED_DEPTHS)
-        nodes = ((np.indices(counts.astype(int)).reshape(3, -1).T + 0.5) / counts * model.size).astype(np.float32)
+        nodes = ((np.indices(counts.astype(int).tolist()).reshape(3, -1).T + 0.5) / counts * model.size).astype(
+            np.float32
+        )
         roots = np.sqrt(self.conditioning.censored(self._multiplex(model.mean(nodes))))
         likeness = np.sqrt(light) @ (roots / np.maximum(np.linalg.norm(roots, axis=1, keepdims=True), 1e-9)).T
-        if ranked_like is not None and model.pieces.prod() > 1:
-            likeness *= self._pieces_by_rank(light, ranked_like)[:, None] == model.piece_of(nodes)
+        if shared_like is not None and model.pieces.prod() > 1:
+            piece, count = model.piece_of(nodes), model.pieces.prod()
+            likeness /= np.maximum(np.sqrt(light.sum(axis=1, keepdims=True)), 1e-9)
+            best = np.column_stack([likeness[:, piece == k].max(axis=1) for k in range(count)])
+            likeness += fair_handicaps(best, np.bincount(model.piece_of(shared_like), minlength=count))[piece]
         places, axes = nodes[likeness.argmax(axis=1)], [*model.free_axes, 2]
         prior = np.diag(self._kev_per_count / _PRIOR_SPREAD[axes] ** 2)
         for _ in range(_NEWTON_STEPS):
@@ -213,21 +243,6 @@ class Response:
             step = np.linalg.solve(weighed @ jacobian.transpose(0, 2, 1) + prior, weighed @ residuals[..., None])
             places[:, axes] += step[..., 0].clip(-_LONGEST_STEP, _LONGEST_STEP)
         return places
-
-    def _pieces_by_rank(self, light: Array, reference: Array) -> Array:
-        """A first crystal map, which needs no response: the flood's image, cut so that each piece gets its share."""
-        model = self._model
-        centroids = flood_image(self._detector, light)
-        shares = np.bincount(model.piece_of(reference), minlength=model.pieces.prod()).reshape(model.pieces)
-
-        def cut(values: Array, counts: Array) -> Array:
-            ranks = np.argsort(np.argsort(values)) / max(len(values), 1)
-            return np.searchsorted(np.cumsum(counts)[:-1] / counts.sum(), ranks, "right")
-
-        rows, columns = cut(centroids[:, 0], shares.sum(axis=1)), np.zeros(len(light), int)
-        for row in range(model.pieces[0]):
-            columns[rows == row] = cut(centroids[rows == row, 1], shares.sum(axis=0))
-        return rows * model.pieces[1] + columns
 
     def _residuals(self, light: Array, located: Array, places: Array) -> _Residuals:
         """The noise shows where the events were `located`, and the mean light at the `places` they were moved to."""
@@ -259,7 +274,7 @@ class Response:
         gains = 1 + np.sum(weighted * mean, axis=0) / (np.sum(weights * mean**2, axis=0) + 1)
         gains = gains.clip(0.5, 2)
         score, noise = model.score(places, weighted), squares / counts
-        return _Residuals(score, gains / gains.mean(), noise, levels / counts, top, spread**2, weights)
+        return _Residuals(score, gains / gains.mean(), noise, levels / counts, top, spread**2, places, weights)
 
     def _spread_like(self, places: Array, reference: Array) -> Array:
         """Only the spread under one sensor is matched, so the source need not light the crystal evenly."""
