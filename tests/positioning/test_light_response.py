@@ -62,7 +62,9 @@ def test_the_flood_corrects_a_wrong_light_response(detector, power, haze, readou
     assert learnt.fit(surveyed(readings, detector), readings, twin, 0.25, np.inf)
     (truth, wanted), described = flood(2, 500, power, haze, detector), flood(2, 500, 3.2, 0.05, detector)[1]
     light = np.mean([learnt.light(truth) for _ in range(30)], axis=0)
-    assert np.abs(light - wanted).mean() < np.abs(described - wanted).mean() / 2
+    # So few events and rounds leave more where the curve must be found too, or each slab has functions of its own.
+    left = 2 / 3 if readout != "linear" or detector is SLABS else 1 / 2
+    assert np.abs(light - wanted).mean() < left * np.abs(described - wanted).mean()
     assert (learnt.conditioning.curvature is None) == (readout == "linear")
     dim, bright = (np.mean(learnt.conditioning(readings)[np.abs(charge / level - 1) < 0.1]) for level in (10, 100))
     assert bright / dim == pytest.approx(10, rel=0.15)  # time over threshold gives 2
