@@ -65,6 +65,13 @@ def block(shape, attenuation, rng):
     return response
 
 
+def solid_block(shape, attenuation, rng):
+    """The same, with each bin filled by 27 points, so that a face lights up gradually as it turns to the source."""
+    points = block([3 * n for n in shape], attenuation / 3, rng)
+    split = [size for n in shape for size in (n, 3)]
+    return lambda towards: points(towards).reshape(-1, *split).mean(axis=(2, 4, 6)).reshape(len(towards), -1)
+
+
 def mask(pixels, rng):
     """A random mask of 4 mm cells, 60 mm above 48 mm of pixels, inside a shield that lets 5% through."""
     summed = np.pad((rng.random((40, 40)) < 0.5).cumsum(axis=0).cumsum(axis=1), (1, 0))
@@ -90,9 +97,11 @@ def draw(name, rng):
         return Imager(counters(vectors(np.degrees(np.arccos(1 - rank / 6)), rank * 137.5), rng), *sphere)
     if name == "smooth block":
         return Imager(block((6, 6, 4), 0.3, rng), *hemisphere)
+    if name == "solid block":
+        return Imager(solid_block((8, 8, 4), 0.6, rng), *hemisphere, (8, 8, 4))
     if name == "sharp block":
         return Imager(block((16, 16, 5), 1.0, rng), *hemisphere, (16, 16, 5))
     return Imager(mask({"mask": 24, "large mask": 70}[name], rng), *_grid(np.arange(0, 15, 2), 7.5))
 
 
-NAMES = "four counters", "ring", "twelve counters", "smooth block", "sharp block", "mask", "large mask"
+NAMES = "four counters", "ring", "twelve counters", "smooth block", "solid block", "sharp block", "mask", "large mask"

@@ -22,7 +22,7 @@ def unit_vectors(theta_deg: Array, phi_deg: Array) -> Array:
 
 
 def angles_of(vectors: Array) -> tuple[Array, Array]:
-    x, y, z = np.moveaxis(vectors, -1, 0)
+    x, y, z = vectors[..., 0], vectors[..., 1], vectors[..., 2]
     return np.degrees(np.arctan2(np.hypot(x, y), z)), np.degrees(np.arctan2(y, x)) % 360
 
 

@@ -9,7 +9,7 @@ from scipy.interpolate import make_interp_spline
 from scipy.spatial import KDTree
 
 from photopeak._core.arrays import Array
-from photopeak.data.scan import angle_between_deg, angles_of, unit_vectors
+from photopeak.data.scan import angle_between_deg, unit_vectors
 
 _NEIGHBOURS = 16
 _SAME = 4  # decimals of a unit vector: 0.006 degrees
@@ -35,8 +35,11 @@ def spacing_deg(distinct: Array) -> float:
 
 def tangents(directions: Array) -> Array:
     """[..., 2, 3]: unit vectors towards greater theta and greater phi."""
-    theta, phi = angles_of(directions)
-    return np.stack([unit_vectors(theta + 90, phi), unit_vectors(np.full_like(phi, 90), phi + 90)], axis=-2)
+    x, y, z = directions[..., 0], directions[..., 1], directions[..., 2]
+    phi = np.arctan2(y, x)
+    cos, sin = np.cos(phi), np.sin(phi)
+    both = np.stack([z * cos, z * sin, -np.hypot(x, y), -sin, cos, np.zeros_like(phi)], axis=-1)
+    return both.reshape(*directions.shape[:-1], 2, 3)
 
 
 def local_weights(distinct: Array, wanted: Array, leave_out: bool = False) -> Any:
@@ -66,7 +69,8 @@ def local_weights(distinct: Array, wanted: Array, leave_out: bool = False) -> An
 class SkyGrid:
     """A scan's own grid of theta and phi, or one as dense if its directions are scattered.
 
-    `phi_deg` rises, and passes 360 where an arc crosses phi = 0. `fine` are the pixels of its images.
+    `step_deg` is the grid's own, and `scan_step_deg` that of the scan. `phi_deg` rises, and passes 360 where an arc crosses
+    phi = 0. `fine` are the pixels of its images.
     """
 
     def __init__(self, theta_deg: Array, phi_deg: Array, pixel_deg: float = 1.0) -> None:
@@ -79,6 +83,7 @@ class SkyGrid:
             self._resample(unit_vectors(theta_deg, phi_deg))
         self.shape = len(self.theta_deg), len(self.phi_deg)
         self.step_deg = float(max(np.median(np.diff(x)) if len(x) > 1 else 0 for x in (self.theta_deg, self._arc)))
+        self.scan_step_deg = self.step_deg if self._scattered is None else spacing_deg(self._scattered)
         self.fine = _pixels(self.theta_deg, pixel_deg), _pixels(self.closed_phi, pixel_deg)[: -self.wraps or None]
         self._spline = cache(self._make_spline)
 
@@ -144,9 +149,9 @@ class SkyGrid:
         nearest = self._scattered[self._tree.query(wanted)[1]]
         return angle_between_deg(wanted, nearest) < 3 * self.step_deg
 
-    def nearest_within(self, theta_deg: Array, phi_deg: Array) -> tuple[Array, Array]:
-        """Drawn in to where the splines can be believed, which is a little beyond the grid."""
-        margin = np.array([-1, 1]) * self.step_deg / 5
+    def nearest_within(self, theta_deg: Array, phi_deg: Array, steps: float) -> tuple[Array, Array]:
+        """Drawn in to so many `steps` beyond the grid."""
+        margin = np.array([-1, 1]) * self.step_deg * steps
         phi_deg = (
             phi_deg
             if self.wraps
@@ -162,6 +167,19 @@ class SkyGrid:
         apart = np.maximum(angle_between_deg(directions, nearest), 1e-9)[:, None]
         moved = nearest + (directions - nearest) * np.minimum(self._reach_deg / apart, 1)
         return moved / np.linalg.norm(moved, axis=1, keepdims=True)
+
+    def nodes_around(self, axis: int, theta_deg: float, phi_deg: float, count: int) -> Array:
+        """Evenly spaced thetas (axis 0) or phis (1) within the grid, as far apart as the scan's directions there."""
+        nodes, angle = (self.closed_phi, self._unwrapped(phi_deg)) if axis else (self.theta_deg, theta_deg)
+        cell = np.clip(np.searchsorted(nodes, angle) - 1, 0, len(nodes) - 2)
+        step = nodes[cell + 1] - nodes[cell]
+        if self._scattered is not None:
+            step = self.scan_step_deg / (max(np.sin(np.radians(theta_deg)), 1e-6) if axis else 1)
+        step = min(step, np.ptp(nodes) / (count - 1))
+        first = nodes[cell] - step * (count // 2 - 1)
+        if not (axis and self.wraps):
+            first = np.clip(first, nodes[0], nodes[-1] - step * (count - 1))
+        return first + step * np.arange(count)
 
     def _unwrapped(self, phi_deg: Array) -> Array:
         middle = (self.phi_deg[0] + self.phi_deg[-1]) / 2

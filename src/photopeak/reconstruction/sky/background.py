@@ -34,10 +34,12 @@ class MeasuredBackground:
         # Both measurements' counts give the weights. Their sum is independent of their difference, which is tested.
         smooth = self._steadied(self._counts, np.ones(len(self._counts)))
         if from_sources.any():
-            trust = scale * smooth / (scale * smooth + from_sources)
-            smooth = self._steadied(
-                np.maximum(self._counts + trust * (self._seen - from_sources), 0), 1 + trust * scale
-            )
+            # What the sources leave says as much of the background as its share of the variance. Counting the misfit
+            # into that keeps a bright source's error from passing for a background of many times the rate.
+            rest, counted = self._seen - from_sources, scale * smooth * (1 + scale) + from_sources
+            excess = max(np.mean((rest - scale * self._counts) ** 2 / counted), 1)
+            trust = scale * smooth / (scale * smooth + from_sources) / excess
+            smooth = self._steadied(np.maximum(self._counts + trust * rest, 0), 1 + trust * scale)
         else:
             smooth = self._steadied(self._counts + self._seen, np.full(len(smooth), 1 + scale))
         expected = scale * smooth

@@ -57,6 +57,16 @@ class Fit:
         return (self.patterns.slopes(self.directions) * self.strengths[:, None, None]).reshape(-1, len(self.seen))
 
     @cached_property
+    def misses(self) -> list[Array]:
+        """`Patterns.misses` for each source."""
+        return [self.patterns.misses(direction) for direction in self.directions]
+
+    @cached_property
+    def bends(self) -> list[Array]:
+        """`Patterns.bends` for each source, at its strength."""
+        return [x * self.patterns.bends(at) for at, x in zip(self.directions, self.strengths, strict=True)]
+
+    @cached_property
     def diffuse(self) -> Array:
         """The background's free patterns that are in use."""
         return self.terms.free[self.levels[: len(self.terms.free)] > 0]

@@ -1,7 +1,8 @@
 """Generalised least squares, for counts whose covariance is a diagonal plus a few random patterns."""
 
+from functools import cached_property
+
 import numpy as np
-from scipy.linalg import solve_triangular
 
 from photopeak._core.arrays import Array
 
@@ -15,10 +16,23 @@ class Noise:
 
     def __init__(self, variance: Array, patterns: Array) -> None:
         self.variance, self.patterns, self.sigma = variance, patterns, np.sqrt(variance)
-        stacked = np.hstack([patterns / self.sigma, np.eye(len(patterns))])
-        root = np.linalg.cholesky(stacked @ stacked.T)
-        self.basis = solve_triangular(root, np.eye(len(root)), lower=True) @ stacked if len(root) else stacked
-        self.log_determinant = float(np.log(variance).sum() + 2 * np.log(np.diag(root)).sum())
+
+    @cached_property
+    def basis(self) -> Array:
+        """Orthonormal rows, which span what the random patterns can take up."""
+        stacked = np.hstack([self.patterns / self.sigma, np.eye(len(self.patterns))])
+        return np.linalg.inv(np.linalg.cholesky(stacked @ stacked.T)) @ stacked
+
+    def cost(self, counts: Array, free: Array) -> float:
+        """-2 log likelihood of the counts, less a constant, with the best amount of each `free` pattern taken out."""
+        rows = np.vstack([self.patterns, free, counts])
+        rows /= self.sigma
+        products, random, own = rows @ rows.T, np.arange(len(self.patterns)), np.arange(len(self.patterns), len(rows))
+        products[random, random] += 1
+        products[own, own] = products[own, own] * (1 + 1e-11) + 1e-100  # free patterns may be zero, or alike
+        # Each pivot is what the rows before leave of a row.
+        pivots = np.diag(np.linalg.cholesky(products))
+        return float(pivots[-1] ** 2 + 2 * np.log(pivots[random]).sum() + np.log(self.variance).sum())
 
     def whiten(self, counts: Array) -> Array:
         """From [..., bin] to [..., bin + pattern]."""

@@ -7,11 +7,10 @@ directions or at energies that were not scanned, or bins whose efficiency has ch
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import logsumexp, softmax
 
 from photopeak._core.arrays import Array
 from photopeak.reconstruction.sky.fit import Fit
-from photopeak.reconstruction.sky.least_squares import Noise, orthonormal, without
+from photopeak.reconstruction.sky.least_squares import Noise
 
 _NORMAL_COUNTS = 3.0  # a bin that expects fewer is too far from normal to show an excess variance
 # The power of the error over that of the misses, each as likely. Leaving a direction out doubles the gap, which
@@ -27,16 +26,22 @@ class Misfit(NamedTuple):
     interpolation: list[Array]  # for each source, samples of its error [sample, bin], as `Patterns.misses` are
 
 
+def weigh_interpolation(fit: Fit, noise: Noise) -> Misfit:
+    """With nothing foreign allowed."""
+    each = [strength * misses for strength, misses in zip(fit.strengths, fit.misses, strict=True)]
+    misses = np.vstack([np.empty((0, len(fit.seen))), *each]) / np.sqrt(2)  # half as they are, and half in single bins
+    variance = np.sum(misses**2, axis=0) * (noise.variance > _NORMAL_COUNTS)
+    sizes = _INTERPOLATION_SIZES if each else np.zeros(1)
+    costs = np.array([noise.plus(size * variance, np.sqrt(size) * misses).cost(fit.net, fit.free) for size in sizes])
+    chances = np.exp((costs.min() - costs) / 2)
+    cost, size = float(costs.min() - 2 * np.log(chances.mean())), chances @ sizes / chances.sum()
+    return Misfit(cost, 0.0, 0.0, (size * variance, np.sqrt(size) * misses), [np.sqrt(size) * x for x in each])
+
+
 def weigh(fit: Fit, noise: Noise, price: float) -> Misfit:
     """Costs can be compared between fits that are given the same `noise`."""
     bins, is_normal = len(fit.seen), noise.variance > _NORMAL_COUNTS
-    each = [strength * fit.patterns.misses(at) for at, strength in zip(fit.directions, fit.strengths, strict=True)]
-    misses = np.vstack([np.empty((0, bins)), *each]) / np.sqrt(2)  # half as they are, and half in single bins
-    variance = np.sum(misses**2, axis=0) * is_normal
-    sizes = _INTERPOLATION_SIZES if each else np.zeros(1)
-    costs = np.array([_cost(fit, noise.plus(size * variance, np.sqrt(size) * misses)) for size in sizes])
-    cost, size = float(-2 * logsumexp(-costs / 2, b=1 / len(sizes))), softmax(-costs / 2) @ sizes
-    variance, misses, each = size * variance, np.sqrt(size) * misses, [np.sqrt(size) * x for x in each]
+    cost, _, _, (variance, misses), each = plain = weigh_interpolation(fit, noise)
 
     # Half of a foreign pattern's power is in the ways that sources differ, and half in single bins, dark ones too.
     total, mean = fit.seen.sum(), fit.patterns.isotropic / fit.patterns.isotropic.sum()
@@ -48,7 +53,7 @@ def weigh(fit: Fit, noise: Noise, price: float) -> Misfit:
         (*_best_size(fit, noise, rough, variety[: len(variety) * both]), both) for both in (False, True)
     )
     if least + price >= cost:
-        return Misfit(cost, 0.0, 0.0, (variance, misses), each)
+        return plain
     patterns = np.vstack([misses, np.sqrt(size) * variety]) if is_patterned else misses
     shares = float(np.sqrt((1 + is_patterned) * size)), float(np.sqrt(is_patterned * size))
     return Misfit(least + price, *shares, (variance + size * rough, patterns), each)
@@ -61,7 +66,7 @@ def _best_size(fit: Fit, noise: Noise, variance: Array, patterns: Array) -> tupl
     """
 
     def at(size: float) -> tuple[float, float]:
-        return _cost(fit, noise.plus(size * variance, np.sqrt(size) * patterns)), size
+        return noise.plus(size * variance, np.sqrt(size) * patterns).cost(fit.net, fit.free), size
 
     start = len(variance) / (fit.seen.sum() + 1)
     best = at(start)
@@ -69,8 +74,3 @@ def _best_size(fit: Fit, noise: Noise, variance: Array, patterns: Array) -> tupl
         while 1e-3 * start < best[1] * factor < 10 + start and (tried := at(best[1] * factor)) < best:
             best = tried
     return best
-
-
-def _cost(fit: Fit, noise: Noise) -> float:
-    left = without(orthonormal(noise.whiten(fit.free)), noise.whiten(fit.net))
-    return float(left @ left) + noise.log_determinant

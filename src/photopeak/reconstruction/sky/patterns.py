@@ -51,7 +51,7 @@ class Patterns:
         covered = grid.covers(theta, phi)
         self.nodes, which = distinct_directions(unit_vectors(theta[:, None], phi)[covered])
         areas = np.bincount(which, np.broadcast_to(solid_angles(theta)[:, None], covered.shape)[covered])
-        self.unscanned = 1 - float(np.mean(angle_between_deg(_SPHERE, self.within(_SPHERE)) < 1e-3))
+        self.unscanned = 1 - float(np.mean(self.beyond_deg(_SPHERE) < 1e-3))
         self.areas, self.spacing_deg = areas / areas.sum(), (grid.step_deg or 1.0) * stride
 
     def _variety(self) -> tuple[Array, float]:
@@ -83,15 +83,33 @@ class Patterns:
         ahead, behind = (self.towards((directions[:, None] + x).reshape(-1, 3)) for x in (turns, -turns))
         return (ahead - behind).reshape(len(directions), 2, len(self.bins)).astype(float) / (2 * nudge)
 
-    def within(self, directions: Array) -> Array:
-        """The nearest directions that the scan covered."""
-        return self.grid.drawn_in(unit_vectors(*self.grid.nearest_within(*angles_of(directions))))
+    def within(self, directions: Array, steps: float = 0.2) -> Array:
+        """The nearest directions at most so many `steps` beyond the grid. The splines can be believed a little way."""
+        return self.grid.drawn_in(unit_vectors(*self.grid.nearest_within(*angles_of(directions), steps)))
+
+    def beyond_deg(self, directions: Array, steps: float = 0.2) -> Array:
+        return angle_between_deg(directions, self.within(directions, steps))
 
     def noise(self, directions: Array) -> Array:
         """[2, direction]: the matrix's variance over its response, in what looks like a source and on average."""
         rows = self._rows[self._tree.query(directions)[1]]
         times = self._matrix.pointing_seconds, self._matrix.equivalent_seconds
         return np.array([np.zeros(len(rows)) if seconds is None else 1 / seconds[rows] for seconds in times])
+
+    def bends(self, direction: Array) -> Array:
+        """[sample, bin]: fourth differences of the pattern along the grid, to which a spline's error is proportional.
+
+        Where they are under twice the second differences (for white noise, 3.4 times), the grid resolves the pattern,
+        and they are scaled down by that much. The sum of their outer products adds the two axes' covariances.
+        """
+        grid, angles, found = self.grid, angles_of(direction), [np.zeros((0, len(self.bins)))]
+        for axis in np.flatnonzero(np.array(grid.shape) > 1):
+            along = grid.nodes_around(axis, *angles, 6)
+            line = self.towards(unit_vectors(angles[0], along) if axis else unit_vectors(along, angles[1]))
+            second, fourth = (np.diff(line.astype(float), order, axis=0) for order in (2, 4))
+            powers = [np.mean(x**2 / line.mean(axis=0)) + 1e-30 for x in (second, fourth)]
+            found.append(fourth * np.sqrt(min(powers[1] / powers[0] / 2**2, 1) / len(fourth)))
+        return np.vstack(found)
 
     def misses(self, direction: Array) -> Array:
         """[sample, bin]: how interpolation misses the scanned directions nearby, when each is left out in turn.

@@ -9,14 +9,17 @@ from photopeak._core.arrays import Array
 from photopeak.data.scan import angle_between_deg
 from photopeak.data.sky_grid import tangents
 from photopeak.reconstruction.sky.fit import Fit
-from photopeak.reconstruction.sky.least_squares import effective_rank, orthonormal, without
+from photopeak.reconstruction.sky.least_squares import orthonormal, without
 from photopeak.reconstruction.sky.search import Search
 
 # An even sample of the normal distribution in a plane: a sunflower spiral.
 _RANKS = np.arange(400) + 0.5
 _NORMAL = np.sqrt(-2 * np.log(_RANKS / 400)) * np.array([np.cos(2.39996 * _RANKS), np.sin(2.39996 * _RANKS)])
-# Errors of interpolation have long tails, since most come from a few kinks. Their scale is log-normal.
-_SCALES = np.exp(0.7 * ndtri(_RANKS * np.sqrt(2) % 1))
+# Midway between nodes, a cubic spline errs by 1/384 of the fourth difference if the pattern is smooth, and by about 0.3
+# of it at a kink. Which it is cannot be seen, so the share is log-normal, with those two at 1.5 sigma.
+_USUAL_SHARE = np.sqrt(0.3 / 384)
+_SHARES = _USUAL_SHARE * np.exp(np.log(0.3 * 384) / 3 * ndtri(_RANKS * np.sqrt(2) % 1))
+_EVEN = _RANKS * np.sqrt(3) % 1
 _AT_EDGE_DEG = 1e-3
 _BEYOND = 2.0  # degrees added for each degree past the edge of the scan, where the patterns may change more slowly
 
@@ -32,9 +35,9 @@ def region_of(fit: Fit, source: int, interpolation: list[Array], foreign_share: 
     """From the posterior, with an even prior: normal near the fit, and summed over the nodes further out.
 
     The nodes catch what a normal law misses in a weak source: long tails, and other places that fit as well.
-    Some of the error of `interpolation` looks like a turn of its source, or like another source, and so leaves no
-    residual. As much is taken to lie that way as lies in any other of the ways that it spreads over. The same
-    goes for a foreign pattern, whose RMS is `foreign_share` of the counts'.
+    An error of interpolation that looks like a turn of the source leaves no residual, so it is judged by how the
+    patterns bend there. `interpolation` has samples of each source's error as the residuals show it, which can mimic
+    another source. So can a foreign pattern, whose RMS is `foreign_share` of the counts'.
     """
     patterns, noise, at = fit.patterns, fit.noise, fit.directions[source]
     turns = [2 * source, 2 * source + 1]
@@ -48,20 +51,22 @@ def region_of(fit: Fit, source: int, interpolation: list[Array], foreign_share: 
     covariance = np.linalg.inv(slopes @ slopes.T + prior)
     # At the edge of the scan the fit has stopped short of its optimum.
     shift = covariance @ slopes @ net
-    wanted = _turned(at, shift[None])
-    beyond = angle_between_deg(wanted, patterns.within(wanted))[0]
-    errors = [x / fit.counting_sigma for x in interpolation]
-    powers = np.array([np.sum(x**2) for x in errors])
-    plain = without(orthonormal(fit.own[[source]] / fit.counting_sigma), fit.turning[turns] / fit.counting_sigma)
-    foreign = foreign_share**2 * fit.seen.sum() ** 2 / np.sum(fit.counting_sigma**2) / patterns.rank
-    unseen = np.linalg.inv(plain @ plain.T + prior) * (
-        powers[source] / min(effective_rank(errors[source]), patterns.rank) + foreign
-    )
-    spreads = np.linalg.cholesky(covariance + _SCALES[:, None, None] ** 2 * unseen)
+    beyond = patterns.beyond_deg(_turned(at, shift[None]))[0]
+    sigma, step_deg = fit.counting_sigma, patterns.grid.scan_step_deg or 1.0
+    plain_others = orthonormal(others / sigma)
+    alone = without(plain_others, fit.own[source] / sigma)
+    plain = without(orthonormal(alone[None]), without(plain_others, fit.turning[turns] / sigma))
+    plain_covariance = np.linalg.inv(plain @ plain.T + prior)
+    # As much of a foreign pattern lies along a slope as along any other way in which patterns differ.
+    foreign = foreign_share**2 * fit.seen.sum() ** 2 / np.sum(sigma**2) / patterns.rank
+    slips = _slips(np.vstack(fit.bends) / sigma @ plain.T @ plain_covariance, np.radians(step_deg))
+    spreads = np.linalg.cholesky(covariance + foreign * plain_covariance + slips)
     offsets = shift * (beyond > _AT_EDGE_DEG) + (spreads @ _NORMAL.T[..., None])[..., 0]
     spots = _turned(at, offsets)
-    past_deg = angle_between_deg(spots, patterns.within(spots)) * is_measured.all()
-    arcs, reach = np.degrees(np.linalg.norm(offsets, axis=1)) + _BEYOND * past_deg, 1.5 * patterns.spacing_deg
+    past_deg, over_deg = (patterns.beyond_deg(spots, steps) * is_measured.all() for steps in (0.2, 0))
+    # Beyond the edge nothing says that the patterns go on changing, so what lies there may lie a step further.
+    further = (_BEYOND * past_deg + step_deg * _EVEN) * (over_deg > _AT_EDGE_DEG)
+    arcs, reach = np.degrees(np.linalg.norm(offsets, axis=1)) + further, 1.5 * patterns.spacing_deg
 
     apart, logs = angle_between_deg(patterns.nodes, at), np.zeros(len(arcs))
     if (far := apart > reach).any():
@@ -72,30 +77,49 @@ def region_of(fit: Fit, source: int, interpolation: list[Array], foreign_share: 
         inner = np.pi * reach**2 if is_measured.all() else 2 * reach
         nodes = (ratios + np.log(cells * inner / np.prod(np.sqrt(2 * np.pi) * widths) + 1e-300))[far]
         # What the normal law puts beyond the scan stays, since no node stands for it.
-        kept = (arcs <= reach) | (past_deg > _AT_EDGE_DEG) | (widths.max() < reach / 4)
+        kept = (arcs <= reach) | (over_deg > _AT_EDGE_DEG) | (widths.max() < reach / 4)
         arcs, logs = np.append(arcs[kept], apart[far]), np.append(np.full(kept.sum(), -np.log(len(kept))), nodes)
     order = np.argsort(arcs)
     radii = np.interp([0.68, 0.95], np.cumsum(np.exp(logs - logsumexp(logs))[order]), arcs[order])
     error = 1 / (np.linalg.norm(without(orthonormal(turning), own)) + 1e-30)
-    alone = without(orthonormal(others / fit.counting_sigma), fit.own[source] / fit.counting_sigma)
-    mimicked = ((powers.sum() - powers[source]) / patterns.rank + foreign) / (alone @ alone + 1e-300)
-    score = np.sqrt(max(max(score, 0) ** 2 - _gain_by_splitting(fit, source), 0) / (1 + mimicked * size**2))
-    return Region(radii.clip(max=180), float(score), float(error), float(np.mean(past_deg > _AT_EDGE_DEG)))
+    power = alone @ alone + 1e-300
+    # The residuals and the bends are two witnesses of the other sources' errors, and the worse is believed.
+    theirs = sum(
+        max(np.sum((errors / sigma @ alone) ** 2), np.sum((_USUAL_SHARE * bends / sigma @ alone) ** 2)) / power
+        for k, (errors, bends) in enumerate(zip(interpolation, fit.bends, strict=True))
+        if k != source
+    )
+    genuine = max(1 - _borrowed(fit, source, power) / (fit.strengths[source] + 1e-300), 0)
+    outside = float(np.mean(past_deg > _AT_EDGE_DEG))
+    if foreign and patterns.unscanned:
+        # It is then most likely a source in the unscanned part, whose pattern is not random. All of it may lie along
+        # this one's, and does if this one is in the outermost step of the scan.
+        foreign *= patterns.rank
+        around = _turned(at, np.radians(step_deg) * _NORMAL.T / np.linalg.norm(_NORMAL.T, axis=1, keepdims=True))
+        outside = max(outside, float(is_measured.all() and np.any(patterns.beyond_deg(around, 0) > _AT_EDGE_DEG)))
+    score = max(score, 0) * genuine / np.sqrt(1 + (theirs + foreign) * size**2 / power)
+    return Region(radii.clip(max=180), float(score), float(error), outside)
 
 
-def _gain_by_splitting(fit: Fit, source: int) -> float:
-    """What it could gain by merely sharing another's counts, which averages away half of the matrix's roughness.
+def _slips(turns: Array, step: float) -> Array:
+    """[share, 2, 2]: covariances of the turn that interpolation mimics. A spline is right at each node, a `step` apart."""
+    squares, axes = np.linalg.eigh(turns.T @ turns)
+    squares = np.maximum(squares, 0) * _SHARES[:, None] ** 2
+    return (axes * (squares / (1 + squares / (step / 2) ** 2))[:, None]) @ axes.T
 
-    That counts as far as the two patterns are alike.
+
+def _borrowed(fit: Fit, source: int, power: float) -> float:
+    """The strength that it would take from the others if it were not there, since that averages their errors away.
+
+    This is the bias of a regression whose variables have errors. `power` is that of its pattern beside the others'.
     """
-    sigma, gain = fit.noise.sigma, 0.0
-    shapes = without(orthonormal(fit.patterns.isotropic[None] / sigma), fit.own / sigma)
-    shapes /= np.linalg.norm(shapes, axis=1, keepdims=True) + 1e-300
-    for other, alike in enumerate(shapes @ shapes[source]):
-        if other != source and alike > 0:
-            strength = fit.strengths[other] + min(fit.strengths[[other, source]])
-            gain += alike**2 * np.sum((strength * fit.patterns.misses(fit.directions[other]) / sigma) ** 2) / 2
-    return gain
+    sigma, others = fit.counting_sigma, np.delete(np.arange(len(fit.own)), source)
+    if not len(others):
+        return 0.0
+    rows = np.vstack([fit.own[others], fit.diffuse, fit.patterns.isotropic]) / sigma
+    alike = np.linalg.lstsq(rows.T, fit.own[source] / sigma)[0][: len(others)].clip(0, 1)
+    errors = np.array([np.sum((fit.misses[k] / sigma) ** 2) / 2 for k in others])  # leaving out doubles their power
+    return float(np.sum(alike * errors * (fit.strengths[others] + alike * fit.strengths[source])) / power)
 
 
 def _turned(direction: Array, offsets: Array) -> Array:

@@ -16,7 +16,7 @@ from photopeak.data.scan import SystemMatrix, angle_between_deg, angles_of
 from photopeak.reconstruction.sky.background import RATE_DRIFT, MeasuredBackground, UnknownBackground
 from photopeak.reconstruction.sky.fit import Fit
 from photopeak.reconstruction.sky.least_squares import Noise
-from photopeak.reconstruction.sky.misfit import Misfit, weigh
+from photopeak.reconstruction.sky.misfit import Misfit, weigh, weigh_interpolation
 from photopeak.reconstruction.sky.patterns import Patterns
 from photopeak.reconstruction.sky.projector import SkyProjector
 from photopeak.reconstruction.sky.regions import Region, region_of
@@ -51,9 +51,7 @@ class SourceFinder:
         fits = _nested_fits(empty, search, threshold, is_excess)
         fit, misfit = _likeliest(fits, threshold**2, is_excess)
         fit, regions = _standing_out(fit, misfit, threshold)
-        # A source outside shows as one at the edge, and if it is bright, also as a misfit like the sources' patterns.
-        most = _MOST_OUTSIDE / 3 if misfit.patterned_share else _MOST_OUTSIDE
-        sources = [self._describe(fit, k, x, seconds) for k, x in regions.items() if x.outside < most]
+        sources = [self._describe(fit, k, x, seconds) for k, x in regions.items() if x.outside < _MOST_OUTSIDE]
         is_unexplained = len(sources) < len(regions)
         if background is None:
             is_unexplained |= misfit.foreign_share > _UNKNOWN_SHAPE
@@ -110,7 +108,7 @@ def _nested_fits(empty: Fit, search: Search, threshold: float, is_excess: bool) 
         if is_excess and len(fits) == 1:
             node = int(np.argmax(np.log(patterns.responses) @ fit.seen - np.log(patterns.totals) * fit.seen.sum()))
             strength, levels = fit.seen.sum() * (1 - 1 / levels[0]) / patterns.totals[node], np.ones(1)
-        elif search.significance(node) < threshold * (search.scatter(node) if len(fits) > 2 else 1):
+        elif search.significance(node) < threshold * (search.scatter(node) if len(fit.directions) > 2 else 1):
             break
         directions, strengths = np.vstack([fit.directions, patterns.nodes[node]]), np.append(fit.strengths, strength)
         more = fit.but(directions, strengths, levels, None).refined()
@@ -120,6 +118,9 @@ def _nested_fits(empty: Fit, search: Search, threshold: float, is_excess: bool) 
             break  # sources only change places
         fits.append(more)
         search = Search(more, more.free)
+        if search.scores.max() > threshold:  # which may be no more than the error of a bright source's pattern
+            allowing = more.but(more.directions, more.strengths, more.levels, weigh_interpolation(more, more.noise).noise)
+            search = Search(allowing, more.free)
     return fits
 
 
@@ -128,7 +129,7 @@ def _likeliest(fits: list[Fit], price: float, is_excess: bool) -> tuple[Fit, Mis
 
     def is_resolved(fit: Fit) -> bool:
         apart = angle_between_deg(fit.directions[:, None], fit.directions)
-        return bool(np.all(apart[np.triu_indices(len(apart), 1)] > fit.patterns.grid.step_deg))
+        return bool(np.all(apart[np.triu_indices(len(apart), 1)] > fit.patterns.grid.scan_step_deg))
 
     fits = list(filter(is_resolved, fits))
     variance, weighed = fits[-1].residual_variance, []
