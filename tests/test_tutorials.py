@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import toy_imager as toy
 
 import photopeak
 
@@ -55,9 +56,12 @@ def test_choosing_a_thickness(cli, brief_training):
     assert thick["sensitivity"] / thin["sensitivity"] == pytest.approx(2, rel=0.15) and thick["mae_mm"] > thin["mae_mm"]
 
 
-def test_calibrating_an_imager_and_finding_two_sources(cli):
-    found = sorted((s["theta_deg"], s["phi_deg"]) for s in follow(cli, "tutorial-imager.md")["reconstruct"]["sources"])
-    assert np.ravel(found) == pytest.approx([35, 127, 60, 300], abs=5)  # half the scan's step
+def test_from_an_imagers_raw_events_to_a_verdict(cli):
+    shutil.copytree(ROOT / "examples", "examples")
+    results = follow(cli, "tutorial-imager.md")
+    (source,) = results["reconstruct"]["sources"]
+    assert toy.apart_deg(source, 35, 127) < source["error_95_deg"] < 15  # the scan's step
+    assert results["locator"].locate("counts.npz")["sources"] == [pytest.approx(source)]
 
 
 def test_the_first_examples_of_the_commands_and_of_python(cli, brief_training):

@@ -39,7 +39,7 @@ def test_unknown_gains_give_the_ideal_bins_of_each_isotope(tmp_path):
         edges = np.arange(0, 41, 10), np.arange(PIXELS + 1), [0, 0.03 + 0.94 / 3, 0.97 - 0.94 / 3, 1]
         ideal = np.histogramdd(np.column_stack([time, pixel, depth])[kept], edges)[0]
         assert np.sqrt(np.mean((scans[name].counts - ideal) ** 2 / (ideal + 1))) < 0.3  # of the counting noise
-        assert scans[name].info["energy_resolution"] == pytest.approx(2.355 * 0.04, rel=0.1)
+        assert scans[name].info["photopeak_resolution"] == pytest.approx(2.355 * 0.04, rel=0.1)
         stored = photopeak.load(f"scan-{name}.h5")
         assert stored.seconds == pytest.approx([8] * 4) and stored.phi_deg.tolist() == [0, 90, 180, 270]
 
@@ -85,3 +85,21 @@ def test_bad_input_gets_one_message_and_writes_nothing(tmp_path, log, options, m
     with pytest.raises(InputError, match=message):
         histogram("hits.npz", stage="log.csv", output="scan.h5", **{"isotope": "Cs-137"} | options)
     assert not (tmp_path / "scan.h5").exists()
+
+
+@pytest.mark.parametrize(("dead_ns", "chips"), [(0, 1), (3e4, 1), (1e4, 3)])
+def test_dead_time_is_found_and_a_clock_may_count_from_1970(tmp_path, dead_ns, chips):
+    rng, since_1970_s, kept = np.random.default_rng(2), 1_800_000_000, []
+    come = np.sort(rng.uniform(0, 8e9, 120_000))
+    ready = [0.0] * chips
+    for time, chip in zip(come, rng.integers(chips, size=len(come)), strict=True):
+        if time >= ready[chip]:
+            ready[chip] = time + dead_ns
+            kept.append((time, chip))
+    time, chip = np.array(kept, np.int64).T
+    hits = {"time_ns": time + since_1970_s * 10**9, "channel": chip, "charge": rng.normal(50, 2, len(time))}
+    np.savez("hits.npz", event_id=np.arange(len(time)), **hits)
+    (tmp_path / "log.csv").write_text(f"start_s,seconds,theta_deg,phi_deg\n{since_1970_s},8,90,0\n")
+    scan = histogram("hits.npz", isotope="Cs-137", stage="log.csv")
+    assert scan.counts.sum() / scan.seconds[0] == pytest.approx(len(come) / 8, rel=4 / np.sqrt(len(time)))
+    assert bool(scan.info["dead_time_ns"]) == bool(dead_ns)

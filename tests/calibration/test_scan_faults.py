@@ -50,3 +50,24 @@ def test_shadows_are_no_faults(name, counts):
     imager = unlike_imagers.Imager(sharp[name], *toy.GRID) if name in sharp else unlike_imagers.draw(name, rng)
     info = imager.matrix(counts, rng).info
     assert not info["outages"] and not info["misplaced"]
+    assert info["drift"] == 0
+
+
+@pytest.mark.parametrize(
+    ("is_shuffled", "course"), [(False, lambda t: np.exp(-0.2 * t)), (True, lambda t: 1 + 0.04 * np.sin(3 * t))]
+)
+def test_a_drifting_rate_is_found_and_taken_out(is_shuffled, course):
+    rng = np.random.default_rng(0)
+    order = rng.permutation(360) if is_shuffled else np.arange(360)
+    factors, truth = course(np.linspace(0, 1, 360)), TRUTH[order]
+    scan = photopeak.Scan(*(angle[order] for angle in toy.GRID), 10.0, rng.poisson((truth.T * 10 * factors).T))
+    matrix = photopeak.calibrate(scan, threads=1)
+    change, limit = max(factors - 1, key=abs), matrix.info["drift_limit"]
+    assert matrix.info["drift"] == pytest.approx(change, abs=limit) and limit < abs(change) / 3
+    assert matrix.response.sum(axis=(1, 2, 3)) == pytest.approx(truth.sum(axis=(1, 2, 3)), rel=max(limit, 0.01))
+
+
+def test_a_scan_that_never_comes_back_says_that_it_cannot_show_a_drift():
+    phi = np.linspace(0, 90, 46)
+    scan = toy.scan(0.05, angles=(np.full(46, 90.0), phi))
+    assert photopeak.calibrate(scan, threads=1).info["drift_limit"] is None

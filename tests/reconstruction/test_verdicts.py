@@ -11,6 +11,7 @@ from scipy.stats import binom, norm
 import photopeak
 from photopeak.api.locator import Locator
 from photopeak.data.scan import angles_of
+from photopeak.report.sky_figures import draw_sky
 
 
 @cache
@@ -78,3 +79,12 @@ def test_a_known_scan_source_gives_activities_and_drifted_bins_are_reported():
     (source,) = answer["sources"]
     assert source["activity_bq"] == pytest.approx(5e5, rel=0.05) and toy.apart_deg(source, 40, 70) < 2
     assert answer["unexplained_share"] == pytest.approx(0.05, rel=0.5)
+
+
+def test_the_picture_has_each_sources_regions_at_their_radii():
+    source = {"theta_deg": 5.0, "phi_deg": 350.0, "error_deg": 8.0, "error_95_deg": 14.0}
+    pixels = np.arange(0, 91.0, 10), np.arange(0, 360.0, 10)
+    figure = draw_sky(pixels, np.ones((10, 36)), [source], "sources", np.zeros((20, 40, 3)))
+    for line, radius in zip(figure.axes[0].lines[1:], (8, 14), strict=True):
+        apart = [toy.apart_deg(source, theta, phi) for phi, theta in line.get_xydata() if np.isfinite(phi)]
+        assert apart == pytest.approx([radius] * len(apart)) and len(apart) > 170

@@ -6,6 +6,7 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from photopeak._core.arrays import Array
+from photopeak.calibration.drift import Drift, find_drift
 from photopeak.calibration.exposure import Exposure
 from photopeak.calibration.faults import exposure_ratios, faulty_bins
 from photopeak.calibration.misplaced import misplaced_directions
@@ -29,6 +30,7 @@ class Calibration(NamedTuple):
     seconds: Array  # in each direction
     outages: list[Outage]
     misplaced: dict[int, Array]  # for each such row of the scan, the direction that it looks like
+    drift: Drift  # of the rows that were kept
 
     def at(self, directions: Array) -> Array:
         """[direction, bin]: the rates as they are where they were measured, and interpolated elsewhere."""
@@ -50,15 +52,15 @@ class Calibration(NamedTuple):
 def calibrate_scan(
     directions: Array,
     exposure: Exposure,
-    order: Array,
+    times: Array,
     bins: tuple[int, ...],
     reference: Calibration | None,
     seed: int,
     threads: int | None,
 ) -> Calibration:
-    """`order` puts the rows in the order of their times."""
+    """`times` are when the rows were measured, in any unit."""
     distinct, which = distinct_directions(directions)
-    if outages := find_outages(exposure, order, which):
+    if outages := find_outages(exposure, np.argsort(times, stable=True), which):
         exposure = _filled(directions, exposure, outages, seed)
     pooled = _pool(exposure, which, len(distinct))
     rates = first_estimate(distinct, pooled)
@@ -67,12 +69,14 @@ def calibrate_scan(
     wrong = np.flatnonzero(np.isin(which, list(twins)) & exposure.counts.any(axis=1))
     misplaced = {int(row): distinct[twins[which[row]]] for row in wrong}
     exposure_ratio[wrong] = 1
-    if misplaced or np.any(exposure_ratio != 1):
-        kept = exposure_ratio > 0
-        kept[wrong] = False
-        counts, seconds, background = (x[kept] for x in exposure)
+    kept = exposure_ratio > 0
+    kept[wrong] = False
+    counts, seconds, background = exposure if kept.all() else (x[kept] for x in exposure)
+    seconds = seconds * exposure_ratio[kept, None]
+    drift = find_drift(directions[kept], Exposure(counts, seconds, background), times[kept])
+    if misplaced or np.any(exposure_ratio != 1) or np.any(drift.factors != 1):
         distinct, which = distinct_directions(directions[kept])
-        pooled = _pool(Exposure(counts, seconds * exposure_ratio[kept, None], background), which, len(distinct))
+        pooled = _pool(Exposure(counts, seconds * drift.factors[:, None], background), which, len(distinct))
         rates = first_estimate(distinct, pooled)
 
     theirs = reference_fit = None
@@ -99,6 +103,7 @@ def calibrate_scan(
         pooled.seconds[:, 0],
         outages,
         misplaced,
+        drift,
     )
 
 

@@ -64,6 +64,8 @@ def _default(
             for k in misexposed
         ],
         **_mended(scan, found),
+        "drift": float(max(found.drift.factors - 1, key=abs)),
+        "drift_limit": found.drift.limit,
         "seconds": seconds,
         "noise_left": error,
         "equivalent_seconds": seconds / error**2,
@@ -74,8 +76,8 @@ def _default(
 
 
 def _calibrated(scan: Scan, reference: Calibration | None, seed: int, threads: int) -> Calibration:
-    order = np.arange(len(scan.counts)) if scan.start_s is None else np.argsort(scan.start_s, stable=True)
-    return calibrate_scan(scan.directions, exposure_of(scan), order, scan.bins, reference, seed, threads)
+    times = scan.seconds.cumsum() - scan.seconds if scan.start_s is None else scan.start_s
+    return calibrate_scan(scan.directions, exposure_of(scan), times, scan.bins, reference, seed, threads)
 
 
 def _mended(scan: Scan, found: Calibration) -> dict[str, Any]:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from photopeak._core.arrays import Array
+from photopeak._core.jit import kernel
 
 PeakFinder = Callable[[Array], tuple[float, float]]  # from signals to their photopeak's centre and sigma
 _SAMPLE_HITS = 4_000_000
@@ -31,19 +32,44 @@ class Hits(NamedTuple):
         return Hits(sizes[keep].cumsum() - sizes[keep], self.pixel[rows], self.signal[rows], self.ratio[rows])
 
 
-def hits_in(light: Array, channels: Array, module: Array | None) -> tuple[Hits, Array]:
-    """`channels` is [pixel, end] for one module. Also returns the rows of `light` in which any pixel was lit."""
-    pixel_of = np.full(light.shape[1], -1)
+def pixel_hits(event: Array, channel: Array, charge: Array, channels: Array, width: int) -> tuple[Hits, Array]:
+    """From readings, of which an `event`'s lie together, in channels below `width`. `channels` is [pixel, end].
+
+    A bar that was read at only one end has no hit. Also returns, for each event that has any, one of its readings.
+    """
+    pixel_of = np.full(width, -1)
     pixel_of[channels[:, 0]] = np.arange(len(channels))
-    row, channel = np.divmod(np.flatnonzero(light > 0), light.shape[1])
-    row, channel = row[kept := pixel_of[channel] >= 0], channel[kept]
-    pixel, first = pixel_of[channel], light[row, channel].astype(np.float32)
-    second = light[row, channels[pixel, -1]].astype(np.float32)
-    row, pixel, first, second = (x[second > 0] for x in (row, pixel, first, second))
-    starts = np.flatnonzero(np.diff(row, prepend=-1))
-    if module is not None:
-        pixel = pixel + module[row].astype(np.int64) * len(channels)
-    return Hits(starts, pixel, np.sqrt(first * second), np.log(second / first)), row[starts]
+    reading, (first, second) = np.empty(len(event), np.int64), np.empty((2, len(event)), np.float32)
+    event, channel = np.ascontiguousarray(event, np.int64), np.ascontiguousarray(channel, np.int64)
+    charge, far = np.ascontiguousarray(charge, np.float32), np.where(pixel_of < 0, -1, channels[pixel_of, -1])
+    count = _pair_ends(event, channel, charge, far, np.zeros(width, np.float32), reading, first, second)
+    reading, first, second = reading[:count], first[:count], second[:count]
+    starts = np.flatnonzero(np.diff(event[reading], prepend=event[:1] - 1))
+    return Hits(starts, pixel_of[channel[reading]], np.sqrt(first * second), np.log(second / first)), reading[starts]
+
+
+@kernel
+def _pair_ends(
+    event: Array, channel: Array, charge: Array, far: Array, light: Array, reading: Array, first: Array, second: Array
+) -> int:
+    """`far` is the channel at the other end from each bar's first, or -1. `light` is all zero, before and after."""
+    count = start = 0
+    while start < len(event):
+        end = start
+        while end < len(event) and event[end] == event[start]:
+            if light[channel[end]] != charge[end]:  # a hit that is merely listed twice counts once
+                light[channel[end]] += charge[end]
+            end += 1
+        for k in range(start, end):
+            near = channel[k]
+            if far[near] >= 0 and light[near] > 0 and light[far[near]] > 0:
+                reading[count], first[count], second[count] = k, light[near], light[far[near]]
+                light[near] = 0
+                count += 1
+        for k in range(start, end):
+            light[channel[k]] = 0
+        start = end
+    return count
 
 
 def even_sample(batches: Iterable[Hits]) -> Hits:
@@ -69,14 +95,24 @@ class PixelCalibration(NamedTuple):
 
     def located(self, hits: Hits) -> tuple[Array, Array, Array]:
         """Each event's summed energy in keV; and the pixel that got most of it, with the depth there from -1 to 1."""
-        low, high = self.ends[hits.pixel].T
-        depth = np.clip((2 * hits.ratio - low - high) / np.maximum(high - low, 1e-9), -1, 1)
-        slope, curve = self.bend[hits.pixel].T
-        kev = hits.signal * self.kev_per_unit[hits.pixel] * np.exp(-depth * (slope + curve * depth))
-        event = hits.event
-        brightest = np.flatnonzero(kev == np.maximum.reduceat(kev, hits.starts)[event])
-        brightest = brightest[np.diff(event[brightest], prepend=-1) > 0]
-        return np.add.reduceat(kev, hits.starts), hits.pixel[brightest], depth[brightest]
+        events = len(hits.starts)
+        kev, pixel, depth = np.empty(events), np.empty(events, np.int64), np.empty(events)
+        _locate(hits, self.kev_per_unit, self.ends, self.bend, kev, pixel, depth)
+        return kev, pixel, depth
+
+
+@kernel
+def _locate(hits: Hits, kev_per_unit: Array, ends: Array, bend: Array, kev: Array, pixel: Array, depth: Array) -> None:
+    for event in range(len(kev)):
+        kev[event], most = 0.0, -1.0
+        for k in range(hits.starts[event], hits.starts[event + 1] if event + 1 < len(kev) else len(hits.pixel)):
+            own = hits.pixel[k]
+            low, high = ends[own, 0], ends[own, 1]
+            along = min(max((2 * hits.ratio[k] - low - high) / max(high - low, 1e-9), -1.0), 1.0)
+            energy = hits.signal[k] * kev_per_unit[own] * np.exp(-along * (bend[own, 0] + bend[own, 1] * along))
+            kev[event] += energy
+            if energy > most:
+                most, pixel[event], depth[event] = energy, own, along
 
 
 def calibrate_pixels(sample: Hits, pixels: int, line_kev: float, find_peak: PeakFinder) -> PixelCalibration:

@@ -197,11 +197,14 @@ class HistogramOptions(Options):
     seconds: Annotated[
         float | None, Option("Of a measurement.", check_positive, "from its first event to its last")
     ] = None
-    dead_time_ns: Annotated[float, Option("After each event. It is taken from the exposures.", within(0, 1e9))] = 0.0
+    dead_time_ns: Annotated[
+        float | None, Option("After each event. It is taken from the exposures.", within(0, 1e9), "from their gaps")
+    ] = None
     activity_bq: Annotated[float | None, Option("Of a scan's source, at its start.", check_positive)] = None
     group_ns: Annotated[
         float, Option("Hits without event numbers are one event until a gap this long.", check_positive)
     ] = GROUP_NS
+    threads: Threads = None
     force: Force = False
 
     @property

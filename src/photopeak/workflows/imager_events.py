@@ -2,21 +2,23 @@
 
 import math
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.spatial import KDTree
 
 from photopeak._core.arrays import Array
 from photopeak._core.errors import InputError, PhotopeakWarning, suggest
-from photopeak.calibration.pixels import Hits, PixelCalibration, calibrate_pixels, even_sample, hits_in
+from photopeak._core.parallel import ordered_map
+from photopeak.calibration.dead_time import MOST_GAPS, dead_time_s
+from photopeak.calibration.pixels import Hits, PixelCalibration, calibrate_pixels, even_sample, pixel_hits
 from photopeak.data.acquisition import Acquisition
 from photopeak.data.scan import MOST_VALUES, Measurement, Scan
 from photopeak.data.stream import Stream
-from photopeak.data.table import Batch
+from photopeak.data.table import Batch, rows_in
 from photopeak.detector.isotopes import GAMMA, ISOTOPES, find_isotope
 from photopeak.detector.model import Detector
 from photopeak.formats.native.pixel_file import read_pixels, write_pixels
@@ -26,6 +28,7 @@ from photopeak.positioning.lab.spectrum import find_photopeak
 
 _DEPTHS, _WINDOW = 5, (0.8, 1.2)
 _ANNIHILATION_KEV = 511.0
+_MOST_DEAD = 0.7  # of the median gap between events, which is 60% of the time
 
 
 @dataclass(frozen=True)
@@ -60,10 +63,10 @@ def line_kev(name: str) -> float:
 
 def pixels_from(events: Stream, detector: Detector | None, options: HistogramOptions) -> Pixels:
     """Calibrated on the first isotope's photopeak."""
-    line, first = line_kev(options.isotopes[0]), _light(events.first_batch(), events.origin)
-    channels = _channels(detector, first.shape[1], options.ends, events.origin)
+    line, width = line_kev(options.isotopes[0]), _width(events.first_batch(), events)
+    channels = _channels(detector, width, options.ends, events.origin)
     flat = channels.reshape(-1, channels.shape[-1])
-    sample = even_sample(hits for hits, _ in _hits(events, flat, first.shape[1]))
+    sample = even_sample(_read(batch, events, flat, width).hits for batch in events.batches())
     if not len(sample.pixel):
         raise InputError(f"{events.origin}: no event lights both ends of a bar. Check the channel map, and --ends.")
     modules = int(sample.pixel.max()) // len(flat) + 1
@@ -73,7 +76,7 @@ def pixels_from(events: Stream, detector: Detector | None, options: HistogramOpt
     if flat.shape[1] == 1 and (options.depths or 1) > 1:
         raise InputError("depths: a pixel with one channel has none. Leave it out, or give --ends 2.")
     depths = options.depths or (_DEPTHS if flat.shape[1] == 2 else 1)
-    return Pixels(flat, first.shape[1], (*[modules] * (modules > 1), *channels.shape[:-1], depths), calibration)
+    return Pixels(flat, width, (*[modules] * (modules > 1), *channels.shape[:-1], depths), calibration)
 
 
 def _channels(detector: Detector | None, count: int, ends: int | None, origin: str) -> Array:
@@ -94,74 +97,133 @@ def _channels(detector: Detector | None, count: int, ends: int | None, origin: s
     return np.stack([first, *facing], axis=-1)
 
 
-def _light(batch: Batch | None, origin: str) -> Array:
-    if batch is None or "light" not in batch:
-        raise InputError(f"{origin} holds no readings of channels. Give a hit list, or events with light.")
-    return batch["light"].reshape(len(batch["light"]), -1)
+def _width(batch: Batch | None, events: Stream) -> int:
+    """How many channels the readout has. A batch has patterns of `light`, or a row for each hit."""
+    if batch is None or not {"light", "charge"} & set(batch):
+        raise InputError(f"{events.origin} holds no readings of channels. Give a hit list, or events with light.")
+    return int(batch["light"][0].size if "light" in batch else batch["channels"][0])
 
 
-def _hits(events: Stream, channels: Array, width: int) -> Iterator[tuple[Hits, Array | None]]:
-    """With each event's time in seconds, if the file has it."""
-    for batch in events.batches():
-        light = _light(batch, events.origin)
-        if light.shape[1] > width:
-            raise InputError(
-                f"{events.origin} has {light.shape[1]} channels, and the pixels were calibrated with {width}. Give the "
-                "same --map and --detector as then."
-            )
-        if light.shape[1] < width:  # a short hit list may never reach the last channels
-            light = np.pad(light, ((0, 0), (0, width - light.shape[1])))
-        hits, rows = hits_in(light, channels, batch.get("module"))
-        events.info["events"] = events.info.get("events", 0) + len(light)
-        yield hits, batch["time_ns"][rows] * 1e-9 if "time_ns" in batch else None
+class _Events(NamedTuple):
+    hits: Hits
+    times_s: Array | None  # of the events in `hits`
+    triggers_s: Array | None  # of all, also those that lit no pixel
+    count: int
+
+
+def _read(batch: Batch, events: Stream, channels: Array, width: int) -> _Events:
+    if (own := _width(batch, events)) > width:  # a short hit list may have fewer
+        raise InputError(
+            f"{events.origin} has {own} channels, and the pixels were calibrated with {width}. Give the "
+            "same --map and --detector as then."
+        )
+    if "light" in batch:
+        light = batch["light"].reshape(-1, own)
+        event, channel = np.divmod(np.flatnonzero(light > 0), own)
+        hits, readings = pixel_hits(event, channel, light[event, channel], channels, width)
+        rows, is_first = event[readings], np.ones(rows_in(batch), bool)
+    else:
+        hits, rows = pixel_hits(batch["pattern"], batch["channel"], batch["charge"], channels, width)
+        is_first = np.diff(batch["pattern"], prepend=-1) != 0
+    if "module" in batch:
+        hits = hits._replace(pixel=hits.pixel + batch["module"][rows].astype(np.int64)[hits.event] * len(channels))
+    count = int(np.count_nonzero(is_first))
+    if "time_ns" not in batch:
+        return _Events(hits, None, None, count)
+    times_s = batch["time_ns"] * 1e-9
+    if "event_id" in batch:  # one that lit two modules is one trigger
+        is_first[1:] &= batch["event_id"][1:] != batch["event_id"][:-1]
+    return _Events(hits, times_s[rows], times_s[is_first], count)
+
+
+class _Tally:
+    """Counts [isotope, row x bin]; and for each row, the triggers of any energy. A row is a direction."""
+
+    def __init__(self, events: Stream, pixels: Pixels, dwells: Dwells | None, options: HistogramOptions) -> None:
+        self._events, self._pixels, self._dwells, self._offset_s = events, pixels, dwells, options.clock_offset_s
+        self.windows = [options.window_kev or tuple(line_kev(name) * x for x in _WINDOW) for name in options.isotopes]
+        rows, self._size = 1 if dwells is None else len(dwells.start_s), math.prod(pixels.bins)
+        if rows * self._size > MOST_VALUES:
+            raise InputError(f"{options.stage}: its {rows:,} directions make over {MOST_VALUES:,} counts. Use fewer.")
+        self.counts, self.triggers = np.zeros((len(self.windows), rows * self._size), np.int64), np.zeros(rows, int)
+        self.span_s, self.events, self.moving, self.gaps_s = (np.inf, -np.inf), 0, 0, [np.zeros(0)]
+
+    @property
+    def offset_s(self) -> float:
+        """From the events' times to the stage's. A reader counts very large times from a `time_origin_s`."""
+        return float(self._offset_s + self._events.info.get("time_origin_s", 0))
+
+    def _rows(self, times_s: Array | None, count: int) -> Array:
+        """-1 while the stage moves."""
+        if self._dwells is None:
+            return np.zeros(count, int)
+        if times_s is None:
+            raise InputError(f"{self._events.origin} has no times to match the stage's. Add a column such as time_ns.")
+        row = np.searchsorted(self._dwells.start_s - self.offset_s, times_s, "right") - 1
+        return np.where(times_s < (self._dwells.stop_s - self.offset_s)[row], row, -1)
+
+    def sort(self, batch: Batch) -> tuple[_Events, list[Array], Array]:
+        """With each window's places in `counts`, and each trigger's row. Threads may do this side by side."""
+        pixels, depths = self._pixels, self._pixels.bins[-1]
+        found = _read(batch, self._events, pixels.channels, pixels.readout_channels)
+        if found.hits.pixel.max(initial=0) >= self._size // depths:
+            raise InputError(f"{self._events.origin} has more modules than were calibrated. Calibrate them again.")
+        kev, pixel, depth = pixels.calibration.located(found.hits)
+        row = self._rows(found.times_s, len(kev))
+        places = row * self._size + pixel * depths + np.minimum(((depth + 1) / 2 * depths).astype(int), depths - 1)
+        triggers = self._rows(found.triggers_s, found.count if found.triggers_s is None else len(found.triggers_s))
+        return found, [places[(row >= 0) & (kev >= low) & (kev <= high)] for low, high in self.windows], triggers
+
+    def add(self, found: _Events, places: list[Array], triggers: Array) -> None:
+        for counts, own in zip(self.counts, places, strict=True):
+            np.add.at(counts, own, 1)
+        moving, *still = np.bincount(triggers + 1, minlength=len(self.triggers) + 1).tolist()
+        self.triggers += still
+        self.events, self.moving = self.events + found.count, self.moving + moving
+        if (times := found.triggers_s) is not None:
+            self.span_s = min(self.span_s[0], times.min()), max(self.span_s[1], times.max())
+            if sum(map(len, self.gaps_s)) < MOST_GAPS:
+                self.gaps_s.append(np.diff(np.sort(times)))
 
 
 def histogram_events(
     events: Stream, pixels: Pixels, dwells: Dwells | None, options: HistogramOptions
 ) -> dict[str, Scan | Measurement]:
     """For each isotope, a scan if there is a stage's log, and otherwise one measurement."""
-    windows = [options.window_kev or tuple(line_kev(name) * x for x in _WINDOW) for name in options.isotopes]
-    rows, size, depths = 1 if dwells is None else len(dwells.start_s), math.prod(pixels.bins), pixels.bins[-1]
-    if rows * size > MOST_VALUES:
-        raise InputError(f"{options.stage}: its {rows:,} directions make over {MOST_VALUES:,} counts. Use fewer.")
-    counts, triggers = np.zeros((len(windows), rows * size), np.int64), np.zeros(rows)
-    first, last, moving = np.inf, -np.inf, 0
-    for hits, times in _hits(events, pixels.channels, pixels.readout_channels):
-        if not len(hits.starts):
-            continue
-        if hits.pixel.max() >= size // depths:
-            raise InputError(f"{events.origin} has more modules than were calibrated. Calibrate the pixels again.")
-        kev, pixel, depth = pixels.calibration.located(hits)
-        row, is_still = np.zeros(len(kev), int), np.ones(len(kev), bool)
-        if times is not None:
-            first, last = min(first, times.min()), max(last, times.max())
-        if dwells is not None:
-            if times is None:
-                raise InputError(f"{events.origin} has no times to match the stage's. Add a column such as time_ns.")
-            row = np.searchsorted(dwells.start_s, times + options.clock_offset_s, "right") - 1
-            is_still = (row >= 0) & (times + options.clock_offset_s < dwells.stop_s[row])
-        moving += int(np.sum(~is_still))
-        triggers += np.bincount(row[is_still], minlength=rows)
-        places = row * size + pixel * depths + np.minimum(((depth + 1) / 2 * depths).astype(int), depths - 1)
-        for tally, (low, high) in zip(counts, windows, strict=True):
-            np.add.at(tally, places[is_still & (kev >= low) & (kev <= high)], 1)
-
-    info = _report(events, pixels) | ({} if dwells is None else {"events_between_directions": moving})
-    build = _builder(events, dwells, (first, last), triggers, options)
-    bins, made = pixels.bins[: -1 if depths == 1 else None], {}
-    for name, window, tally in zip(options.isotopes, windows, counts, strict=True):
+    tally = _Tally(events, pixels, dwells, options)
+    for sorted_batch in ordered_map(tally.sort, events.batches(), options.threads):
+        tally.add(*sorted_batch)
+    dead_s = _dead_time_s(tally, options, events.origin)
+    info = {"events": tally.events} | ({} if dwells is None else {"events_between_directions": tally.moving})
+    info |= {"dead_time_ns": None if dead_s is None else dead_s * 1e9} | _report(pixels)
+    build = _builder(events, dwells, tally, dead_s or 0.0, options)
+    bins, made = pixels.bins[: -1 if pixels.bins[-1] == 1 else None], {}
+    for name, window, counts in zip(options.isotopes, tally.windows, tally.counts, strict=True):
         acquisition = Acquisition(isotope=name, window_kev=(window[0], window[1]), activity_bq=options.activity_bq)
-        made[name] = build(tally.reshape(rows, *bins), info | {"counts": int(tally.sum())}, acquisition)
+        made[name] = build(counts.reshape(-1, *bins), info | {"counts": int(counts.sum())}, acquisition)
     return made
 
 
+def _dead_time_s(tally: _Tally, options: HistogramOptions, origin: str) -> float | None:
+    """As given, or as the events show it. None if it cannot be known."""
+    if options.dead_time_ns is not None:
+        return options.dead_time_ns * 1e-9
+    found = dead_time_s(gaps := np.concatenate(tally.gaps_s))
+    if found and found > np.median(gaps) * _MOST_DEAD:
+        message = f"{origin}: the events come too evenly to be a source's, so no dead time is taken from their gaps."
+        warnings.warn(f"{message} Give --dead-time-ns.", PhotopeakWarning, stacklevel=2)
+        return None
+    return found
+
+
 def _builder(
-    events: Stream, dwells: Dwells | None, span: tuple[float, float], triggers: Array, options: HistogramOptions
+    events: Stream, dwells: Dwells | None, tally: _Tally, dead_s: float, options: HistogramOptions
 ) -> Callable[[Array, dict[str, Any], Acquisition], Scan | Measurement]:
     """What makes a record of the counts, with their live times."""
+    span, triggers = tally.span_s, tally.triggers
 
     def live(seconds: Array) -> Array:
-        if np.any((left := seconds - triggers * options.dead_time_ns * 1e-9) <= 0):
+        if np.any((left := seconds - triggers * dead_s) <= 0):
             raise InputError(f"dead_time_ns: {events.origin} has more events than that leaves time for. Lower it.")
         return left
 
@@ -169,7 +231,7 @@ def _builder(
         seconds = options.seconds or events.acquisition.seconds or span[1] - span[0]
         time = live(np.array([seconds])) if seconds > 0 else None
         return lambda counts, info, acquisition: Measurement(counts[0], time, info=info, acquisition=acquisition)
-    first, last = (time + options.clock_offset_s for time in span)
+    first, last = (time + tally.offset_s for time in span)
     if not triggers.any():
         raise InputError(
             f"{events.origin} runs from {first:g} to {last:g} s, and {options.stage} starts at {dwells.start_s[0]:g} "
@@ -192,15 +254,14 @@ def _builder(
     )
 
 
-def _report(events: Stream, pixels: Pixels) -> dict[str, Any]:
+def _report(pixels: Pixels) -> dict[str, Any]:
     gains = pixels.calibration.kev_per_unit
     lost = np.argwhere(gains.reshape(pixels.bins[:-1]) == 0).tolist()
     if lost:
         message = f"{len(lost)} of {len(gains)} pixels showed no photopeak, and count nothing. See pixels_left_out."
         warnings.warn(message, PhotopeakWarning, stacklevel=2)
     return {
-        "events": events.info.get("events", 0),
-        "energy_resolution": float(np.median(pixels.calibration.resolution[gains > 0])),
+        "photopeak_resolution": float(np.median(pixels.calibration.resolution[gains > 0])),
         "gain_spread": float(np.log(gains[gains > 0]).std()),
         "pixels_left_out": lost,
     }

@@ -28,4 +28,4 @@ def read_pixels(path: Path) -> dict[str, Array]:
     fits = channels.ndim == 2 and channels.size and 0 <= channels.min() <= channels.max() < arrays["readout_channels"]
     if not fits or any(arrays[name].shape != (pixels, *shape) for name, shape in _PER_PIXEL.items()):
         raise InputError(f"{path}: its arrays are not of the same pixels. {mend}")
-    return arrays
+    return arrays | {name: np.ascontiguousarray(arrays[name], float) for name in _PER_PIXEL}

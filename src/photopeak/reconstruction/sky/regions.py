@@ -9,7 +9,8 @@ from photopeak._core.arrays import Array
 from photopeak.data.scan import angle_between_deg
 from photopeak.data.sky_grid import tangents
 from photopeak.reconstruction.sky.fit import Fit
-from photopeak.reconstruction.sky.least_squares import orthonormal, without
+from photopeak.reconstruction.sky.least_squares import effective_rank, orthonormal, without
+from photopeak.reconstruction.sky.misfit import Misfit
 from photopeak.reconstruction.sky.search import Search
 
 # An even sample of the normal distribution in a plane: a sunflower spiral.
@@ -17,8 +18,9 @@ _RANKS = np.arange(400) + 0.5
 _NORMAL = np.sqrt(-2 * np.log(_RANKS / 400)) * np.array([np.cos(2.39996 * _RANKS), np.sin(2.39996 * _RANKS)])
 # Midway between nodes, a cubic spline errs by 1/384 of the fourth difference if the pattern is smooth, and by about 0.3
 # of it at a kink. Which it is cannot be seen, so the share is log-normal, with those two at 1.5 sigma.
-_USUAL_SHARE = np.sqrt(0.3 / 384)
-_SHARES = _USUAL_SHARE * np.exp(np.log(0.3 * 384) / 3 * ndtri(_RANKS * np.sqrt(2) % 1))
+_USUAL_SHARE, _SHARE_SPREAD = np.sqrt(0.3 / 384), np.log(0.3 * 384) / 3
+_SEEN_SPREAD = np.log(2)  # the same sigma, of an error that is judged by the residuals: good to a factor of two
+_DEVIATES = ndtri(_RANKS * np.sqrt(2) % 1)
 _EVEN = _RANKS * np.sqrt(3) % 1
 _AT_EDGE_DEG = 1e-3
 _BEYOND = 2.0  # degrees added for each degree past the edge of the scan, where the patterns may change more slowly
@@ -31,13 +33,12 @@ class Region(NamedTuple):
     outside: float  # the chance that it lies beyond the scanned directions
 
 
-def region_of(fit: Fit, source: int, interpolation: list[Array], foreign_share: float) -> Region:
+def region_of(fit: Fit, source: int, interpolation: list[Array], misfit: Misfit) -> Region:
     """From the posterior, with an even prior: normal near the fit, and summed over the nodes further out.
 
     The nodes catch what a normal law misses in a weak source: long tails, and other places that fit as well.
-    An error of interpolation that looks like a turn of the source leaves no residual, so it is judged by how the
-    patterns bend there. `interpolation` has samples of each source's error as the residuals show it, which can mimic
-    another source. So can a foreign pattern, whose RMS is `foreign_share` of the counts'.
+    `interpolation` has samples of each source's error, as the residuals show it. That can mimic a turn or another
+    source, and so can the foreign part of the `misfit`.
     """
     patterns, noise, at = fit.patterns, fit.noise, fit.directions[source]
     turns = [2 * source, 2 * source + 1]
@@ -58,8 +59,12 @@ def region_of(fit: Fit, source: int, interpolation: list[Array], foreign_share: 
     plain = without(orthonormal(alone[None]), without(plain_others, fit.turning[turns] / sigma))
     plain_covariance = np.linalg.inv(plain @ plain.T + prior)
     # As much of a foreign pattern lies along a slope as along any other way in which patterns differ.
-    foreign = foreign_share**2 * fit.seen.sum() ** 2 / np.sum(sigma**2) / patterns.rank
-    slips = _slips(np.vstack(fit.bends) / sigma @ plain.T @ plain_covariance, np.radians(step_deg))
+    whole = fit.seen.sum() ** 2 / np.sum(sigma**2)
+    foreign = misfit.patterned_share**2 * whole / patterns.rank
+    bent = _USUAL_SHARE * np.vstack(fit.bends) / sigma @ plain.T @ plain_covariance
+    own_errors = interpolation[source] / sigma
+    seen = plain_covariance * np.sum(own_errors**2) / min(effective_rank(own_errors), patterns.rank)
+    slips = _slips(bent.T @ bent, seen, patterns.rank, np.radians(step_deg))
     spreads = np.linalg.cholesky(covariance + foreign * plain_covariance + slips)
     offsets = shift * (beyond > _AT_EDGE_DEG) + (spreads @ _NORMAL.T[..., None])[..., 0]
     spots = _turned(at, offsets)
@@ -91,20 +96,29 @@ def region_of(fit: Fit, source: int, interpolation: list[Array], foreign_share: 
     )
     genuine = max(1 - _borrowed(fit, source, power) / (fit.strengths[source] + 1e-300), 0)
     outside = float(np.mean(past_deg > _AT_EDGE_DEG))
-    if foreign and patterns.unscanned:
+    if misfit.foreign_share and patterns.unscanned:
         # It is then most likely a source in the unscanned part, whose pattern is not random. All of it may lie along
-        # this one's, and does if this one is in the outermost step of the scan.
-        foreign *= patterns.rank
-        around = _turned(at, np.radians(step_deg) * _NORMAL.T / np.linalg.norm(_NORMAL.T, axis=1, keepdims=True))
-        outside = max(outside, float(is_measured.all() and np.any(patterns.beyond_deg(around, 0) > _AT_EDGE_DEG)))
+        # this one's, or may have drawn this one in from the edge.
+        foreign = misfit.foreign_share**2 * whole
+        pull = min(2 * np.sqrt(foreign * np.trace(plain_covariance)), np.radians(step_deg))
+        around = _turned(at, pull * _NORMAL.T / np.linalg.norm(_NORMAL.T, axis=1, keepdims=True))
+        if is_measured.all() and misfit.patterned_share and np.any(patterns.beyond_deg(around, 0) > _AT_EDGE_DEG):
+            outside = 1.0
     score = max(score, 0) * genuine / np.sqrt(1 + (theirs + foreign) * size**2 / power)
     return Region(radii.clip(max=180), float(score), float(error), outside)
 
 
-def _slips(turns: Array, step: float) -> Array:
-    """[share, 2, 2]: covariances of the turn that interpolation mimics. A spline is right at each node, a `step` apart."""
-    squares, axes = np.linalg.eigh(turns.T @ turns)
-    squares = np.maximum(squares, 0) * _SHARES[:, None] ** 2
+def _slips(bent: Array, seen: Array, rank: float, step: float) -> Array:
+    """[sample, 2, 2]: covariances of the turn that interpolation mimics, from two estimates of it.
+
+    `bent` is by the bends, and `seen` by the residuals, if as much error lies along a slope as along any other way.
+    A fit hides 3 of the `rank` ways in which patterns differ, so residuals say much of a coded mask and little of a
+    block. No slip goes far beyond half a `step`, since a spline is right at its nodes.
+    """
+    hidden = min(np.sqrt(3 / rank), 1)
+    squares, axes = np.linalg.eigh(bent)
+    squares = np.maximum(squares, 0) ** hidden * np.sum(axes * (seen @ axes), axis=0) ** (1 - hidden)
+    squares = squares * np.exp(2 * (hidden * _SHARE_SPREAD + (1 - hidden) * _SEEN_SPREAD) * _DEVIATES)[:, None]
     return (axes * (squares / (1 + squares / (step / 2) ** 2))[:, None]) @ axes.T
 
 

@@ -119,7 +119,9 @@ def _nested_fits(empty: Fit, search: Search, threshold: float, is_excess: bool) 
         fits.append(more)
         search = Search(more, more.free)
         if search.scores.max() > threshold:  # which may be no more than the error of a bright source's pattern
-            allowing = more.but(more.directions, more.strengths, more.levels, weigh_interpolation(more, more.noise).noise)
+            allowing = more.but(
+                more.directions, more.strengths, more.levels, weigh_interpolation(more, more.noise).noise
+            )
             search = Search(allowing, more.free)
     return fits
 
@@ -145,7 +147,7 @@ def _standing_out(fit: Fit, misfit: Misfit, threshold: float) -> tuple[Fit, dict
     errors = misfit.interpolation
     while True:
         fit = fit.but(fit.directions, fit.strengths, fit.levels, misfit.noise).refined()
-        regions = {int(k): region_of(fit, int(k), errors, misfit.patterned_share) for k in np.argsort(-fit.strengths)}
+        regions = {int(k): region_of(fit, int(k), errors, misfit) for k in np.argsort(-fit.strengths)}
         if not regions:
             return fit, regions
         least = min(regions, key=lambda k: regions[k].significance)
