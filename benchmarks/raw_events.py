@@ -29,7 +29,7 @@ LINE_KEV, DEPTH_SIGMA = 661.7, 4 / 2.355 / 20  # the description's 4 mm, in bar 
 
 
 def lit_bars(row, rays, rng):
-    """Gamma rays are transported. For each bar that one lit: the ray, the bar, and its keV and depth as they are read."""
+    """Gamma rays are transported. For each bar that one lit: the ray, the bar, and its keV and depth as read."""
     x, z, minus_y = unit_vectors(THETA[row], PHI[row]).round(12)
     source = compile_source(DETECTOR, Parallel(kind="parallel", isotope="Cs-137", direction=(-x, minus_y, -z)), {})
     transport = prepare_transport(DETECTOR, source.emitters, source.matter)

@@ -1,6 +1,6 @@
 """How often a verdict's promises hold, on imagers in closed form whose matrices come from noisy scans.
 
-It prints the rows of the tables in docs/imager.md. With the defaults that takes about ten CPU minutes.
+It prints the rows of the tables in docs/imager.md. With the defaults that takes about five CPU minutes.
 """
 
 import argparse
@@ -46,20 +46,22 @@ class Trials:
         return [f"{alarms} of {len(levels)}" for alarms in found]
 
     def power(self):
-        """The counts that are detected half of the time, over those of the likelihood-ratio test.
+        """The counts that are detected half of the time, over those of the likelihood-ratio test: by any verdict but
+        "background", and as a listed source.
 
         That test knows the true matrix and the background's true pattern, though not its rate. We are given a
         background of 30 times the time. Both see the same counts, of strengths spread evenly in the logarithm, so the
         difference of the shares that they detect is the logarithm of the ratio (Spearman-Karber).
         """
         test = LikelihoodRatio(self.imager, self.pattern, self.rng)
-        span, ours, theirs = 9.0, 0, 0
+        span, ours, theirs = 9.0, np.zeros(2), 0
         factors = np.geomspace(span**-0.5, span**0.5, self.count)
         for factor, shares in zip(factors, self.imager.shares(self.directions()), strict=True):
             counts = self.rng.poisson(shares * factor * test.about_half(shares) + self.pattern * BACKGROUND_COUNTS)
             theirs += test.statistics(counts[None])[0] > test.threshold
-            ours += bool(self.answer_to(counts, BACKGROUND_COUNTS, 30.0)["sources"])
-        return [f"{span ** ((theirs - ours) / self.count):.2f}"]
+            verdict = self.answer_to(counts, BACKGROUND_COUNTS, 30.0)["verdict"]
+            ours += verdict != "background", verdict == "sources"
+        return [f"{ratio:.2f}" for ratio in span ** ((theirs - ours) / self.count)]
 
     def radii(self):
         """Of one source, from just detectable to 10 million counts: listed; listed twice; within each radius."""
@@ -147,7 +149,7 @@ FIGURES = "alarms", "power", "radii", "several", "outside"
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--trials", type=int, default=150)
+    parser.add_argument("--trials", type=int, default=100)
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--imagers", nargs="+", choices=unlike_imagers.NAMES, default=unlike_imagers.NAMES)
     parser.add_argument("--figures", nargs="+", choices=FIGURES, default=FIGURES)

@@ -64,6 +64,29 @@ def test_the_weakest_source_is_found_half_of_the_time():
     assert is_likely(found, 100, norm.cdf(1 / 6))
 
 
+@pytest.mark.parametrize(
+    "true", [[(13, 148.5, 2e6)], [(11, 76, 9e4), (12, 346, 8e4), (13, 108, 1e4)], [(7, 186, 5e4), (8, 314, 8e3)]]
+)
+def test_bright_sources_hide_neither_in_the_background_nor_each_other(true):
+    (imager, matrix, pattern), rng = prepared("mask"), np.random.default_rng(6)
+    theta, phi, counts = np.transpose(true)
+    seen = rng.poisson(counts @ imager.shares(toy.vectors(theta, phi)) + 1e4 * pattern)
+    sources = Locator(matrix, rng.poisson(1e4 * pattern)).locate(seen)["sources"]
+    assert len(sources) == len(true)
+    for direction in zip(theta, phi, strict=True):
+        assert min(toy.apart_deg(source, *direction) for source in sources) < 1  # half the scan's step
+
+
+def test_a_source_just_beyond_the_edge_is_not_placed_surely_at_it():
+    beyond = toy.vectors(np.linspace(95, 104, 20), np.arange(20) * 53)
+    found = answers("smooth block", beyond, np.geomspace(2e3, 1e7, 20)[:, None], 1e3)["sources"]
+    wrong = [
+        any(toy.apart_deg(source, *angles_of(true)) > source["error_95_deg"] for source in sources)
+        for sources, true in zip(found, beyond, strict=True)
+    ]
+    assert sum(wrong) <= binom.ppf(0.999, 20, 0.05)
+
+
 def test_a_source_behind_the_scan_is_unexplained():
     behind = toy.vectors(np.arange(110, 171, 10), np.arange(7) * 50 + 20)
     assert answers("smooth block", behind, 1e5, 1e3)["verdict"] == ["unexplained"] * 7

@@ -69,8 +69,8 @@ def local_weights(distinct: Array, wanted: Array, leave_out: bool = False) -> An
 class SkyGrid:
     """A scan's own grid of theta and phi, or one as dense if its directions are scattered.
 
-    `step_deg` is the grid's own, and `scan_step_deg` that of the scan. `phi_deg` rises, and passes 360 where an arc crosses
-    phi = 0. `fine` are the pixels of its images.
+    `step_deg` is the grid's own, and `scan_step_deg` that of the scan. `phi_deg` rises, and passes 360 where an arc
+    crosses phi = 0. `fine` are the pixels of its images.
     """
 
     def __init__(self, theta_deg: Array, phi_deg: Array, pixel_deg: float = 1.0) -> None:

@@ -19,15 +19,15 @@ from photopeak.data.acquisition import Acquisition
 from photopeak.data.scan import MOST_VALUES, Measurement, Scan
 from photopeak.data.stream import Stream
 from photopeak.data.table import Batch, rows_in
-from photopeak.detector.isotopes import GAMMA, ISOTOPES, find_isotope
+from photopeak.detector.isotopes import ISOTOPES, is_same_isotope
 from photopeak.detector.model import Detector
 from photopeak.formats.native.pixel_file import read_pixels, write_pixels
 from photopeak.formats.plain.stage_log import Dwells
 from photopeak.options.imager import HistogramOptions
 from photopeak.positioning.lab.spectrum import find_photopeak
+from photopeak.simulation.imager.exposure import main_line_kev
 
 _DEPTHS, _WINDOW = 5, (0.8, 1.2)
-_ANNIHILATION_KEV = 511.0
 _MOST_DEAD = 0.7  # of the median gap between events, which is 60% of the time
 
 
@@ -53,12 +53,10 @@ class Pixels:
 
 
 def line_kev(name: str) -> float:
-    """The line that carries most of an isotope's energy."""
-    if (isotope := find_isotope(name)) is None:
+    """The isotope's main line, as a simulated scan takes it."""
+    if (known := next((known for known in ISOTOPES if is_same_isotope(name, known)), None)) is None:
         raise InputError(f"isotope: '{name}' is not known. {suggest(name, ISOTOPES)}")
-    if isotope.positron:
-        return _ANNIHILATION_KEV
-    return max((line for line in isotope.emissions if line.kind == GAMMA), key=lambda x: x.kev * x.chance).kev
+    return main_line_kev(known)
 
 
 def pixels_from(events: Stream, detector: Detector | None, options: HistogramOptions) -> Pixels:

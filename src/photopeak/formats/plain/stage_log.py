@@ -9,7 +9,7 @@ from photopeak._core.arrays import Array
 from photopeak._core.errors import InputError
 from photopeak.data.scan import angle_between_deg, unit_vectors
 from photopeak.formats.base.delimited import DelimitedText
-from photopeak.formats.base.names import all_names, find_columns, plain_name
+from photopeak.formats.base.names import all_names, find_columns, note_left_out, plain_name
 
 _COLUMNS = {
     "theta_deg": ("theta_deg", "theta"),
@@ -37,6 +37,7 @@ def read_stage_log(path: Path) -> Dwells:
     places = {ours: names.index(name) for ours, name in find_columns(_COLUMNS, names).items()}
     if absent := [name for name in ("start_s", "theta_deg", "phi_deg") if name not in places]:
         raise InputError(f"{path} has no column {absent[0]}. Name its columns start_s, stop_s, theta_deg and phi_deg.")
+    note_left_out({}, path, (name for k, name in enumerate(names) if k not in places.values()))
     lines, values = map(np.concatenate, zip(*text.blocks(list(places.values())), strict=True))
     columns = dict(zip(places, values.T, strict=True))
 

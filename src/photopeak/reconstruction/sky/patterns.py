@@ -21,7 +21,8 @@ class Patterns:
     `nodes` are the directions that are searched, `areas` their shares of the scanned sky, and `responses` their
     patterns. `unscanned` is the share of the sphere that they leave out.
     `isotropic` is the mean pattern. `variety` holds the main ways in which patterns differ, for one count,
-    and `rank` is about how many such ways there are.
+    and `rank` is about how many such ways there are. A source's fit takes up three, and with them the share `hidden`
+    of an error's amplitude: nearly all in a block, and little in a coded mask.
     """
 
     def __init__(self, matrix: SystemMatrix, projector: SkyProjector) -> None:
@@ -33,6 +34,7 @@ class Patterns:
         self.squares, self.totals = self.responses**2, self.responses.sum(axis=1, dtype=float)
         self.isotropic = self.areas @ self.responses
         self.variety, self.rank = self._variety()
+        self.hidden = min(float(np.sqrt(3 / self.rank)), 1.0)
         self.scan_seconds = np.inf if matrix.scan_seconds is None else float(matrix.scan_seconds.sum())
         self._scanned, which = distinct_directions(matrix.directions)
         self._rows, self._tree = np.unique(which, return_index=True)[1], KDTree(self._scanned)

@@ -64,7 +64,7 @@ def region_of(fit: Fit, source: int, interpolation: list[Array], misfit: Misfit)
     bent = _USUAL_SHARE * np.vstack(fit.bends) / sigma @ plain.T @ plain_covariance
     own_errors = interpolation[source] / sigma
     seen = plain_covariance * np.sum(own_errors**2) / min(effective_rank(own_errors), patterns.rank)
-    slips = _slips(bent.T @ bent, seen, patterns.rank, np.radians(step_deg))
+    slips = _slips(bent.T @ bent, seen, patterns.hidden, np.radians(step_deg))
     spreads = np.linalg.cholesky(covariance + foreign * plain_covariance + slips)
     offsets = shift * (beyond > _AT_EDGE_DEG) + (spreads @ _NORMAL.T[..., None])[..., 0]
     spots = _turned(at, offsets)
@@ -97,9 +97,9 @@ def region_of(fit: Fit, source: int, interpolation: list[Array], misfit: Misfit)
     genuine = max(1 - _borrowed(fit, source, power) / (fit.strengths[source] + 1e-300), 0)
     outside = float(np.mean(past_deg > _AT_EDGE_DEG))
     if misfit.foreign_share and patterns.unscanned:
-        # It is then most likely a source in the unscanned part, whose pattern is not random. All of it may lie along
-        # this one's, or may have drawn this one in from the edge.
-        foreign = misfit.foreign_share**2 * whole
+        # It is then most likely a source in the unscanned part, whose pattern is not random. So far more of it may lie
+        # along this one's, or may have drawn this one in from the edge.
+        foreign = misfit.foreign_share**2 * whole * patterns.hidden
         pull = min(2 * np.sqrt(foreign * np.trace(plain_covariance)), np.radians(step_deg))
         around = _turned(at, pull * _NORMAL.T / np.linalg.norm(_NORMAL.T, axis=1, keepdims=True))
         if is_measured.all() and misfit.patterned_share and np.any(patterns.beyond_deg(around, 0) > _AT_EDGE_DEG):
@@ -108,14 +108,13 @@ def region_of(fit: Fit, source: int, interpolation: list[Array], misfit: Misfit)
     return Region(radii.clip(max=180), float(score), float(error), outside)
 
 
-def _slips(bent: Array, seen: Array, rank: float, step: float) -> Array:
+def _slips(bent: Array, seen: Array, hidden: float, step: float) -> Array:
     """[sample, 2, 2]: covariances of the turn that interpolation mimics, from two estimates of it.
 
     `bent` is by the bends, and `seen` by the residuals, if as much error lies along a slope as along any other way.
-    A fit hides 3 of the `rank` ways in which patterns differ, so residuals say much of a coded mask and little of a
-    block. No slip goes far beyond half a `step`, since a spline is right at its nodes.
+    The more of an error is `hidden` in the fit, the less the residuals say. No slip goes far beyond half a `step`,
+    since a spline is right at its nodes.
     """
-    hidden = min(np.sqrt(3 / rank), 1)
     squares, axes = np.linalg.eigh(bent)
     squares = np.maximum(squares, 0) ** hidden * np.sum(axes * (seen @ axes), axis=0) ** (1 - hidden)
     squares = squares * np.exp(2 * (hidden * _SHARE_SPREAD + (1 - hidden) * _SEEN_SPREAD) * _DEVIATES)[:, None]
