@@ -168,7 +168,7 @@ class SkyGrid:
         moved = nearest + (directions - nearest) * np.minimum(self._reach_deg / apart, 1)
         return moved / np.linalg.norm(moved, axis=1, keepdims=True)
 
-    def nodes_around(self, axis: int, theta_deg: float, phi_deg: float, count: int) -> Array:
+    def nodes_around(self, axis: int, theta_deg: Array, phi_deg: Array, count: int) -> Array:
         """Evenly spaced thetas (axis 0) or phis (1) within the grid, as far apart as the scan's directions there."""
         nodes, angle = (self.closed_phi, self._unwrapped(phi_deg)) if axis else (self.theta_deg, theta_deg)
         cell = np.clip(np.searchsorted(nodes, angle) - 1, 0, len(nodes) - 2)

@@ -106,7 +106,7 @@ class _Events(NamedTuple):
     hits: Hits
     times_s: Array | None  # of the events in `hits`
     triggers_s: Array | None  # of all, also those that lit no pixel
-    count: int
+    number: int
 
 
 def _read(batch: Batch, events: Stream, channels: Array, width: int) -> _Events:
@@ -169,7 +169,7 @@ class _Tally:
         kev, pixel, depth = pixels.calibration.located(found.hits)
         row = self._rows(found.times_s, len(kev))
         places = row * self._size + pixel * depths + np.minimum(((depth + 1) / 2 * depths).astype(int), depths - 1)
-        triggers = self._rows(found.triggers_s, found.count if found.triggers_s is None else len(found.triggers_s))
+        triggers = self._rows(found.triggers_s, found.number if found.triggers_s is None else len(found.triggers_s))
         return found, [places[(row >= 0) & (kev >= low) & (kev <= high)] for low, high in self.windows], triggers
 
     def add(self, found: _Events, places: list[Array], triggers: Array) -> None:
@@ -177,7 +177,7 @@ class _Tally:
             np.add.at(counts, own, 1)
         moving, *still = np.bincount(triggers + 1, minlength=len(self.triggers) + 1).tolist()
         self.triggers += still
-        self.events, self.moving = self.events + found.count, self.moving + moving
+        self.events, self.moving = self.events + found.number, self.moving + moving
         if (times := found.triggers_s) is not None:
             self.span_s = min(self.span_s[0], times.min()), max(self.span_s[1], times.max())
             if sum(map(len, self.gaps_s)) < MOST_GAPS:
@@ -192,7 +192,9 @@ def histogram_events(
     for sorted_batch in ordered_map(tally.sort, events.batches(), options.threads):
         tally.add(*sorted_batch)
     dead_s = _dead_time_s(tally, options, events.origin)
-    info = {"events": tally.events} | ({} if dwells is None else {"events_between_directions": tally.moving})
+    info: dict[str, Any] = {"events": tally.events}
+    if dwells is not None:
+        info["events_between_directions"] = tally.moving
     info |= {"dead_time_ns": None if dead_s is None else dead_s * 1e9} | _report(pixels)
     build = _builder(events, dwells, tally, dead_s or 0.0, options)
     bins, made = pixels.bins[: -1 if pixels.bins[-1] == 1 else None], {}

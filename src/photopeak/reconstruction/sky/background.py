@@ -74,12 +74,20 @@ class UnknownBackground:
         harmonics = np.vstack([dipoles, _QUADRUPOLE * np.sqrt(15) * quadrupoles])
         harmonics -= (harmonics @ patterns.areas)[:, None]
         self._harmonics = harmonics * patterns.areas @ patterns.responses
+        behind_share = min(patterns.unscanned, 0.5)
+        self._roughness = 0.0  # each bin's own variance, over its squared counts
         if patterns.unscanned and len(patterns.shape) > 1:
             # Nothing is known of the unscanned side, but a stack of bins lit from there is much like its mirror image.
             front = np.vstack([patterns.isotropic, self._harmonics])
             behind = patterns.mirrored(front)
             behind[0] -= front[0]
-            self._harmonics = np.vstack([self._harmonics, min(patterns.unscanned, 0.5) * behind])
+            self._harmonics = np.vstack([self._harmonics, behind_share * behind])
+        elif patterns.unscanned and min(patterns.grid.shape) > 1:
+            # Bins without a shape have no mirror image, so the best guess is that it is like the scan's edge. Each bin
+            # may then be off by as much as that guess changes the pattern.
+            change = patterns.at_edge() - patterns.isotropic
+            self._harmonics = np.vstack([self._harmonics, change])
+            self._roughness = float(np.sum((behind_share * change) ** 2) / np.sum(patterns.isotropic**2))
         self._free = np.array([patterns.isotropic, np.full_like(patterns.isotropic, patterns.isotropic.mean())])
         self._scan_seconds = patterns.scan_seconds
 
@@ -90,7 +98,7 @@ class UnknownBackground:
         # The two can look alike, so the harmonics go with their sum.
         even, random = levels[:2] @ self._free, levels[:2].sum() * self._harmonics
         expected = np.maximum(even + levels[2:] @ random, even / 4)
-        variance = expected + levels[0] ** 2 * self._free[0] / self._scan_seconds
+        variance = expected + levels[0] ** 2 * self._free[0] / self._scan_seconds + self._roughness * even**2
         return Terms(np.zeros(len(even)), self._free, random, variance, expected)
 
     def updated(self, levels: Array, free: Array, random: Array) -> Array:

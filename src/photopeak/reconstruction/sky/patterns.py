@@ -78,6 +78,10 @@ class Patterns:
         flips = [flip.reshape(whole.shape)[:, self.bins] for flip in flips]
         return max((np.where(np.isnan(x), patterns, x) for x in flips), key=lambda x: np.abs(x[0] - patterns[0]).sum())
 
+    def at_edge(self) -> Array:
+        """The mean, over the unscanned sky, of the nearest scanned direction's pattern."""
+        return self.towards(self.within(_SPHERE[self.beyond_deg(_SPHERE) >= 1e-3], 0)).mean(axis=0, dtype=float)
+
     def slopes(self, directions: Array) -> Array:
         """[direction, 2, bin]: the change for each radian along the two tangents."""
         nudge = np.radians(self.grid.step_deg or 1.0) / 50
@@ -105,7 +109,7 @@ class Patterns:
         and they are scaled down by that much. The sum of their outer products adds the two axes' covariances.
         """
         grid, angles, found = self.grid, angles_of(direction), [np.zeros((0, len(self.bins)))]
-        for axis in np.flatnonzero(np.array(grid.shape) > 1):
+        for axis in np.flatnonzero(np.array(grid.shape) > 1).tolist():
             along = grid.nodes_around(axis, *angles, 6)
             line = self.towards(unit_vectors(angles[0], along) if axis else unit_vectors(along, angles[1]))
             second, fourth = (np.diff(line.astype(float), order, axis=0) for order in (2, 4))
