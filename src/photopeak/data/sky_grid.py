@@ -172,9 +172,9 @@ class SkyGrid:
         """Evenly spaced thetas (axis 0) or phis (1) within the grid, as far apart as the scan's directions there."""
         nodes, angle = (self.closed_phi, self._unwrapped(phi_deg)) if axis else (self.theta_deg, theta_deg)
         cell = np.clip(np.searchsorted(nodes, angle) - 1, 0, len(nodes) - 2)
-        step = nodes[cell + 1] - nodes[cell]
+        step = float(nodes[cell + 1] - nodes[cell])
         if self._scattered is not None:
-            step = self.scan_step_deg / (max(np.sin(np.radians(theta_deg)), 1e-6) if axis else 1)
+            step = self.scan_step_deg / (max(float(np.sin(np.radians(theta_deg))), 1e-6) if axis else 1)
         step = min(step, np.ptp(nodes) / (count - 1))
         first = nodes[cell] - step * (count // 2 - 1)
         if not (axis and self.wraps):
