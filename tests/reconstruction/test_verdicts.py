@@ -11,6 +11,7 @@ from scipy.stats import binom, norm
 import photopeak
 from photopeak.api.locator import Locator
 from photopeak.data.scan import angles_of
+from photopeak.report.sky_figures import draw_sky
 
 
 @cache
@@ -63,6 +64,29 @@ def test_the_weakest_source_is_found_half_of_the_time():
     assert is_likely(found, 100, norm.cdf(1 / 6))
 
 
+@pytest.mark.parametrize(
+    "true", [[(13, 148.5, 2e6)], [(11, 76, 9e4), (12, 346, 8e4), (13, 108, 1e4)], [(7, 186, 5e4), (8, 314, 8e3)]]
+)
+def test_bright_sources_hide_neither_in_the_background_nor_each_other(true):
+    (imager, matrix, pattern), rng = prepared("mask"), np.random.default_rng(6)
+    theta, phi, counts = np.transpose(true)
+    seen = rng.poisson(counts @ imager.shares(toy.vectors(theta, phi)) + 1e4 * pattern)
+    sources = Locator(matrix, rng.poisson(1e4 * pattern)).locate(seen)["sources"]
+    assert len(sources) == len(true)
+    for direction in zip(theta, phi, strict=True):
+        assert min(toy.apart_deg(source, *direction) for source in sources) < 1  # half the scan's step
+
+
+def test_a_source_just_beyond_the_edge_is_not_placed_surely_at_it():
+    beyond = toy.vectors(np.linspace(95, 104, 20), np.arange(20) * 53)
+    found = answers("smooth block", beyond, np.geomspace(2e3, 1e7, 20)[:, None], 1e3)["sources"]
+    wrong = [
+        any(toy.apart_deg(source, *angles_of(true)) > source["error_95_deg"] for source in sources)
+        for sources, true in zip(found, beyond, strict=True)
+    ]
+    assert sum(wrong) <= binom.ppf(0.999, 20, 0.05)
+
+
 def test_a_source_behind_the_scan_is_unexplained():
     behind = toy.vectors(np.arange(110, 171, 10), np.arange(7) * 50 + 20)
     assert answers("smooth block", behind, 1e5, 1e3)["verdict"] == ["unexplained"] * 7
@@ -78,3 +102,12 @@ def test_a_known_scan_source_gives_activities_and_drifted_bins_are_reported():
     (source,) = answer["sources"]
     assert source["activity_bq"] == pytest.approx(5e5, rel=0.05) and toy.apart_deg(source, 40, 70) < 2
     assert answer["unexplained_share"] == pytest.approx(0.05, rel=0.5)
+
+
+def test_the_picture_has_each_sources_regions_at_their_radii():
+    source = {"theta_deg": 5.0, "phi_deg": 350.0, "error_deg": 8.0, "error_95_deg": 14.0}
+    pixels = np.arange(0, 91.0, 10), np.arange(0, 360.0, 10)
+    figure = draw_sky(pixels, np.ones((10, 36)), [source], "sources", np.zeros((20, 40, 3)))
+    for line, radius in zip(figure.axes[0].lines[1:], (8, 14), strict=True):
+        apart = [toy.apart_deg(source, theta, phi) for phi, theta in line.get_xydata() if np.isfinite(phi)]
+        assert apart == pytest.approx([radius] * len(apart)) and len(apart) > 170

@@ -34,10 +34,12 @@ class MeasuredBackground:
         # Both measurements' counts give the weights. Their sum is independent of their difference, which is tested.
         smooth = self._steadied(self._counts, np.ones(len(self._counts)))
         if from_sources.any():
-            trust = scale * smooth / (scale * smooth + from_sources)
-            smooth = self._steadied(
-                np.maximum(self._counts + trust * (self._seen - from_sources), 0), 1 + trust * scale
-            )
+            # What the sources leave says as much of the background as its share of the variance. Counting the misfit
+            # into that keeps a bright source's error from passing for a background of many times the rate.
+            rest, counted = self._seen - from_sources, scale * smooth * (1 + scale) + from_sources
+            excess = max(np.mean((rest - scale * self._counts) ** 2 / counted), 1)
+            trust = scale * smooth / (scale * smooth + from_sources) / excess
+            smooth = self._steadied(np.maximum(self._counts + trust * rest, 0), 1 + trust * scale)
         else:
             smooth = self._steadied(self._counts + self._seen, np.full(len(smooth), 1 + scale))
         expected = scale * smooth
@@ -72,12 +74,20 @@ class UnknownBackground:
         harmonics = np.vstack([dipoles, _QUADRUPOLE * np.sqrt(15) * quadrupoles])
         harmonics -= (harmonics @ patterns.areas)[:, None]
         self._harmonics = harmonics * patterns.areas @ patterns.responses
+        behind_share = min(patterns.unscanned, 0.5)
+        self._roughness = 0.0  # each bin's own variance, over its squared counts
         if patterns.unscanned and len(patterns.shape) > 1:
             # Nothing is known of the unscanned side, but a stack of bins lit from there is much like its mirror image.
             front = np.vstack([patterns.isotropic, self._harmonics])
             behind = patterns.mirrored(front)
             behind[0] -= front[0]
-            self._harmonics = np.vstack([self._harmonics, min(patterns.unscanned, 0.5) * behind])
+            self._harmonics = np.vstack([self._harmonics, behind_share * behind])
+        elif patterns.unscanned and min(patterns.grid.shape) > 1:
+            # Bins without a shape have no mirror image, so the best guess is that it is like the scan's edge. Each bin
+            # may then be off by as much as that guess changes the pattern.
+            change = patterns.at_edge() - patterns.isotropic
+            self._harmonics = np.vstack([self._harmonics, change])
+            self._roughness = float(np.sum((behind_share * change) ** 2) / np.sum(patterns.isotropic**2))
         self._free = np.array([patterns.isotropic, np.full_like(patterns.isotropic, patterns.isotropic.mean())])
         self._scan_seconds = patterns.scan_seconds
 
@@ -88,7 +98,7 @@ class UnknownBackground:
         # The two can look alike, so the harmonics go with their sum.
         even, random = levels[:2] @ self._free, levels[:2].sum() * self._harmonics
         expected = np.maximum(even + levels[2:] @ random, even / 4)
-        variance = expected + levels[0] ** 2 * self._free[0] / self._scan_seconds
+        variance = expected + levels[0] ** 2 * self._free[0] / self._scan_seconds + self._roughness * even**2
         return Terms(np.zeros(len(even)), self._free, random, variance, expected)
 
     def updated(self, levels: Array, free: Array, random: Array) -> Array:
