@@ -61,12 +61,20 @@ def is_line_end(singles: Batch, threshold_kev: float) -> Array:
     return (singles["energy_kev"] >= threshold_kev) & np.isfinite(singles["position"]).all(axis=1)
 
 
-def pair_singles(singles: Batch, placement: Placement) -> tuple[Batch, dict[str, int]]:
-    """A line for each `event_id` that has exactly two singles, and a count of the singles left over."""
+def pair_ends(singles: Batch) -> tuple[Batch, dict[str, int]]:
+    """The two singles of each `event_id` that has exactly two, as neighbours; and a count of those left over."""
     singles = take(singles, np.argsort(singles["event_id"], stable=True))
     _, starts, sizes = np.unique(singles["event_id"], return_index=True, return_counts=True)
     first = starts[sizes == 2]
-    ends = take(singles, np.column_stack([first, first + 1]).ravel())
+    return take(singles, np.column_stack([first, first + 1]).ravel()), {
+        "singles_without_partner": int(np.sum(sizes == 1)),
+        "singles_in_multiples": int(sizes[sizes > 2].sum()),
+    }
+
+
+def pair_singles(singles: Batch, placement: Placement) -> tuple[Batch, dict[str, int]]:
+    """A line for each pair of `pair_ends`, and its count of the singles left over."""
+    ends, left_over = pair_ends(singles)
     turns, points = placement.rotations[ends["module"]], placement.to_scanner(ends["position"], ends["module"])
     if "gantry_deg" in ends:
         points = turned(points, ends["gantry_deg"])
@@ -76,7 +84,10 @@ def pair_singles(singles: Batch, placement: Placement) -> tuple[Batch, dict[str,
         sigmas = np.sqrt(np.einsum("nij,nj->ni", turns**2, ends["sigma"] ** 2))
         lines["sigmas"] = sigmas.reshape(-1, 6).astype(np.float32)
     lines |= {name: ends[name][::2] for name in ("event_id", "time_ns", "gantry_deg") if name in ends}
-    return lines, {
-        "singles_without_partner": int(np.sum(sizes == 1)),
-        "singles_in_multiples": int(sizes[sizes > 2].sum()),
-    }
+    if "arrival_ps" in ends and "time_ns" in ends:
+        # The two parts are subtracted apart, since an hour's clock has too few digits left for their sum.
+        tof_ps = 1000 * (ends["time_ns"][::2] - ends["time_ns"][1::2]) + ends["arrival_ps"][::2] - ends["arrival_ps"][1::2]
+        lines["tof_ps"] = tof_ps.astype(np.float32)
+        if "arrival_sigma_ps" in ends:
+            lines["tof_sigma_ps"] = np.hypot(ends["arrival_sigma_ps"][::2], ends["arrival_sigma_ps"][1::2])
+    return lines, left_over

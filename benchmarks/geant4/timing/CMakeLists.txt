@@ -1,0 +1,7 @@
+cmake_minimum_required(VERSION 3.16)
+project(g4timing CXX)
+find_package(Geant4 11.2 REQUIRED)
+add_executable(g4timing g4timing.cc)
+target_compile_features(g4timing PRIVATE cxx_std_17)
+target_compile_options(g4timing PRIVATE -O2 -Wall -Wextra)
+target_link_libraries(g4timing PRIVATE Geant4::G4physicslists Geant4::G4run)

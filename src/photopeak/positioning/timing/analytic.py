@@ -1,0 +1,27 @@
+"""The estimators that a formula gives: a mean of the earliest stamps, weighted by a power of their charges."""
+
+import numpy as np
+
+from photopeak._core.arrays import Array
+from photopeak.data.table import Batch
+from photopeak.positioning.timing.examples import Examples, spread
+
+_POWERS = 0.0, 0.5, 1.0, 2.0, 3.0, 4.0
+
+
+def weighted_means(hits: Batch, power: float) -> Array:
+    """[event, k]: of the earliest k + 1 stamps, or of all if there are fewer. The first column is the first stamp."""
+    order = np.argsort(hits["stamp_ps"], axis=1)
+    stamps_ps, charge = (np.take_along_axis(hits[name], order, axis=1) for name in ("stamp_ps", "charge"))
+    with np.errstate(invalid="ignore"):
+        weights = np.where(charge > 0, (charge / hits["charge"][:, :1]) ** power, 0)
+        return np.cumsum(weights * np.nan_to_num(stamps_ps), axis=1) / np.cumsum(weights, axis=1)
+
+
+def best_weighting(examples: Examples, only_first: bool) -> tuple[float, int, float]:
+    """The least spread of the errors, and the number of stamps and the power that give it."""
+    found = []
+    for power in _POWERS[:1] if only_first else _POWERS:
+        means = weighted_means(examples.hits, power).T[: 1 if only_first else None]
+        found += [(spread(examples.errors(mean)), k + 1, power) for k, mean in enumerate(means)]
+    return min(found)

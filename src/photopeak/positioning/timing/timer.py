@@ -1,0 +1,123 @@
+"""The timing part of a model: its channels' delays, an estimator, and the width of that one's errors."""
+
+from typing import Any, Self
+
+import numpy as np
+
+from photopeak._core.arrays import Array
+from photopeak._core.errors import InputError
+from photopeak.data.table import Batch, rows_in, take
+from photopeak.detector.timing_constants import LIGHT_MM_PER_PS
+from photopeak.positioning.estimator import COVERAGE, TIMING, Estimator
+from photopeak.positioning.lab.calibrated import Calibrated
+from photopeak.positioning.run import Run
+from photopeak.positioning.timing.analytic import best_weighting, weighted_means
+from photopeak.positioning.timing.calibration import Delays
+from photopeak.positioning.timing.examples import Examples
+from photopeak.positioning.timing.hits import depth_mm, gather_hits, has_hits
+from photopeak.positioning.windows import Windows
+
+_NETWORK = "network."
+_HELD_SHARE, _MOST_HELD, _MOST_FOR_A_FORMULA = 0.15, 6000, 20_000
+_WALK_SHARES = np.linspace(0, 1, 5)
+_ENERGY_POWERS = np.linspace(-2, 1, 31)
+
+
+class Timer:
+    """Its arrays are those of `Delays`; a network's, or `stamps` and `power`; and `offset_ps` and `width`."""
+
+    def __init__(self, windows: Windows, arrays: dict[str, Array]) -> None:
+        self._windows, self.arrays = windows, arrays
+        self._delays = Delays(*(arrays[name] for name in Delays._fields))
+        self._network = None
+        if weights := {name.removeprefix(_NETWORK): x for name, x in arrays.items() if name.startswith(_NETWORK)}:
+            from photopeak.positioning.timing.network import load_network  # loads PyTorch
+
+            self._network = load_network(weights)
+
+    @classmethod
+    def of(cls, model: Estimator) -> Self | None:
+        arrays = {name.partition(TIMING)[2]: values for name, values in model.parameters.items() if TIMING in name}
+        return cls(model.windows, arrays) if arrays else None
+
+    def store_in(self, model: Estimator) -> None:
+        """In place of any that it had. A calibrated model files every array under a module."""
+        prefix = f"{min(model.modules)}.record.{TIMING}" if isinstance(model, Calibrated) else TIMING
+        kept = {name: values for name, values in model.parameters.items() if TIMING not in name}
+        model.parameters = kept | {prefix + name: values for name, values in self.arrays.items()}
+
+    def arrivals(self, singles: Batch, origin: str) -> Batch:
+        """`arrival_ps` and `arrival_sigma_ps` of positioned events, from their `charge` and `stamps_ps`."""
+        hits = gather_hits(self._windows, singles, origin)
+        rows = np.flatnonzero(has_hits(hits))
+        arrival_ps, sigma_ps = np.full((2, rows_in(hits)), np.nan, np.float32)
+        if len(rows):
+            if hits["module"].max() >= len(self._delays.skew_ps):
+                raise InputError(
+                    f"{origin} has events of module {hits['module'].max()}, and the model's timing knows only "
+                    f"{len(self._delays.skew_ps)} modules. Train it for this scanner."
+                )
+            entrance_ps, sigma_ps[rows] = self.entrances(take(hits, rows))
+            depth_ps = depth_mm(self._windows.detector.solid, hits["position"][rows]) / LIGHT_MM_PER_PS
+            arrival_ps[rows] = entrance_ps + depth_ps
+        return {"arrival_ps": arrival_ps, "arrival_sigma_ps": sigma_ps}
+
+    def entrances(self, hits: Batch) -> tuple[Array, Array]:
+        """When events that have hits crossed the entrance, and the half-width of each one's 68% interval, in ps."""
+        hits = self._delays.removed_from(hits)
+        if self._network is None:
+            means = weighted_means(hits, float(self.arrays["power"][0]))
+            time_ps, sigma_ps = means[:, int(self.arrays["stamps"][0]) - 1], np.ones(len(means))
+        else:
+            from photopeak.positioning.timing.network import entrance_times
+
+            time_ps, sigma_ps = entrance_times(self._network, self._windows.detector, hits)
+        factor, power = self.arrays["width"]
+        return time_ps - self.arrays["offset_ps"][0], factor * sigma_ps * _relative_energy(hits) ** power
+
+
+def fit_timer(method: str, windows: Windows, delays: Delays, examples: Examples, run: Run) -> tuple[Timer, dict[str, Any]]:
+    """With a summary. The offset and the widths come from examples that the estimator has not seen."""
+    order = np.random.default_rng(run.seed).permutation(examples.count)
+    held_rows, training_rows = np.split(order, [min(round(_HELD_SHARE * len(order)), _MOST_HELD)])
+    held, training = examples.chosen(held_rows), examples.chosen(training_rows)
+    if method == "network":
+        from photopeak.positioning.timing.network import fit_network
+
+        corrected = (part._replace(hits=delays.removed_from(part.hits)) for part in (training, held))
+        weights, summary = fit_network(windows.detector, next(corrected), next(corrected), run)
+        arrays = {_NETWORK + name: values for name, values in weights.items()}
+    else:
+        delays, summary = _fit_formula(delays, examples.chosen(training_rows[:_MOST_FOR_A_FORMULA]), method == "first")
+        arrays = {name: np.array([summary[name]]) for name in ("stamps", "power")}
+    timer = Timer(windows, arrays | delays._asdict() | {"offset_ps": np.zeros(1), "width": np.array([1.0, 0.0])})
+    if held.ends == 1:
+        peak = held.in_photopeak()
+        timer.arrays["offset_ps"][0] = np.median(peak.errors(timer.entrances(peak.hits)[0]))
+    timer.arrays["width"][:] = _fit_width(held, *timer.entrances(held.hits))
+    return timer, {"method": method, "examples": training.count} | summary
+
+
+def _fit_formula(delays: Delays, examples: Examples, only_first: bool) -> tuple[Delays, dict[str, Any]]:
+    """Part of a dim channel's mean delay is only its wait for a photon. Taking that off would make it often the first."""
+    examples, tried = examples.in_photopeak(), []
+    for share in _WALK_SHARES if delays.walk_ps.any() else [1.0]:
+        own = delays._replace(walk_ps=share * delays.walk_ps)
+        tried.append((best_weighting(examples._replace(hits=own.removed_from(examples.hits)), only_first), own))
+    (_, stamps, power), own = min(tried, key=lambda result: result[0])
+    return own, {"stamps": stamps, "power": power}
+
+
+def _relative_energy(hits: Batch) -> Array:
+    return np.maximum(hits["energy_kev"], 1) / 511
+
+
+def _fit_width(held: Examples, time_ps: Array, sigma_ps: Array) -> tuple[float, float]:
+    """A factor and a power of the energy, by quantile regression of the errors' logarithms."""
+    log_errors, tried = np.log(np.abs(held.errors(time_ps)) + 1e-3), []
+    for power in _ENERGY_POWERS:
+        excess = log_errors - np.log(held.widths(sigma_ps * _relative_energy(held.hits) ** power))
+        log_factor = np.quantile(excess, COVERAGE)
+        loss = np.mean((excess - log_factor) * (COVERAGE - (excess < log_factor)))
+        tried.append((float(loss), float(np.exp(log_factor)), float(power)))
+    return min(tried)[1:]

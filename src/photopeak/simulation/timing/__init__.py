@@ -1,0 +1,1 @@
+"""Light in time, and the stamps that it triggers."""
