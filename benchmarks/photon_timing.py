@@ -13,6 +13,7 @@ import os
 import subprocess
 import tempfile
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from timing import command
@@ -27,16 +28,26 @@ from photopeak.workflows.sources import build_simulator
 
 REFERENCE = Path(__file__).parents[1] / "tests" / "data" / "geant4" / "timing.json"
 PHOTONS, QUANTILES, LEAST_KEV = (1, 5, 20), (0.1, 0.25, 0.5, 0.75, 0.9), 505.0
-# Material, side, thickness, sensors a side in the speed test, roughness in degrees; Geant4's gamma rays, and the ns that it follows.
+
+
+class Case(NamedTuple):
+    material: str
+    side_mm: float
+    thickness_mm: float
+    roughness_deg: float
+    sensors: int  # along a side, in the speed test. Arrivals are at a single sensor
+    geant4: dict  # for the reference
+
+
 CASES = {
-    "pixel": ("LYSO", 3, 20, 1, 1.3, 7000, 1.2),
-    "block": ("LYSO", 32, 22, 8, 6.0, 4000, 1.5),
-    "bgo": ("BGO", 3, 20, 1, 1.3, 5000, 15.0),
+    "pixel": Case("LYSO", 3, 20, 1.3, 1, {"events": 7000, "early_ns": 1.2}),
+    "block": Case("LYSO", 32, 22, 6.0, 8, {"events": 4000, "early_ns": 1.5}),
+    "bgo": Case("BGO", 3, 20, 1.3, 1, {"events": 11_000, "early_ns": 10.0, "surplus": 4}),
 }
 
 
 def description(case, sensors=1):
-    material, side, thickness, _, roughness = CASES[case][:5]
+    material, side, thickness, roughness = CASES[case][:4]
     pitch = side / sensors
     return {
         "name": case,
@@ -49,7 +60,7 @@ def description(case, sensors=1):
     }
 
 
-def geant4(arguments, case, sensors, gammas, early_ns, least_kev):
+def geant4(arguments, case, sensors, **run):
     """Each event's deposit, Cerenkov photons and first arrivals; and the CPU seconds."""
     detector = load_detector(description(case, sensors))
     own, crystal = detector.description, crystal_timing(detector)
@@ -77,7 +88,7 @@ def geant4(arguments, case, sensors, gammas, early_ns, least_kev):
         "pitch": own.sensor.pitch_mm,
         "active": own.sensor.active_mm,
         "sensors": sensors,
-    } | {"events": gammas, "early_ns": early_ns, "least_kev": least_kev, "seed": 1}
+    } | {"seed": 1, "surplus": 1} | run
     data = arguments.env / "share" / "Geant4" / "data"
     folders = {"G4LEDATA": "EMLOW*", "G4ENSDFSTATEDATA": "ENSDFSTATE*"}
     environment = os.environ | {name: str(max(data.glob(pattern))) for name, pattern in folders.items()}
@@ -91,7 +102,7 @@ def geant4(arguments, case, sensors, gammas, early_ns, least_kev):
 def reference(arguments):
     stored = json.loads(REFERENCE.read_text()) if REFERENCE.exists() else {}
     for case in arguments.cases:
-        rows, seconds = geant4(arguments, case, 1, *CASES[case][5:], LEAST_KEV)
+        rows, seconds = geant4(arguments, case, 1, least_kev=LEAST_KEV, **CASES[case].geant4)
         arrivals, random = rows[:, 1 + np.array(PHOTONS)].clip(max=1e9), np.random.default_rng(0)
         resampled = [np.quantile(random.choice(arrivals, len(rows)), QUANTILES, axis=0).T for _ in range(200)]
         stored[case] = {
@@ -138,10 +149,10 @@ def arrivals(arguments):
 def speed(arguments):
     """Geant4 has its start-up free, and follows only photons that survive the PDE. Ours is the whole command."""
     for case in arguments.cases:
-        rows, seconds = geant4(arguments, case, CASES[case][3], 60, 0, 1e-3)
+        rows, seconds = geant4(arguments, case, CASES[case].sensors, events=40, early_ns=0, least_kev=1e-3)
         theirs = len(rows) / seconds
         print(f"{case}: Geant4 {theirs:.2f} events/s")
-        tables = description(case, CASES[case][3])
+        tables = description(case, CASES[case].sensors)
         tables["sensor"]["part"] = "S14160-3050HS"  # with its noise, and the leading edge
         settings = [f"{name}.{key}={json.dumps(value)}" for name in ("crystal", "faces", "sensor") for key, value in tables[name].items()]
         for optics, events in (("trace", 5000), ("table", 100_000)):

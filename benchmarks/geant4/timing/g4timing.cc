@@ -89,7 +89,8 @@ G4Material* Scintillator() {
   AddFlat(table, "ABSLENGTH", Num("absorption_length"));
 
   // The sensor's efficiency acts at birth, so that Geant4 spends no time on photons that would not count.
-  table->AddConstProperty("SCINTILLATIONYIELD", Num("photons_per_mev") * Num("pde") / MeV);
+  // It rounds the first component's photons down at each step. A surplus, dropped at birth, makes that loss smaller.
+  table->AddConstProperty("SCINTILLATIONYIELD", Num("photons_per_mev") * Num("pde") * Num("surplus") / MeV);
   table->AddConstProperty("RESOLUTIONSCALE", 1);
   const double peak = PhotonEnergy(Num("emission"));
   const auto decays = List("decays"), yields = List("decay_shares");
@@ -148,12 +149,14 @@ struct Beam : G4VUserPrimaryGeneratorAction {
 };
 
 struct Stacking : G4UserStackingAction {
-  const double pde = Num("pde"), early = Num("early_ns"), least = Num("least_kev") * keV;
+  const double pde = Num("pde"), surplus = Num("surplus"), early = Num("early_ns"), least = Num("least_kev") * keV;
   G4ClassificationOfNewTrack ClassifyNewTrack(const G4Track* track) override {
     if (track->GetDefinition() != G4OpticalPhoton::Definition()) return fUrgent;
     if (track->GetCreatorProcess()->GetProcessName() == "Cerenkov") {
       ++tally.cerenkov;
       if (G4UniformRand() > pde) return fKill;
+    } else if (G4UniformRand() * surplus > 1) {
+      return fKill;
     }
     if (early == 0) return fUrgent;
     return track->GetGlobalTime() < early ? fWaiting : fKill;

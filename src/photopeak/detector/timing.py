@@ -24,6 +24,7 @@ class Timing(Section):
     pulse_rise_ns: Nanoseconds | None = None
     pulse_fall_ns: Annotated[float, Field(ge=0.02, le=1000)] = 10.0  # behind the high-pass filter of a timing branch
     noise_pe: Annotated[float, Field(ge=0, le=100)] | None = None
+    lead_ns: Annotated[float, Field(ge=0, le=1000)] = 0.5  # sooner stamps are discarded as dark counts
     window_ns: Annotated[float, Field(ge=0.1, le=1000)] = 3.0
     skew_ps: _Picoseconds = 0.0  # standard deviation over the channels
     walk_ps: _Picoseconds = 0.0  # of the discriminator, for a charge of one photoelectron

@@ -1,6 +1,5 @@
 """A detector's timing, with all that its [timing] table leaves out filled in."""
 
-import math
 import tomllib
 from dataclasses import dataclass
 from functools import cache
@@ -14,11 +13,9 @@ from photopeak._core.errors import InputError
 from photopeak.detector.fields import in_band
 from photopeak.detector.library import library
 from photopeak.detector.model import Detector
-from photopeak.detector.schema import Sensor
 from photopeak.detector.timing import Timing
 
 LIGHT_MM_PER_PS = 0.299792458
-_EARLY_DARK_SHARE = 0.02  # of the events, in which the default threshold lets dark counts give the first stamp
 _USUAL_NOISE_PE = 0.03
 
 
@@ -53,6 +50,7 @@ class ChannelTiming:
     pulse_fall_ps: float
     noise_pe: float
     dark_per_ps: float
+    lead_ps: float
     window_ps: float
     walk_ps: float
     bin_ps: float
@@ -120,28 +118,16 @@ def channel_timing(detector: Detector) -> ChannelTiming:
     return ChannelTiming(
         sptr_ps,
         counts_photons,
-        stated.threshold_pe or _quiet_threshold(sensor, stated, detector.channels),
+        stated.threshold_pe or (1.0 if counts_photons else 0.5),  # the first photon
         1000 * rise_ns,
         1000 * stated.pulse_fall_ns,
         usual_noise_pe if stated.noise_pe is None else stated.noise_pe,
         sensor.noise * sensor.dark_counts_per_ns / 1000,
+        1000 * stated.lead_ns,
         1000 * stated.window_ns,
         stated.walk_ps,
         stated.bin_ps,
     )
-
-
-def _quiet_threshold(sensor: Sensor, stated: Timing, channels: int) -> float:
-    """The lowest that dark counts seldom reach, in any channel, in the window before an event."""
-    rate = sensor.noise * sensor.dark_counts_per_ns
-    if stated.trigger == "photon":
-        one_more = -math.expm1(-rate * stated.window_ns)
-    else:  # by crosstalk, or on the tail of another
-        one_more = 1 - (1 - sensor.crosstalk) * math.exp(-rate * stated.pulse_fall_ns)
-    photons, early = 1, channels * rate * stated.window_ns
-    while early > _EARLY_DARK_SHARE and photons < 1000:
-        photons, early = photons + 1, early * one_more
-    return photons if stated.trigger == "photon" else photons - 0.5
 
 
 def channel_skews_ps(detector: Detector) -> Array:

@@ -37,6 +37,9 @@ def _parse_variations(variations: list[str]) -> dict[str, list[Any]]:
 
 
 Afresh = Annotated[bool, Option("Start afresh. That deletes what an earlier run made in the folder, and nothing else.")]
+Timed = Annotated[
+    bool | None, Option("Also report the coincidence time resolution.", usual="if the description has [timing]")
+]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -88,6 +91,7 @@ class SweepOptions(Options):
     threshold_kev: Annotated[float | None, Option("The test's energy cut.", check_not_negative, "200 of 511 keV")] = (
         None
     )
+    timing: Timed = None
     image: Annotated[bool, Option("Also image a point source, if the source is a scanner's fov.")] = True
     set: Set = None
     seed: Seed = 0

@@ -12,6 +12,7 @@ QUANTITIES = {
     "sensitivity": "sensitivity",
     "channels": "channels",
     "image_fwhm_mm": "image FWHM (mm)",
+    "ctr_fwhm_ps": "CTR, FWHM (ps)",
 }
 _MOST_IN_LEGEND = 12
 

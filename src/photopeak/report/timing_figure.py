@@ -29,7 +29,9 @@ def draw_timing(times_ps: Array, counts: Array, found: dict[str, Any]) -> Figure
         errors = {"yerr": np.diff(widths)[:, 0], "xerr": np.diff(edges)[:, 0] / 2}
         axes.errorbar(edges.mean(axis=1), widths[:, 0], **errors, ls="", marker="o", ms=4, color=BLUE)
         if "cramer_rao_ps" in found:
-            axes.axhline(found["cramer_rao_ps"], color=ORANGE, ls="--", label="Cramér-Rao bound, photopeak")
+            rows = found[name] if name == "by_depth" else [found]  # by energy, there is only the photopeak's
+            spans = edges if name == "by_depth" else np.array([found["window_kev"]])
+            axes.hlines([row["cramer_rao_ps"] for row in rows], *spans.T, ORANGE, "--", label="Cramér-Rao bound")
             axes.legend(frameon=False, fontsize=9, loc="lower left")
         axes.set(xlabel=label, ylabel="CTR, FWHM (ps)", ylim=(0, 1.15 * np.nanmax(widths)))
         axes.grid(alpha=0.25)

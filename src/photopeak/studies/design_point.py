@@ -38,6 +38,7 @@ class DesignPoint:
     test_events: int
     threshold_kev: float | None
     image: bool
+    timing: bool
     seed: int
     device: str
 
@@ -53,7 +54,7 @@ def measure_point(point: DesignPoint, threads: int | None) -> dict[str, Any]:
     detector, key = load_detector(point.detector), json.dumps(plain([point.simulator, point.test_events]))
     if _kept.get("key") != key:
         _kept.clear()
-        test = photopeak.simulate(detector, point.source, point.test_events, seed=point.seed, threads=threads)
+        test = photopeak.simulate(detector, point.source, point.test_events, timing=point.timing, seed=point.seed, threads=threads)
         _kept.update(test=test, sensitivity=_sensitivity(detector, test, point.seed, threads), key=key)
     test, training = _kept["test"], _training_events(detector, point, threads)
     options: dict[str, Any] = {"threads": threads, "device": point.device}
@@ -63,15 +64,15 @@ def measure_point(point: DesignPoint, threads: int | None) -> dict[str, Any]:
         *training or (),
         method=point.method,
         faces=point.faces,
+        timing=point.timing,
         minutes=point.minutes,
         seed=point.seed,
         **more,
         **options,
     )
     threshold = _usual_threshold(test) if point.threshold_kev is None else point.threshold_kev
-    found = photopeak.measure(
-        "position", photopeak.position(model, test, pairs=False, **options), threshold_kev=threshold
-    )
+    positions = photopeak.position(model, test, pairs=False, **options)
+    found = photopeak.measure("position", positions, threshold_kev=threshold)
     errors = found["mae_mm"]
     row = {"mae_mm": errors.pop("mean"), "mae_standard_error_mm": found["mae_standard_error_mm"]}
     row |= {f"{axis}_mae_mm": error for axis, error in errors.items()}
@@ -79,6 +80,9 @@ def measure_point(point: DesignPoint, threads: int | None) -> dict[str, Any]:
     row["channels"] = detector.modules * len(model.windows.read)
     row["steps"] = model.info.get("steps")
     row["mae_by_depth_mm"] = [layer["mae_mm"]["mean"] for layer in found["depths"].values()]
+    if point.timing:
+        times = photopeak.measure("timing", positions)
+        row |= {name: times[name] for name in ("ctr_fwhm_ps", "ctr_fwtm_ps", "cramer_rao_ps")}
     if point.image and point.source == "fov" and detector.sees_pairs:
         row["image_fwhm_mm"] = _image_fwhm(detector, model, point, options)
     return row
@@ -86,7 +90,7 @@ def measure_point(point: DesignPoint, threads: int | None) -> dict[str, Any]:
 
 def _training_events(detector: Detector, point: DesignPoint, threads: int | None) -> list[Events] | None:
     """None if they are too many to keep. The point's own training then simulates them, within its time."""
-    simulator = training_simulator(detector, point.source, "auto", point.seed, np.inf, point.examples)
+    simulator = training_simulator(detector, point.source, "auto", point.seed, np.inf, point.examples, point.timing)
     if point.examples * simulator.event_bytes > MOST_BYTES_IN_MEMORY / 2:
         return None
     if _kept.get("examples", 0) < point.examples:

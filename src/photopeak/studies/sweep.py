@@ -45,7 +45,7 @@ def sweep(options: SweepOptions) -> dict[str, Any]:
     `vary` gives values for dotted keys of the description, or for `method`, `examples`, `minutes` or `faces`, which are
     the sensor faces that the model reads: "back+left", "all", or "each" for every set of them. Each point trains for
     `minutes` on `examples` events from `source`, and is tested on other events, traced photon by photon. Starting again
-    resumes, and keeps the finished points if values were added.
+    resumes, and keeps the finished points if values were added. With `timing`, half of the minutes go to the times.
     """
     base, threads = load_detector(options.detector, options.set), thread_count(options.threads)
     defaults = {"method": options.method, "faces": "all", "examples": options.examples, "minutes": options.minutes}
@@ -53,6 +53,7 @@ def sweep(options: SweepOptions) -> dict[str, Any]:
         "test_events": options.test_events,
         "threshold_kev": options.threshold_kev,
         "image": options.image,
+        "timing": _is_timed(options, base),
         "seed": int(options.seed),
         "device": options.device,
     }
@@ -78,6 +79,11 @@ def sweep(options: SweepOptions) -> dict[str, Any]:
     return _report(space, base, list(options.vary), rows, settings)
 
 
+def _is_timed(options: SweepOptions, base: Detector) -> bool:
+    is_described = base.description.timing is not None or any(key.startswith("timing.") for key in options.vary)
+    return is_described if options.timing is None else options.timing
+
+
 def _combinations(
     base: Detector, vary: Mapping[str, Any], defaults: dict[str, Any], source: SourceLike | None, shared: dict[str, Any]
 ) -> list[tuple[dict[str, Any], DesignPoint]]:
@@ -92,7 +98,7 @@ def _combinations(
     for settings in _product(physical):
         described = _refitted(base, settings)
         own = source or default_source(described)
-        simulator = build_simulator(described, own, "trace", shared["seed"]).fingerprint
+        simulator = build_simulator(described, own, "trace", shared["seed"], timing=shared["timing"]).fingerprint
         training = {key: values for key, values in lists.items() if key in _TRAINING_KEYS}
         if "faces" in training:
             training["faces"] = [name for given in training["faces"] for name in _face_sets(described, given)]

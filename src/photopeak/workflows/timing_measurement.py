@@ -65,16 +65,19 @@ def measure_timing(options: MeasureOptions, picture: Path | None) -> dict[str, A
         found["within_sigma"] = float(np.mean(np.abs(error_ps) <= errors.sigma_ps[chosen]))
     elif is_singles:
         found["estimator"] = "first stamp; `position` gives a trained model's"
-    if detector is not None and table.acquisition.decays is not None:  # a real detector is not its description
-        places = detector.solid.sample_crystal(64)[0] if errors.places is None else errors.places[chosen]
-        kev = peak_kev if errors.places is None else float(np.median(errors.energies_kev[chosen]))
-        found |= _bound(detector, places, kev)
-
+    layers: list[dict[str, Any]] = []
+    if detector is not None and errors.places is not None:
+        edges_mm = np.linspace(0, detector.solid.thickness, _LAYERS + 1)
+        layers = widths_by(depth_mm(detector.solid, errors.places[chosen]), edges_mm, "mm", error_ps, True)
+    if detector is not None and table.acquisition.decays is not None:  # a real one is not its description
+        places = detector.solid.sample_crystal(256)[0] if errors.places is None else errors.places[chosen]
+        energies_kev = errors.energies_kev[chosen]
+        kev = peak_kev if np.isnan(energies_kev).any() else float(np.median(energies_kev))
+        found |= _bounds(detector, places, kev, layers)
     lowest_kev = errors.energies_kev.min(axis=1)[is_timed]
     found["by_energy"] = widths_by(lowest_kev, peak_kev * _ENERGY_EDGES, "kev", errors.error_ps[is_timed], is_singles)
-    if detector is not None and errors.places is not None:
-        layers_mm = np.linspace(0, detector.solid.thickness, _LAYERS + 1)
-        found["by_depth"] = widths_by(depth_mm(detector.solid, errors.places[chosen]), layers_mm, "mm", error_ps, True)
+    if layers:
+        found["by_depth"] = layers
     if picture is not None:
         from photopeak.report.timing_figure import draw_timing  # loads Matplotlib
 
@@ -82,16 +85,21 @@ def measure_timing(options: MeasureOptions, picture: Path | None) -> dict[str, A
     return found
 
 
-def _bound(detector: Detector, places: Array, kev: float) -> dict[str, float]:
-    from photopeak.simulation.timing.bound import ctr_bound_ps  # loads Numba
+def _bounds(detector: Detector, places: Array, kev: float, layers: list[dict[str, Any]]) -> dict[str, float]:
+    """From the mean information of points that stand for the places. Each of the layers gets its own bound too."""
+    from photopeak.simulation.timing.bound import ctr_bound_ps, time_information  # loads Numba
 
     order = np.argsort(depth_mm(detector.solid, places))
     points = places[order[((np.arange(_BOUND_POINTS) + 0.5) / _BOUND_POINTS * len(order)).astype(int)]]
     try:
-        return {"cramer_rao_ps": ctr_bound_ps(detector, points, kev)}
+        information, depths_mm = time_information(detector, points, kev), depth_mm(detector.solid, points)
     except InputError as error:
         warn(f"There is no Cramer-Rao bound. {error}")
         return {}
+    for layer in layers:
+        middle_mm = (layer["from_mm"] + layer["to_mm"]) / 2
+        layer["cramer_rao_ps"] = ctr_bound_ps(float(np.interp(middle_mm, depths_mm, information)))
+    return {"cramer_rao_ps": ctr_bound_ps(float(information.mean()))}
 
 
 def _of_events(events: Events, detector: Detector | None) -> _Errors:

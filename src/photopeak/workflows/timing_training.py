@@ -40,7 +40,7 @@ _LABELS = ["origin", "first_position", "partner_first_position", *TRUE_TIMES]
 _FEWEST_EXAMPLES, _MOST_EXAMPLES, _ENOUGH_FOR_A_FORMULA = 500, 300_000, 10_000
 _TIMING_SHARE = {False: 0.2, True: 0.5}  # of the time: for a formula, and for the network
 _SIMULATION_SHARE = 0.45  # of that
-_NARROWEST_PS = 3.0  # no scintillator's stamps agree so well
+_NARROWEST_PS = 10.0  # no scintillator's stamps agree so well
 
 
 def timed_model(
@@ -202,9 +202,12 @@ def _label_pairs(detector: Detector, ends: Batch, source: Array) -> Batch:
 
 def _check_calibration(pairs: Examples, delays: Delays, origin: str) -> None:
     pairs = pairs.in_photopeak()
-    if spread(pairs.errors(pairs.hits["stamp_ps"][:, 0] + pairs.hits["flight_ps"])) < _NARROWEST_PS:
+    stamps_ps = pairs.hits["stamp_ps"]
+    between_channels = np.nanmax(stamps_ps, axis=1) - np.nanmin(stamps_ps, axis=1)
+    between_ends = pairs.errors(stamps_ps[:, 0] + pairs.hits["flight_ps"])
+    if spread(between_ends) < _NARROWEST_PS or 0 < np.median(between_channels) < _NARROWEST_PS:
         raise InputError(
-            f"{origin}: the two ends of its coincidences agree to within {_NARROWEST_PS:g} ps, which no detector does. "
+            f"{origin}: the times of a coincidence agree to within {_NARROWEST_PS:g} ps, which no detector's do. "
             "Check that time_ns is in ns and stamps_ps in ps."
         )
     if len(groups := module_groups(pairs)) > 1:

@@ -23,8 +23,13 @@ _PHOTONS = 30_000  # of each colour, from each point
 _BINS, _BINS_IN_A_JITTER, _FINEST_PS = 2048, 4, 1.0
 
 
-def ctr_bound_ps(detector: Detector, points: Array, kev: float) -> float:
-    """FWHM, for two such detectors, if `kev` is left at one of the points. It takes their mean information."""
+def ctr_bound_ps(information: float) -> float:
+    """FWHM, for two detectors that each have this information."""
+    return FWHM_PER_SIGMA * math.sqrt(2 / information)
+
+
+def time_information(detector: Detector, points: Array, kev: float) -> Array:
+    """Per ps squared, for `kev` left at each of the points in the module's frame."""
     bands, crystal = Bands(detector), crystal_timing(detector)
     colours, jitter_ps = Colours(bands, crystal), max(channel_timing(detector).sptr_ps / FWHM_PER_SIGMA, _FINEST_PS)
     born = detector.description.scintillator.photons_per_mev / 1000 * kev * bands.survival
@@ -47,10 +52,10 @@ def ctr_bound_ps(detector: Detector, points: Array, kev: float) -> float:
             counts = np.bincount(places, minlength=detector.channels * _BINS).reshape(-1, _BINS)
             emission = births if k < colours.scintillation_bands else 1
             transforms += np.fft.rfft(counts * (mean / _PHOTONS), 2 * _BINS) * emission
-        information.append(fisher_information(np.fft.irfft(transforms * jitter)[:, :_BINS], bin_ps))
-    return FWHM_PER_SIGMA * math.sqrt(2 / np.mean(information))
+        information.append(_fisher_information(np.fft.irfft(transforms * jitter)[:, :_BINS], bin_ps))
+    return np.array(information)
 
 
-def fisher_information(counts: Array, bin_ps: float) -> float:
+def _fisher_information(counts: Array, bin_ps: float) -> float:
     """Per ps squared, from the mean photons in each bin of time, which is the last axis."""
     return float(4 * np.sum(np.diff(np.sqrt(np.maximum(counts, 0))) ** 2) / bin_ps**2)

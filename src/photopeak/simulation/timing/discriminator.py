@@ -34,6 +34,7 @@ class Discriminator(NamedTuple):
     fall_per_ps: float
     peak: float  # of exp(-t / fall) - exp(-t / rise)
     opens_ps: float  # before which no stamp counts
+    window_ps: float
     jitter_ps: float  # standard deviation
     normal: Array  # quantiles
     heights_pe: Array  # quantiles
@@ -54,7 +55,8 @@ def build_discriminator(timing: ChannelTiming, sensor: Sensor) -> Discriminator:
         1 / timing.pulse_rise_ps,
         1 / timing.pulse_fall_ps,
         (1 - ratio) * ratio ** (ratio / (1 - ratio)),
-        -timing.window_ps,
+        -timing.lead_ps - normal[-1] * timing.sptr_ps / FWHM_PER_SIGMA,
+        float(timing.window_ps),
         timing.sptr_ps / FWHM_PER_SIGMA,
         normal,
         _heights_pe(sensor),
@@ -167,6 +169,8 @@ def _leading_edge(
             _bring_forward(times, heights, k + 1, last)
             gap_ps = times[k + 1] - times[k]
         falling, rising = falling + heights[k], rising + heights[k]
+        if falling - rising >= level and times[k] > discriminator.window_ps:
+            break  # a dark count has held it high all through the window, so the event's own light makes no edge
         if falling - rising < level < falling:
             stamp_ps = times[k] + _crossing(discriminator, falling, rising, level, gap_ps)
             if discriminator.opens_ps <= stamp_ps < math.inf:
