@@ -37,7 +37,7 @@ from photopeak.workflows.training import has_true_times, trained_model
 from photopeak.workflows.training_events import default_source, training_simulator
 
 _LABELS = ["origin", "first_position", "partner_first_position", *TRUE_TIMES]
-_FEWEST_EXAMPLES, _MOST_EXAMPLES, _ENOUGH_FOR_A_FORMULA = 500, 300_000, 10_000
+_FEWEST_EXAMPLES, _MOST_EXAMPLES, _ENOUGH_FOR_A_FORMULA = 500, 200_000, 10_000
 _TIMING_SHARE = {False: 0.2, True: 0.5}  # of the time: for a formula, and for the network
 _SIMULATION_SHARE = 0.45  # of that
 _NARROWEST_PS = 10.0  # no scintillator's stamps agree so well

@@ -16,7 +16,7 @@ from photopeak.detector.model import Detector
 from photopeak.positioning.timing.examples import Examples
 from photopeak.positioning.timing.hits import depth_mm
 
-_HITS, _KNOTS, _ROUNDS = 16, 8, 5
+_HITS, _KNOTS, _ROUNDS = 32, 8, 4
 _CAUCHY_SCALE = 3.5  # median distances; it keeps 95% of the efficiency for normal errors
 # Priors, which hold a channel that has few stamps or none near the others.
 _SKEW_PRIOR_PS, _OWN_WALK_PRIOR_PS, _CURVE_PRIOR_PS = 1e4, 20.0, 1e5

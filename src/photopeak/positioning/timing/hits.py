@@ -12,7 +12,7 @@ from photopeak.data.table import Batch
 from photopeak.detector.solid import Solid
 from photopeak.positioning.windows import Windows
 
-MOST_HITS = 32
+MOST_HITS = 64
 _LATEST_PS = 1e9
 
 

@@ -1,6 +1,6 @@
 """The default timing estimator: a network that corrects each stamp, and decides how far to trust it.
 
-It treats the stamps as a set (Zaheer et al., "Deep Sets", 2017). Each comes with its charge and its sensor's place
+It treats the stamps as a set (Zaheer et al., "Deep Sets", 2017). Each of the earliest comes with its charge and its sensor's place
 as seen from the estimated position, and is judged beside a summary of them all. So one small network serves every
 channel and module, and an early dark count gets no weight. Only differences of stamps enter.
 """
@@ -21,7 +21,7 @@ from photopeak.detector.model import Detector
 from photopeak.positioning.run import Run
 from photopeak.positioning.timing.examples import Examples, spread
 
-_HITS, _REFERENCE_HITS = 20, 5
+_HITS, _REFERENCE_HITS = 24, 9
 _WIDTH, _OF_A_HIT, _OF_AN_EVENT = 32, 7, 7
 _BATCH_ENDS, _AT_ONCE = 256, 2048
 _RATE, _WARM_UP, _MOST_EPOCHS = 6e-3, 0.03, 40
@@ -59,33 +59,34 @@ class StampNetwork(nn.Module):
 
 
 def _reference_ps(hits: Batch) -> Array:
-    """The median stamp of the brightest few."""
-    stamps_ps = np.sort(hits["stamp_ps"][:, :_REFERENCE_HITS], axis=1)
+    """The median stamp of the earliest few."""
+    stamps_ps = np.sort(hits["stamp_ps"], axis=1)[:, :_REFERENCE_HITS]
     middle = (np.maximum(np.isfinite(stamps_ps).sum(axis=1), 1) - 1) // 2
     return stamps_ps[np.arange(len(middle)), middle]
 
 
 def _inputs(detector: Detector, hits: Batch, unit_ps: float) -> list[Tensor]:
     """What `forward` takes, for events that all have a hit."""
-    solid, charge = detector.solid, hits["charge"][:, :_HITS]
+    solid, earliest = detector.solid, np.argsort(hits["stamp_ps"], axis=1, stable=True)[:, :_HITS]
+    stamps_ps, charge, channel = (np.take_along_axis(hits[x], earliest, axis=1) for x in ("stamp_ps", "charge", "channel"))
     exists, sectors = charge > 0, solid.sector(hits["position"])
-    stamps = (hits["stamp_ps"][:, :_HITS] - _reference_ps(hits)[:, None]) / np.float32(unit_ps)
-    rank = np.argsort(np.argsort(stamps, axis=1), axis=1).astype(np.float32)
+    stamps = (stamps_ps - _reference_ps(hits)[:, None]) / np.float32(unit_ps)
+    rank = np.broadcast_to(np.arange(stamps.shape[1], dtype=np.float32), stamps.shape)
     stamps = np.nan_to_num(stamps).clip(-100, 100)
-    log_charge = np.log(np.where(exists, charge, charge[:, :1]))
+    log_charge, log_brightest = np.log(np.where(exists, charge, charge[:, :1])), np.log(hits["charge"][:, :1])
     frames = solid.frames.astype(np.float32)[sectors].transpose(0, 2, 1)
-    places = detector.readout.positions.astype(np.float32)[hits["channel"][:, :_HITS]]
+    places = detector.readout.positions.astype(np.float32)[channel]
     offsets = (places - hits["position"][:, None].astype(np.float32)) @ frames
     across = np.hypot(offsets[..., 0], offsets[..., 1])
     of_hits = [
         *(np.arcsinh(stamps), stamps.clip(-10, 10), np.log1p(rank)),
-        *(log_charge, log_charge - log_charge[:, :1]),
+        *(log_charge, log_charge - log_brightest),
         *(across, np.hypot(across, offsets[..., 2])),
     ]
     local, sigma = solid.to_local(hits["position"], sectors), (hits["sigma"][:, None] @ np.abs(frames))[:, 0]
     of_events = [
         *(np.abs(local[:, 0]), np.abs(local[:, 1]), local[:, 2], np.log(sigma[:, 2] + 0.1)),
-        *(np.log(np.maximum(hits["energy_kev"], 1)), np.log((hits["charge"] > 0).sum(axis=1)), log_charge[:, 0]),
+        *(np.log(np.maximum(hits["energy_kev"], 1)), np.log((hits["charge"] > 0).sum(axis=1)), log_brightest[:, 0]),
     ]
     arrays = stamps, np.stack(of_hits, axis=-1), np.stack(of_events, axis=-1), exists
     return [torch.from_numpy(array.astype(np.float32, copy=False)) for array in arrays]

@@ -81,6 +81,7 @@ def fit_timer(method: str, windows: Windows, delays: Delays, examples: Examples,
     order = np.random.default_rng(run.seed).permutation(examples.count)
     held_rows, training_rows = np.split(order, [min(round(_HELD_SHARE * len(order)), _MOST_HELD)])
     held, training = examples.chosen(held_rows), examples.chosen(training_rows)
+    delays, summary = _fit_formula(delays, examples.chosen(training_rows[:_MOST_FOR_A_FORMULA]), method == "first")
     if method == "network":
         from photopeak.positioning.timing.network import fit_network
 
@@ -88,7 +89,6 @@ def fit_timer(method: str, windows: Windows, delays: Delays, examples: Examples,
         weights, summary = fit_network(windows.detector, next(corrected), next(corrected), run)
         arrays = {_NETWORK + name: values for name, values in weights.items()}
     else:
-        delays, summary = _fit_formula(delays, examples.chosen(training_rows[:_MOST_FOR_A_FORMULA]), method == "first")
         arrays = {name: np.array([summary[name]]) for name in ("stamps", "power")}
     timer = Timer(windows, arrays | delays._asdict() | {"offset_ps": np.zeros(1), "width": np.array([1.0, 0.0])})
     if held.ends == 1:
