@@ -54,9 +54,16 @@ def description(case, sensors=1):
         "crystal": {"shape": "box", "material": material, "width_mm": side, "length_mm": side}
         | {"thickness_mm": thickness, "front_mm": 0, "roughness_deg": roughness, "light": "ideal"},
         "faces": dict.fromkeys(("front", "left", "right", "top", "bottom"), "teflon") | {"back": "sensor"},
-        "sensor": {"pitch_mm": pitch, "active_mm": pitch if sensors == 1 else 0.95 * pitch, "pde": 0.5, "coupling_mm": 0.1},
+        "sensor": {
+            "pitch_mm": pitch,
+            "active_mm": pitch if sensors == 1 else 0.95 * pitch,
+            "pde": 0.5,
+            "coupling_mm": 0.1,
+        },
         "timing": {"sptr_ps": 0, "trigger": "photon"},
-        "sources": {"front": {"kind": "beam", "centre_mm": [0, -1e-3, 0], "direction": [0, 1, 0], "size_mm": [side, 0, side]}},
+        "sources": {
+            "front": {"kind": "beam", "centre_mm": [0, -1e-3, 0], "direction": [0, 1, 0], "size_mm": [side, 0, side]}
+        },
     }
 
 
@@ -66,36 +73,42 @@ def geant4(arguments, case, sensors, **run):
     own, crystal = detector.description, crystal_timing(detector)
     material, shares = own.scintillator, mass_fractions(own.scintillator.formula)
     wavelengths = 1 / np.linspace(1 / LONGEST_NM, 1 / crystal.cutoff_nm, 60)
-    settings = {
-        "elements": list(shares),
-        "mass_fractions": list(shares.values()),
-        "density": material.density_g_cm3,
-        "wavelengths": wavelengths,
-        "indices": crystal.indices(wavelengths)[0],
-        "absorption_length": material.absorption_length_mm,
-        "photons_per_mev": material.photons_per_mev,
-        "emission": crystal.wavelength_nm,
-        "rise": crystal.rise_ps / 1000,
-        "decays": [decay for decay, _ in crystal.decays],
-        "decay_shares": [share for _, share in crystal.decays],
-        "side": own.crystal.width_mm,
-        "thickness": own.crystal.thickness_mm,
-        "sigma_alpha": np.radians(own.crystal.roughness_deg),
-        "reflectivity": own.surfaces["teflon"].reflectivity,
-        "coupling_index": own.materials["grease"].refractive_index,
-        "coupling_thickness": own.sensor.coupling_mm,
-        "pde": own.sensor.pde,
-        "pitch": own.sensor.pitch_mm,
-        "active": own.sensor.active_mm,
-        "sensors": sensors,
-    } | {"seed": 1, "surplus": 1} | run
+    settings = (
+        {
+            "elements": list(shares),
+            "mass_fractions": list(shares.values()),
+            "density": material.density_g_cm3,
+            "wavelengths": wavelengths,
+            "indices": crystal.indices(wavelengths)[0],
+            "absorption_length": material.absorption_length_mm,
+            "photons_per_mev": material.photons_per_mev,
+            "emission": crystal.wavelength_nm,
+            "rise": crystal.rise_ps / 1000,
+            "decays": [decay for decay, _ in crystal.decays],
+            "decay_shares": [share for _, share in crystal.decays],
+            "side": own.crystal.width_mm,
+            "thickness": own.crystal.thickness_mm,
+            "sigma_alpha": np.radians(own.crystal.roughness_deg),
+            "reflectivity": own.surfaces["teflon"].reflectivity,
+            "coupling_index": own.materials["grease"].refractive_index,
+            "coupling_thickness": own.sensor.coupling_mm,
+            "pde": own.sensor.pde,
+            "pitch": own.sensor.pitch_mm,
+            "active": own.sensor.active_mm,
+            "sensors": sensors,
+        }
+        | {"seed": 1, "surplus": 1}
+        | run
+    )
     data = arguments.env / "share" / "Geant4" / "data"
     folders = {"G4LEDATA": "EMLOW*", "G4ENSDFSTATEDATA": "ENSDFSTATE*"}
     environment = os.environ | {name: str(max(data.glob(pattern))) for name, pattern in folders.items()}
     with tempfile.TemporaryDirectory() as folder:
         out = Path(folder) / "events.txt"
         words = [f"{key}={','.join(map(str, np.atleast_1d(value)))}" for key, value in settings.items()]
-        subprocess.run([arguments.program, f"out={out}", *words], env=environment, stdout=subprocess.DEVNULL, check=True)
+        subprocess.run(
+            [arguments.program, f"out={out}", *words], env=environment, stdout=subprocess.DEVNULL, check=True
+        )
         return np.loadtxt(out, ndmin=2), float(out.read_text().rpartition("#")[2])
 
 
@@ -154,7 +167,11 @@ def speed(arguments):
         print(f"{case}: Geant4 {theirs:.2f} events/s")
         tables = description(case, CASES[case].sensors)
         tables["sensor"]["part"] = "S14160-3050HS"  # with its noise, and the leading edge
-        settings = [f"{name}.{key}={json.dumps(value)}" for name in ("crystal", "faces", "sensor") for key, value in tables[name].items()]
+        settings = [
+            f"{name}.{key}={json.dumps(value)}"
+            for name in ("crystal", "faces", "sensor")
+            for key, value in tables[name].items()
+        ]
         for optics, events in (("trace", 5000), ("table", 100_000)):
             with tempfile.TemporaryDirectory() as folder:
                 detector = Path(folder) / f"{case}.toml"

@@ -77,7 +77,10 @@ def calibration(arguments):
 
     def report(label, model, test):
         found = photopeak.measure("timing", photopeak.position(model, test, threads=1), source="point:0,15,0")
-        print(f"{label:52}{figures(found)}; bias {found['bias_ps']:+.0f} ps; {found['within_sigma']:.1%} within sigma", flush=True)
+        print(
+            f"{label:52}{figures(found)}; bias {found['bias_ps']:+.0f} ps; {found['within_sigma']:.1%} within sigma",
+            flush=True,
+        )
 
     events, kept = positioning(detector, arguments)
     tests = {"no faults": run((0, 15, 0), {}, 7), "faults": run((0, 15, 0), FAULTS, 7)}
@@ -95,7 +98,9 @@ def published(arguments):
     """Teflon, grease, polished faces and a sensor of the crystal's width; the best of three thresholds."""
     for material, side, length, assumed, theirs in PUBLISHED:
         settings = assumed | {"crystal.material": material, "crystal.thickness_mm": length, "modules": [{}]}
-        settings |= dict.fromkeys(("crystal.width_mm", "crystal.length_mm", "sensor.pitch_mm", "sensor.active_mm"), side)
+        settings |= dict.fromkeys(
+            ("crystal.width_mm", "crystal.length_mm", "sensor.pitch_mm", "sensor.active_mm"), side
+        )
         tried = []
         for threshold in (0.25, 1.5, 5):
             detector = load_detector(EXAMPLES / "pixel.toml", settings | {"timing.threshold_pe": threshold})

@@ -42,7 +42,9 @@ def test_lines_are_measured_against_their_source(tmp_path):
     assert found["ctr_fwhm_ps"] == pytest.approx(200, rel=0.04) and abs(found["bias_ps"]) < 3
     assert found["within_sigma"] == pytest.approx(0.683, abs=0.014) and (tmp_path / "ctr.png").exists()
     rod = {"kind": "line", "from_mm": [40, -10, -50], "to_mm": [40, -10, 50]}
-    assert photopeak.measure("timing", point_source_lines(), source=rod)["ctr_fwhm_ps"] == pytest.approx(found["ctr_fwhm_ps"])
+    assert photopeak.measure("timing", point_source_lines(), source=rod)["ctr_fwhm_ps"] == pytest.approx(
+        found["ctr_fwhm_ps"]
+    )
 
 
 @pytest.mark.parametrize(

@@ -14,7 +14,14 @@ from photopeak.positioning.timing.timer import Timer
 
 # Few and large sensors on black, thick blocks, which are quick to trace.
 BENCH = copy.deepcopy(HEADS) | {"timing": {"sptr_ps": 80, "trigger": "photon"}}
-BENCH["crystal"] = {"shape": "box", "material": "LYSO", "front_mm": 40, "thickness_mm": 24, "width_mm": 24, "length_mm": 24}
+BENCH["crystal"] = {
+    "shape": "box",
+    "material": "LYSO",
+    "front_mm": 40,
+    "thickness_mm": 24,
+    "width_mm": 24,
+    "length_mm": 24,
+}
 BENCH["faces"] |= {"left": "black", "right": "black"}
 BENCH["sensor"] |= {"pitch_mm": 6.0, "active_mm": 5.8}
 FAULTS = {"timing.skew_ps": 300, "timing.walk_ps": 2000}
@@ -33,7 +40,9 @@ def untimed_model(labelled):
 
 
 def lab_run(place, seed, events=5000, **settings):
-    made = photopeak.simulate(BENCH, {"kind": "points", "points_mm": [place]}, events, timing=True, seed=seed, set=settings)
+    made = photopeak.simulate(
+        BENCH, {"kind": "points", "points_mm": [place]}, events, timing=True, seed=seed, set=settings
+    )
     batch = made.read(slice(None), ["event_id", "module", "time_ns", "light", "stamps_ps"])
     return batch | {"time_ns": batch["time_ns"] + 1e12 + 1e4 * batch["event_id"]}
 

@@ -65,7 +65,9 @@ def test_the_first_photon_follows_its_exact_law_and_the_bound_has_its_closed_for
 @pytest.mark.parametrize("case", REFERENCE)
 def test_arrivals_and_cerenkov_light_match_geant4(case):
     theirs = REFERENCE[case]
-    for photon, expected, errors in zip(*map(theirs.get, ("photons", "arrivals_ps", "standard_errors_ps")), strict=True):
+    for photon, expected, errors in zip(
+        *map(theirs.get, ("photons", "arrivals_ps", "standard_errors_ps")), strict=True
+    ):
         detector = load_detector(theirs["description"], {"timing.threshold_pe": photon})
         simulator = build_simulator(detector, "front", "trace", 1, timing=True)
         events = simulator.stamped(range(3000))
@@ -88,7 +90,11 @@ def test_timing_changes_no_event_and_counts_from_the_earliest_stamp(timed):
     assert np.all(earliest[events["deposit_kev"] > 100] == 0) and not np.any(earliest > 0)
     # The gamma ray flew straight from the source, unless it came by way of the other module or a Rayleigh scatter.
     places = load_detector(timed).placement.to_scanner(events["first_position"], events["module"])
-    late_ps = 1000 * events["time_ns"] + events["first_time_ps"] - np.linalg.norm(places - [2, 7, 1], axis=1) / LIGHT_MM_PER_PS
+    late_ps = (
+        1000 * events["time_ns"]
+        + events["first_time_ps"]
+        - np.linalg.norm(places - [2, 7, 1], axis=1) / LIGHT_MM_PER_PS
+    )
     assert np.nanmin(late_ps) > -0.01 and np.nanquantile(late_ps, 0.8) < 0.01
 
 
@@ -112,7 +118,12 @@ def test_a_channel_counts_the_same_photons_that_its_light_does(timed):
 
 
 def test_a_stamp_is_where_the_waveform_crosses_the_threshold(timed, tmp_path):
-    settings = NOISY | {"timing.noise_pe": 0, "timing.threshold_pe": 2, "sensor.gain_spread": 0.2, "sensor.dead_channels": [9]}
+    settings = NOISY | {
+        "timing.noise_pe": 0,
+        "timing.threshold_pe": 2,
+        "sensor.gain_spread": 0.2,
+        "sensor.dead_channels": [9],
+    }
     events = photopeak.simulate(timed, events=10, timing=True, set=settings, waveforms=tmp_path / "pulses.npz")
     with np.load(tmp_path / "pulses.npz") as saved:
         times_ps, pulses = saved["time_ps"], saved["pulses_pe"]

@@ -21,11 +21,16 @@ def measure(options: MeasureOptions) -> dict[str, Any]:
 
     `measure("position", positions, truth)` gives the errors of events whose true deposit, where known, reaches
     `threshold_kev`. `measure("fwhm", image)` gives the places and widths of point sources. docs/imaging.md explains
-    the kinds for images, and docs/imager.md those for sky maps and matrices.
+    the kinds for images, and docs/imager.md those for sky maps and matrices. `measure("timing", events)` gives the
+    coincidence time resolution; see docs/timing.md.
     """
     picture = picture_path(options.output, options.force)
     if options.kind == "position":
         return _position(options, picture)
+    if options.kind == "timing":
+        from photopeak.workflows.timing_measurement import measure_timing  # SciPy is slow to import
+
+        return measure_timing(options, picture)
     if options.kind in ("sky", "ssim"):
         return _imager(options)
     from photopeak.workflows.measure_images import measure_pet  # SciPy is slow to import

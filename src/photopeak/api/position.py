@@ -21,6 +21,8 @@ def position(options: PositionOptions) -> Events | Lines:
 
     Events are paired if a source of pairs made them, or if rows of different modules share an `event_id`. Those
     outside `window_kev` are counted in the result's `info`. `scheduler` may also be a Dask client.
+
+    A model with timing gives events with stamps their `arrival_ps`, and their lines `tof_ps`.
     """
     path = output_path(options.output, options.force, Events, Lines)
     model: Estimator = obtain(options.model, Estimator)  # type: ignore[type-abstract]

@@ -10,8 +10,8 @@ from photopeak.formats.base.channel_map import FileSettings
 from photopeak.formats.registry import output_path
 from photopeak.options.positioning import TrainOptions
 from photopeak.positioning.estimator import Estimator
-from photopeak.workflows.files import deliver, obtain_events, obtain_labelled
-from photopeak.workflows.training import remove_checkpoints, trained_model
+from photopeak.workflows.files import deliver, obtain, obtain_events, obtain_labelled
+from photopeak.workflows.training import remove_checkpoints, trained_model, wants_timing
 
 
 @variadic_command(TrainOptions)
@@ -24,6 +24,9 @@ def train(options: TrainOptions) -> Estimator:
 
     Measured events, and a `flood` of them without labels, calibrate each of their modules; docs/lab.md says how.
     Their labels may lack coordinates.
+
+    With `timing` the model also finds each event's time, from its stamps. It learns that from true times, or from the
+    `coincidences` of a point source `at` known places, which also calibrate skews and time walk; see docs/timing.md.
     """
     start = time.monotonic()
     path = output_path(options.output, options.force, Weights)
@@ -31,7 +34,15 @@ def train(options: TrainOptions) -> Estimator:
     settings = FileSettings(detector, Path(options.map) if options.map else None)
     labelled = obtain_labelled(options.events, settings, options.positions)
     floods = [obtain_events(given, settings) for given in options.floods]
-    model = deliver(trained_model(detector, labelled, floods, options, start, path), path)
+    if wants_timing(labelled, options):
+        from photopeak.workflows.timing_training import timed_model
+
+        runs = [obtain_events(given, settings) for given in options.point_source_runs]
+        kept = None if options.positioning is None else obtain(options.positioning, Estimator)  # type: ignore[type-abstract]
+        model = timed_model(detector, labelled, floods, runs, kept, options, start, path)
+    else:
+        model = trained_model(detector, labelled, floods, options, start, path)
+    deliver(model, path)
     if path is not None:
         remove_checkpoints(path)
     return model

@@ -86,7 +86,9 @@ def pair_singles(singles: Batch, placement: Placement) -> tuple[Batch, dict[str,
     lines |= {name: ends[name][::2] for name in ("event_id", "time_ns", "gantry_deg") if name in ends}
     if "arrival_ps" in ends and "time_ns" in ends:
         # The two parts are subtracted apart, since an hour's clock has too few digits left for their sum.
-        tof_ps = 1000 * (ends["time_ns"][::2] - ends["time_ns"][1::2]) + ends["arrival_ps"][::2] - ends["arrival_ps"][1::2]
+        tof_ps = (
+            1000 * (ends["time_ns"][::2] - ends["time_ns"][1::2]) + ends["arrival_ps"][::2] - ends["arrival_ps"][1::2]
+        )
         lines["tof_ps"] = tof_ps.astype(np.float32)
         if "arrival_sigma_ps" in ends:
             lines["tof_sigma_ps"] = np.hypot(ends["arrival_sigma_ps"][::2], ends["arrival_sigma_ps"][1::2])

@@ -24,6 +24,7 @@ from photopeak.detector.library import library, named_materials
 from photopeak.detector.parts import MOST_PARTS, Part
 from photopeak.detector.solid import REFLECTOR
 from photopeak.detector.sources import Source, known_isotope
+from photopeak.detector.timing import Timing
 
 MOST_MODULES = 2048
 MOST_DARK_COUNTS = 2000
@@ -213,6 +214,7 @@ class Description(Section):
     faces: dict[str, str]
     sensor: Sensor
     readout: Wiring = Field(default_factory=Wiring)
+    timing: Timing | None = None
     materials: dict[str, Material]
     surfaces: dict[str, Surface] = {}
     parts: Annotated[list[Part], Field(max_length=MOST_PARTS)] = []

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
 from photopeak._core.errors import InputError, check_not_negative, check_positive
-from photopeak.options.checks import check_direction, one_of
+from photopeak.options.checks import check_direction, check_window, one_of
 from photopeak.options.declaration import Option, Options
 from photopeak.options.shared import (
     THRESHOLD_KEV,
@@ -29,6 +29,7 @@ class _Kind(NamedTuple):
 
 KINDS = {
     "position": _Kind((1, 2), "the positions, then the truth unless they carry it", ("beam_mm", "output")),
+    "timing": _Kind((1, 1), "timed events, or lines of a point source", ("source", "window_kev", "output")),
     "fwhm": _Kind((1, 1), "one image"),
     "nu4-resolution": _Kind((1, 1000), "images of point sources", ("source",)),
     "nu4-sensitivity": _Kind(
@@ -56,7 +57,8 @@ class MeasureOptions(Options):
     files: Annotated[
         tuple[Any, ...],
         input_option(
-            "position: POSITIONS [TRUTH]. nu4-sensitivity, nu4-count-rate: LINES... intrinsic: IMAGE TRUE_IMAGE. "
+            "position: POSITIONS [TRUTH]. timing: EVENTS or LINES. "
+            "nu4-sensitivity, nu4-count-rate: LINES... intrinsic: IMAGE TRUE_IMAGE. "
             "activity: IMAGE [LABELS]. sky: SKYMAP [SCAN]. ssim: MATRIX REFERENCE. The others: IMAGE.",
             words=list[Path],
             is_argument=True,
@@ -71,6 +73,10 @@ class MeasureOptions(Options):
     ] = THRESHOLD_KEV
     beam_mm: Annotated[
         float | None, Option("position: the diameter of the beam that gave the labels.", check_not_negative)
+    ] = None
+    window_kev: Annotated[
+        tuple[float, float] | None,
+        Option("timing: the energies to take.", check_window, "0.8 to 1.25 photopeaks", metavar="LOW HIGH"),
     ] = None
     source: Annotated[
         "SourceLike | None", Option("The phantom that was imaged, if the image does not carry it.", words=str)
@@ -88,7 +94,7 @@ class MeasureOptions(Options):
     ] = None
     output: Annotated[
         str | Path | None,
-        output_option("position, nu4-quality, nu4-count-rate, activity: a picture.", is_required=False),
+        output_option("position, timing, nu4-quality, nu4-count-rate, activity: a picture.", is_required=False),
     ] = None
     force: Force = False
 

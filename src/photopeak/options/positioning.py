@@ -40,6 +40,7 @@ TIMM_NETWORKS = (
     *(f"efficientnet_b{size}" for size in (0, 4, 7)),
 )
 METHODS = (DEFAULT_METHOD, *CLASSICAL_METHODS, *DR_CNNS, *TIMM_NETWORKS)
+TIME_METHODS = (DEFAULT_METHOD, "first", "weighted")
 FEWEST_SIMULATED = 1000  # events to train on
 GROUP_NS, PIXEL_MM = 20.0, 1.0
 
@@ -51,6 +52,19 @@ def _check_method(name: str, method: Any) -> None:
 
     if not isinstance(method, nn.Module):
         raise InputError(f"{name} is a {type(method).__name__}. Give a method's name, or a torch.nn.Module.")
+
+
+def _parse_places(places: list[str]) -> list[list[float]]:
+    try:
+        return [[float(number) for number in place.split(",")] for place in places]
+    except ValueError:
+        raise InputError(f"--at {' '.join(places)}: write each place like 5,0,-2.5, in mm.") from None
+
+
+def _listed(tables: "TableLike | list[TableLike] | None") -> "list[TableLike]":
+    if tables is None:
+        return []
+    return list(tables) if isinstance(tables, list | tuple) else [tables]
 
 
 def _window(help: str, usual: str | None = None) -> Option:
@@ -159,6 +173,31 @@ class TrainOptions(Options):
             "Read only these faces, such as back,left,right.", usual="all", words=str, parse=re.compile("[,+] *").split
         ),
     ] = None
+    timing: Annotated[
+        bool | None, Option("Also learn each event's time.", usual="if the events have stamps and true times")
+    ] = None
+    time_method: Annotated[
+        str,
+        Option(
+            "network; first: the earliest stamp; weighted: a mean of stamps, by their charge.", one_of(TIME_METHODS)
+        ),
+    ] = DEFAULT_METHOD
+    coincidences: Annotated[
+        "TableLike | list[TableLike] | None",
+        input_option(
+            "Paired events of a point source, with stamps. They calibrate the timing. Repeats.", words=list[Path]
+        ),
+    ] = None
+    at: Annotated[
+        Sequence[Sequence[float]] | None,
+        Option(
+            "Where the source stood for each --coincidences, in mm in the scanner's frame. Repeats.",
+            words=list[str],
+            parse=_parse_places,
+            metavar="X,Y,Z",
+        ),
+    ] = None
+    positioning: Annotated[Any, input_option("A model whose positioning to keep. Only the timing is trained.")] = None
     minutes: Annotated[float, Option("The time to spend, simulation included.", check_positive)] = 4.0
     examples: Annotated[
         int | None, Option("Simulate only so many events.", whole(FEWEST_SIMULATED), "fresh ones throughout")
@@ -179,13 +218,28 @@ class TrainOptions(Options):
 
     @property
     def floods(self) -> "list[TableLike]":
-        if self.flood is None:
-            return []
-        return list(self.flood) if isinstance(self.flood, list | tuple) else [self.flood]
+        return _listed(self.flood)
+
+    @property
+    def point_source_runs(self) -> "list[TableLike]":
+        return _listed(self.coincidences)
+
+    @property
+    def asks_for_timing(self) -> bool:
+        implied = self.point_source_runs or self.positioning is not None or self.time_method != DEFAULT_METHOD
+        return bool(self.timing or implied)
 
     def check_together(self) -> None:
         if self.examples and (self.events or self.floods):
             raise InputError("examples: that counts simulated events, and these come from files. Leave it out.")
+        if self.timing is False and self.asks_for_timing:
+            raise InputError("--no-timing contradicts --coincidences, --positioning and --time-method. Leave it out.")
+        if self.positioning is not None and self.floods:
+            raise InputError("flood: it calibrates the positioning, which --positioning keeps. Leave one out.")
+        if self.at is not None and len(self.at) != len(self.point_source_runs):
+            raise InputError("at: give one place for each of the --coincidences, in the same order.")
+        for place in self.at if self.at is not None else ():
+            check_point("at", place)
 
 
 @dataclass(frozen=True, eq=False, repr=False)

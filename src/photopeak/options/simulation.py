@@ -5,7 +5,7 @@ from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-from photopeak._core.errors import check_count, check_positive
+from photopeak._core.errors import InputError, check_count, check_positive
 from photopeak.options.checks import check_point, one_of
 from photopeak.options.declaration import Option, Options
 from photopeak.options.shared import (
@@ -86,6 +86,10 @@ class SimulateOptions(Options):
     isotope: Annotated[str | None, Option("Replace what the source emits, such as F-18 or Cs-137.")] = None
     activity_bq: Annotated[float | None, Option("Gives events times, pile-up, dead time and randoms.")] = None
     seconds: Annotated[float | None, Option("End after this much of the source's time.", check_positive)] = None
+    timing: Annotated[bool, Option("Also give each channel its time stamp.")] = False
+    waveforms: Annotated[
+        str | Path | None, Option("With --timing: write the pulses of the first events to this .npz.", words=Path)
+    ] = None
     output: TableOutput = None
     set: Set = None
     seed: Seed = 0
@@ -93,3 +97,9 @@ class SimulateOptions(Options):
     device: Device = "auto"
     scheduler: SchedulerAddress = None
     force: Force = False
+
+    def check_together(self) -> None:
+        if self.timing and self.optics == "none":
+            raise InputError("timing: stamps come from light, and --optics none makes none. Use trace or table.")
+        if self.waveforms is not None and not self.timing:
+            raise InputError("waveforms: only timed events have them. Add --timing.")

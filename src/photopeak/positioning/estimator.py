@@ -18,6 +18,7 @@ from photopeak.positioning.windows import Windows
 COVERAGE = 0.6827  # the share of errors that lie within one sigma
 INTERVALS = {"sigma": COVERAGE, "sigma_95": 0.95}
 MIRRORED_SHARE = 0.5  # of the training, for a detector whose faults break its symmetry
+TIMING = "timing."  # in the names of a model's arrays that belong to its `Timer`
 
 
 class Estimator(ABC):
@@ -27,7 +28,9 @@ class Estimator(ABC):
     rows_at_once: int | None = None  # how many events it is quickest with
 
     def __init__(self, method: str, windows: Windows, parameters: dict[str, Array], info: dict[str, Any]) -> None:
-        self.METHOD, self.windows, self.parameters, self.info = method, windows, parameters, info
+        self.METHOD, self.windows, self.parameters, self.info = method, windows, dict(parameters), info
+        for name in [name for name in parameters if TIMING in name]:
+            del parameters[name]  # a network goes on to load what is left, and refuses names that it does not know
 
     @classmethod
     def fit(cls, method: str, windows: Windows, batches: Iterable[Batch], info: dict[str, Any], run: Run) -> Self:

@@ -46,7 +46,7 @@ def stream_events(
     store = _Store(folder, simulator.fingerprint if folder else "")
     with closing(_chunks(simulator, store, chunk_primaries or size, makers, scheduler)) as chunks:
         batches = _acquired(simulator, chunks, events, seconds)
-        yield from ordered_map(simulator.add_noise, batches, threads) if simulator.has_electronics else batches
+        yield from ordered_map(simulator.read_out, batches, threads) if simulator.has_electronics else batches
 
 
 def remove_chunks(folder: Path) -> None:

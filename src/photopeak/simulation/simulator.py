@@ -30,6 +30,8 @@ from photopeak.simulation.readout.digitizer import Digitizer
 from photopeak.simulation.readout.multiplexer import Multiplexer
 from photopeak.simulation.readout.sipm import Sipms
 from photopeak.simulation.sources.compiling import compile_source
+from photopeak.simulation.timing.flight import flight_ps
+from photopeak.simulation.timing.stamper import Stamper
 
 BUDGET = (*FATES, "pde")  # the columns of an event's `fates`
 _MOST_LOAD = 100
@@ -55,6 +57,7 @@ class Simulator:
         optics: str,
         seed: int,
         purpose: int = EVENTS,
+        timing: bool = False,
     ) -> None:
         self.detector, self.source, self.optics, self.seed, self.purpose = detector, source, optics, int(seed), purpose
         compiled = compile_source(detector, source, images)
@@ -79,6 +82,9 @@ class Simulator:
         if optics != "none":
             self._bands = Bands(detector)
             self._steps_per_photon = self._require_light()
+        if timing and self._forced:
+            raise InputError("timing: forced_detection does not keep each gamma ray's flight. Remove one of the two.")
+        self._stamper = Stamper(self._bands) if timing else None
         if optics == "table" and (reason := self.table_plan.objection):
             raise InputError(f"{detector.origin}: there can be no light table, since {reason}. Use --optics trace.")
         self.events_per_primary = self._pilot()
@@ -95,6 +101,10 @@ class Simulator:
             self._table = self.table_plan.table(threads)
         if self.has_noise and self._sipms is None:
             self._sipms = Sipms(self.detector, self._most_counts)
+        if self._stamper and self._table:
+            self._stamper.use_table(self._table, self._steps_per_photon, threads)
+        if self._stamper and self._sipms:
+            self._stamper.gains = self._sipms.gains
 
     def choose_device(self, device: str, threads: int | None) -> None:
         """Move to a GPU if `device` allows, and if it gives the CPU's results for this run's first events."""
@@ -122,20 +132,24 @@ class Simulator:
 
     @property
     def has_electronics(self) -> bool:
-        """Whether `add_noise` changes anything."""
+        """Whether `read_out` changes anything."""
+        return self._has_charges or self._stamper is not None
+
+    @property
+    def _has_charges(self) -> bool:
         return self.has_noise or self._multiplexer is not None
 
     @property
     def event_bytes(self) -> int:
         """Roughly."""
-        light = self.detector.channels * np.dtype(np.float32 if self.has_electronics else self._count_type).itemsize
-        return 100 + (self.optics != "none") * light
+        light = self.detector.channels * np.dtype(np.float32 if self._has_charges else self._count_type).itemsize
+        return 100 + (self.optics != "none") * light + bool(self._stamper) * 4 * self.detector.channels
 
     @property
     def fingerprint(self) -> str:
         """Differs between any two simulators whose chunks could differ."""
         settings = self.detector.tables(), self.source.model_dump(), self.optics, self.seed, self.purpose
-        code = code_hash(__name__), self.device
+        code = code_hash(__name__), self.device, bool(self._stamper)
         digest = hashlib.sha256(json.dumps([settings, code]).encode())
         for from_files in (
             self._transport.source.sites,
@@ -166,8 +180,9 @@ class Simulator:
         deposits, columns, rows = self._truth(primaries, kernels)
         if self.optics == "none":
             return columns
-        if self._response:
-            deposits = as_light(self._response, deposits, self.seed, self.purpose + ELECTRONS)
+        if self._stamper:
+            columns |= self._stamper.columns(columns, deposits, *self._light_in_time(deposits, rows))
+        deposits = self._as_light(deposits)
         count, stream = rows_in(columns), (self.seed, self.purpose + LIGHT)
         if self._table:
             tally: Array = np.empty((count, self._table.counts.shape[1]), self._count_type)
@@ -182,8 +197,41 @@ class Simulator:
             "fates": np.column_stack([fates, missed.astype(fates.dtype)]),
         }
 
+    def _as_light(self, deposits: Array) -> Array:
+        return as_light(self._response, deposits, self.seed, self.purpose + ELECTRONS) if self._response else deposits
+
+    def _light_in_time(self, deposits: Array, rows: Array) -> tuple[Array, Array]:
+        """Each deposit's time since its decay, in ps, and the flashes of its light."""
+        assert self._stamper is not None
+        times_ps, stops = np.empty(len(deposits)), self._stops or [self._transport]
+        stop = deposits["primary"] // _PRIMARIES_PER_STOP % len(stops)
+        for k in np.unique(stop):
+            times_ps[stop == k] = flight_ps(stops[k], self.seed, self.purpose, deposits[stop == k])
+        lit = self._as_light(deposits)
+        return times_ps, self._stamper.flashes(deposits, lit, rows, self.seed, self.purpose + LIGHT)
+
+    def stamped(self, primaries: range) -> Batch:
+        """A timed simulator's truth, and stamps in ps after the decay. It spares the time that light patterns take."""
+        assert self._stamper is not None
+        deposits, columns, rows = self._truth(primaries)
+        found = self._stamper.columns(columns, deposits, *self._light_in_time(deposits, rows))
+        return columns | {"stamps_ps": found["stamps_ps"] + found["onset_ps"][:, None]}
+
+    def waveforms(self, events: int, times_ps: Array) -> Batch:
+        """Of a timed simulator's first events: `pulses_pe` [event, channel, time], at times after the first deposit."""
+        assert self._stamper is not None
+        deposits, columns, rows = self._truth(range(math.ceil(2 * events / self.events_per_primary)))
+        deposits, rows, columns = deposits[rows < events], rows[rows < events], take(columns, slice(events))
+        pulses = self._stamper.waveforms(columns, *self._light_in_time(deposits, rows), times_ps)
+        return {"pulses_pe": pulses, "decay_id": columns["event_id"], "module": columns["module"]}
+
     def digitizer(self) -> Digitizer:
         return Digitizer(self.detector, self.decays_per_s, self.seed, self.purpose + TIMING)
+
+    def read_out(self, batch: Batch) -> Batch:
+        """Acquired events as the electronics give them: their charges, and any stamps."""
+        batch = self.add_noise(batch)
+        return self._stamper.read_out(batch) if self._stamper else batch
 
     def add_noise(self, batch: Batch) -> Batch:
         """The sensors' noise, and then any summing of their charges."""

@@ -54,7 +54,9 @@ def measure_point(point: DesignPoint, threads: int | None) -> dict[str, Any]:
     detector, key = load_detector(point.detector), json.dumps(plain([point.simulator, point.test_events]))
     if _kept.get("key") != key:
         _kept.clear()
-        test = photopeak.simulate(detector, point.source, point.test_events, timing=point.timing, seed=point.seed, threads=threads)
+        test = photopeak.simulate(
+            detector, point.source, point.test_events, timing=point.timing, seed=point.seed, threads=threads
+        )
         _kept.update(test=test, sensitivity=_sensitivity(detector, test, point.seed, threads), key=key)
     test, training = _kept["test"], _training_events(detector, point, threads)
     options: dict[str, Any] = {"threads": threads, "device": point.device}

@@ -10,9 +10,9 @@ import numpy as np
 
 from photopeak._core.arrays import Array
 from photopeak._core.errors import InputError
-from photopeak._core.progress import progress
+from photopeak._core.progress import progress, say
 from photopeak.data.coincidences import pair_singles, whole_coincidences
-from photopeak.data.events import IDENTITY, TRUTH, Events
+from photopeak.data.events import IDENTITY, TRUE_TIMES, TRUTH, Events
 from photopeak.data.light import light_batches
 from photopeak.data.lines import Lines
 from photopeak.data.stream import Stream
@@ -21,6 +21,7 @@ from photopeak.detector.model import Detector
 from photopeak.options.positioning import PositionOptions
 from photopeak.positioning.estimator import INTERVALS, Estimator
 from photopeak.positioning.singles import find_singles
+from photopeak.positioning.timing.timer import Timer
 from photopeak.workflows.estimating import Step, over_batches
 
 _Runner = Callable[[Step, Iterable[Batch]], Iterator[Batch]]
@@ -38,11 +39,28 @@ def positioned(model: Estimator, events: Events, options: PositionOptions) -> St
         window = float(options.window_kev[0]), float(options.window_kev[1])
         acquisition, info["events_outside_window"] = acquisition.within(window), 0
     run = partial(over_batches, model, options.device, options.threads, options.scheduler)
+    timer = _timer(model, events)
     if not (_is_paired(events, scanner) if options.pairs is None else options.pairs):
-        return Stream(Events, _positions(run, events, scanner, window, info), Events.KIND, info, acquisition)
+        return Stream(Events, _positions(run, timer, events, scanner, window, info), Events.KIND, info, acquisition)
     acquisition = replace(acquisition, threshold_kev=options.threshold_kev, paired=None)
-    lines = _lines(run, events, scanner, options.threshold_kev, window, info)
+    lines = _lines(run, timer, events, scanner, options.threshold_kev, window, info)
     return Stream(Lines, lines, Lines.KIND, info, acquisition)
+
+
+def _timer(model: Estimator, events: Events) -> Timer | None:
+    """The model's, if the events have stamps. Those of an untimed model stay unused, since nothing has calibrated them."""
+    timer = Timer.of(model) if "stamps_ps" in events else None
+    if timer is None and "stamps_ps" in events:
+        say(f"{events.origin} has time stamps. For times, use a model from `train --timing` or `--coincidences`.")
+    if timer and "time_ns" not in events:
+        raise InputError(f"{events.origin} has stamps_ps but no time_ns, which they count from. Add that column.")
+    return timer
+
+
+def _with_times(timer: Timer | None, found: Batch, origin: str) -> Batch:
+    """Positioned events with their times, in place of the `charge` and `stamps_ps` that a timer reads."""
+    times = timer.arrivals(found, origin) if timer else {}
+    return {name: column for name, column in found.items() if name not in ("charge", "stamps_ps")} | times
 
 
 def _is_paired(events: Events, scanner: Detector) -> bool:
@@ -66,19 +84,23 @@ def _with_progress(events: Events, scanner: Detector, also: list[str]) -> Iterat
             done(seen)
 
 
-def _estimates(origin: str, model: Estimator, batch: Batch) -> Batch:
-    parts = [(rows, own.estimate(light, own.anchors(light))) for own, rows, light in model.by_module(batch, origin)]
+def _estimates(origin: str, timer: Timer | None, model: Estimator, batch: Batch) -> Batch:
+    parts = [
+        (rows, own.estimate(light, own.anchors(light)) | ({"charge": light} if timer else {}))
+        for own, rows, light in model.by_module(batch, origin)
+    ]
     estimates = concatenate([part for _, part in parts])
     if len(parts) > 1:
         estimates = take(estimates, np.argsort(np.concatenate([rows for rows, _ in parts])))
-    return estimates | {name: column for name, column in batch.items() if name != "light"}
+    return _with_times(timer, estimates | {name: column for name, column in batch.items() if name != "light"}, origin)
 
 
 def _positions(
-    run: _Runner, events: Events, scanner: Detector, window_kev: _Window, info: dict[str, Any]
+    run: _Runner, timer: Timer | None, events: Events, scanner: Detector, window_kev: _Window, info: dict[str, Any]
 ) -> Iterator[Batch]:
     info["events_without_light"] = 0
-    for estimates in run(partial(_estimates, events.origin), _with_progress(events, scanner, [*IDENTITY, *TRUTH])):
+    also = [*IDENTITY, *TRUTH, *(["stamps_ps", *TRUE_TIMES] if timer else [])]
+    for estimates in run(partial(_estimates, events.origin, timer), _with_progress(events, scanner, also)):
         info["events_without_light"] += int(np.isnan(estimates["position"][:, 0]).sum())
         outside = _outside_window(estimates, window_kev, info)
         for name in estimates.keys() & {"position", *INTERVALS}:
@@ -97,9 +119,12 @@ def _outside_window(estimates: Batch, window_kev: _Window, info: dict[str, Any])
     return outside
 
 
-def _singles(origin: str, threshold_kev: float, model: Estimator, batch: Batch) -> Batch:
-    parts = model.by_module(batch, origin)
-    return concatenate([find_singles(own, take(batch, rows) | {"light": x}, threshold_kev) for own, rows, x in parts])
+def _singles(origin: str, threshold_kev: float, timer: Timer | None, model: Estimator, batch: Batch) -> Batch:
+    parts = [
+        find_singles(own, take(batch, rows) | {"light": light} | ({"charge": light} if timer else {}), threshold_kev)
+        for own, rows, light in model.by_module(batch, origin)
+    ]
+    return _with_times(timer, concatenate(parts), origin)
 
 
 def _identified(batches: Iterable[Batch]) -> Iterator[Batch]:
@@ -109,18 +134,27 @@ def _identified(batches: Iterable[Batch]) -> Iterator[Batch]:
 
 
 def _lines(
-    run: _Runner, events: Events, scanner: Detector, threshold_kev: float, window_kev: _Window, info: dict[str, Any]
+    run: _Runner,
+    timer: Timer | None,
+    events: Events,
+    scanner: Detector,
+    threshold_kev: float,
+    window_kev: _Window,
+    info: dict[str, Any],
 ) -> Iterator[Batch]:
     if scanner.modules > 1 and not ("event_id" in events and "module" in events):
         raise InputError(f"{events.origin}: pairing events needs their event_id and module. Add both.")
-    found = run(
-        partial(_singles, events.origin, threshold_kev), _identified(_with_progress(events, scanner, [*IDENTITY]))
-    )
+    batches = _with_progress(events, scanner, [*IDENTITY, *(["stamps_ps"] if timer else [])])
+    found = run(partial(_singles, events.origin, threshold_kev, timer), _identified(batches))
+    # Without an activity each simulated decay is at time 0, which says nothing of the acquisition's duration.
+    has_clock = not ("first_time_ps" in events and "decay_id" not in events)
     above, made, left_over = 0, 0, Counter[str]()
     for singles in whole_coincidences(found) if _ids_rise(events) else [concatenate(list(found))]:
         lines, unpaired = pair_singles(take(singles, ~_outside_window(singles, window_kev, info)), scanner.placement)
         above, made = above + rows_in(singles), made + rows_in(lines)
         left_over.update(unpaired)
+        if not has_clock:
+            lines.pop("time_ns", None)
         if rows_in(lines):
             yield lines
     if not made:

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -16,13 +17,16 @@ from photopeak._core.parallel import thread_count
 from photopeak._core.progress import progress
 from photopeak.data.acquisition import Acquisition
 from photopeak.data.events import Events
-from photopeak.data.stream import Stream
+from photopeak.data.stream import Stream, count
 from photopeak.data.table import MOST_BYTES_IN_MEMORY, Batch, rows_in
 from photopeak.detector.model import Detector
 from photopeak.options.simulation import DEFAULT_EVENTS, SimulateOptions
 from photopeak.simulation.chunks import remove_chunks, stream_events
 from photopeak.simulation.simulator import BUDGET, Simulator
 from photopeak.workflows.sources import build_simulator, density_digest
+from photopeak.workflows.timing_waveforms import write_waveforms
+
+_EVENTS_TO_JUDGE_A_THRESHOLD = 50
 
 
 @contextmanager
@@ -32,7 +36,13 @@ def simulating(detector: Detector, options: SimulateOptions, path: Path | None) 
     if events is None and seconds is None:
         events = DEFAULT_EVENTS
     simulator = build_simulator(
-        detector, options.source, options.optics, options.seed, isotope=options.isotope, activity_bq=options.activity_bq
+        detector,
+        options.source,
+        options.optics,
+        options.seed,
+        timing=options.timing,
+        isotope=options.isotope,
+        activity_bq=options.activity_bq,
     )
     expected = events or np.inf
     if seconds is not None:
@@ -48,6 +58,9 @@ def simulating(detector: Detector, options: SimulateOptions, path: Path | None) 
         simulator.choose_device(options.device, threads)
     elif options.device == "cuda":  # with "auto", the events would depend on which worker made them
         simulator.device = "cuda"
+
+    if options.waveforms is not None:
+        write_waveforms(simulator, Path(options.waveforms), options.force, threads)
 
     source = simulator.source
     acquisition = Acquisition(
@@ -78,13 +91,21 @@ def _tallied(stream: Stream, expected: float, batches: Iterator[Batch]) -> Itera
         for batch in itertools.chain([first], batches):
             stream.info["events"] += rows_in(batch)
             stream.update(decays=int(batch.get("decay_id", batch["event_id"])[-1]) + 1)
-            if "time_ns" in batch:
+            if "stamps_ps" in batch:
+                count(stream.info, "events_without_stamps", np.isnan(batch["stamps_ps"]).all(axis=1).sum())
+                _require_stamps(stream.info)
+            if "decay_id" in batch:  # timed events without an activity have a clock each
                 stream.update(seconds=float(batch["time_ns"][-1]) / 1e9)
             if "fates" in batch:
                 budget += batch["fates"].sum(axis=0, dtype=np.int64)
                 stream.info["budget"] = dict(zip(BUDGET, budget.tolist(), strict=True))
             done(stream.info["events"])
             yield batch
+
+
+def _require_stamps(info: dict[str, Any]) -> None:
+    if info["events_without_stamps"] == info["events"] >= _EVENTS_TO_JUDGE_A_THRESHOLD:
+        raise InputError(f"timing.threshold_pe: no channel triggers in {info['events']:,} events. Lower it.")
 
 
 def _check_room(simulator: Simulator, events: float, path: Path | None, chunks: Path | None) -> None:

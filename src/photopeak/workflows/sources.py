@@ -26,12 +26,18 @@ _MOST_ACTIVE_VOXELS = 20_000_000
 
 
 def build_simulator(
-    detector: Detector, source: SourceLike, optics: str, seed: int, purpose: int = EVENTS, **changes: Any
+    detector: Detector,
+    source: SourceLike,
+    optics: str,
+    seed: int,
+    purpose: int = EVENTS,
+    timing: bool = False,
+    **changes: Any,
 ) -> Simulator:
     """`changes` that are not None replace the source's keys."""
     detector, found = resolve_source(detector, source, **changes)
     files = [found.activity_file, found.density_file] if isinstance(found, Voxels) else []
-    return Simulator(detector, found, {name: _voxels(name) for name in files if name}, optics, seed, purpose)
+    return Simulator(detector, found, {name: _voxels(name) for name in files if name}, optics, seed, purpose, timing)
 
 
 def resolve_source(detector: Detector, source: SourceLike, **changes: Any) -> tuple[Detector, Source]:

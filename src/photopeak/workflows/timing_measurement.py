@@ -116,7 +116,10 @@ def _of_events(events: Events, detector: Detector | None) -> _Errors:
     names = "first_time_ps", "first_position", "deposit_kev", "partner_deposit_kev", "origin", "position"
     batch = events.read(slice(_MOST_ROWS), [*names, "arrival_ps", "arrival_sigma_ps"])
     if "arrival_ps" not in batch:  # the first stamp is `time_ns` itself
-        stamped = [np.isfinite(part["stamps_ps"]).reshape(len(part["stamps_ps"]), -1).any(axis=1) for part in events.batches(["stamps_ps"])]
+        stamped = [
+            np.isfinite(part["stamps_ps"]).reshape(len(part["stamps_ps"]), -1).any(axis=1)
+            for part in events.batches(["stamps_ps"])
+        ]
         batch["arrival_ps"] = np.where(np.concatenate(stamped)[:_MOST_ROWS], 0, np.nan)
     is_plain = (batch.get("partner_deposit_kev", 0) == 0) & (batch.get("origin", 0) & BACKGROUND == 0)
     batch = take(batch, is_plain & np.isfinite(batch["first_time_ps"]))

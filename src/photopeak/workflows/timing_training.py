@@ -67,11 +67,15 @@ def timed_model(
         crystal_timing(detector), channel_timing(detector)  # each refuses a detector without its data
     if kept is None:
         share = 1 - _TIMING_SHARE[options.time_method == DEFAULT_METHOD]
-        model = trained_model(detector, labelled, floods, replace(options, minutes=share * options.minutes), start, output)
+        model = trained_model(
+            detector, labelled, floods, replace(options, minutes=share * options.minutes), start, output
+        )
     elif kept.detector.same_module_as(detector):
         model = copy.copy(kept)
     else:
-        raise InputError(f"positioning: that model's crystal or sensors differ from those of {detector.name}. Give its own.")
+        raise InputError(
+            f"positioning: that model's crystal or sensors differ from those of {detector.name}. Give its own."
+        )
     core_minutes = options.minutes * thread_count(options.threads)
     run = Run(start + 60 * options.minutes, core_minutes, options.seed, threads=options.threads, steps=options.steps)
 
@@ -129,7 +133,12 @@ def _simulated(detector: Detector, options: TrainOptions, run: Run) -> Generator
 
 
 def _positioned_hits(
-    model: Estimator, batches: Iterable[Batch], kept: list[str], threshold_kev: float, origin: str, options: TrainOptions
+    model: Estimator,
+    batches: Iterable[Batch],
+    kept: list[str],
+    threshold_kev: float,
+    origin: str,
+    options: TrainOptions,
 ) -> Iterator[Batch]:
     def step(model: Estimator, batch: Batch) -> Batch:
         parts = []

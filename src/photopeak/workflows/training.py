@@ -134,6 +134,14 @@ class _Training:
             )
 
 
+def has_true_times(events: Events) -> bool:
+    return "stamps_ps" in events and "first_time_ps" in events
+
+
+def wants_timing(labelled: list[Events], options: TrainOptions) -> bool:
+    return options.asks_for_timing or (options.timing is None and any(map(has_true_times, labelled)))
+
+
 def remove_checkpoints(output: Path) -> None:
     """Those of any run towards that output."""
     for path in output.parent.glob(f".{glob.escape(output.name)}.{'[0-9a-f]' * 16}{_CHECKPOINT}"):

@@ -30,17 +30,23 @@ def default_source(detector: Detector) -> str:
 
 
 def training_simulator(
-    detector: Detector, source: SourceLike, optics: str, seed: int, core_minutes: float, events: int | None
+    detector: Detector,
+    source: SourceLike,
+    optics: str,
+    seed: int,
+    core_minutes: float,
+    events: int | None,
+    timing: bool = False,
 ) -> Simulator:
     """For "auto" optics: the light table if there are time and `events` enough to pay for building it.
 
     Whether it is built already plays no part, since the cache must not change a result.
     """
-    simulator = build_simulator(detector, source, "table" if optics == "table" else "trace", seed, TRAINING)
+    simulator = build_simulator(detector, source, "table" if optics == "table" else "trace", seed, TRAINING, timing)
     if optics != "auto" or (plan := simulator.table_plan).objection or plan.coarseness > _COARSEST_FOR_TRAINING:
         return simulator
     pays = core_minutes >= _CORE_MINUTES_WORTH_A_TABLE and (events or np.inf) >= _EVENTS_WORTH_A_TABLE
-    return build_simulator(detector, source, "table", seed, TRAINING) if pays else simulator
+    return build_simulator(detector, source, "table", seed, TRAINING, timing) if pays else simulator
 
 
 def simulated_batches(

@@ -82,7 +82,9 @@ def fit_delays(detector: Detector, pairs: Examples) -> Delays:
 
         scales = sparse.diags_array(1 / (design.power(2).T @ weights + precision))
         target = design.T @ (weights * centred(late_ps))
-        found, _ = cg(LinearOperator(scales.shape, normal, dtype=float), target, found, rtol=1e-5, maxiter=500, M=scales)
+        found, _ = cg(
+            LinearOperator(scales.shape, normal, dtype=float), target, found, rtol=1e-5, maxiter=500, M=scales
+        )
         weights = _weights(centred(late_ps - design @ found), shares, below)
     assert found is not None
     skew_ps, own_walk_ps = found[: 2 * channels].reshape(2, detector.modules, -1)

@@ -68,7 +68,9 @@ def _reference_ps(hits: Batch) -> Array:
 def _inputs(detector: Detector, hits: Batch, unit_ps: float) -> list[Tensor]:
     """What `forward` takes, for events that all have a hit."""
     solid, earliest = detector.solid, np.argsort(hits["stamp_ps"], axis=1, stable=True)[:, :_HITS]
-    stamps_ps, charge, channel = (np.take_along_axis(hits[x], earliest, axis=1) for x in ("stamp_ps", "charge", "channel"))
+    stamps_ps, charge, channel = (
+        np.take_along_axis(hits[x], earliest, axis=1) for x in ("stamp_ps", "charge", "channel")
+    )
     exists, sectors = charge > 0, solid.sector(hits["position"])
     stamps = (stamps_ps - _reference_ps(hits)[:, None]) / np.float32(unit_ps)
     rank = np.broadcast_to(np.arange(stamps.shape[1], dtype=np.float32), stamps.shape)

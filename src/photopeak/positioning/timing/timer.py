@@ -76,7 +76,9 @@ class Timer:
         return time_ps - self.arrays["offset_ps"][0], factor * sigma_ps * _relative_energy(hits) ** power
 
 
-def fit_timer(method: str, windows: Windows, delays: Delays, examples: Examples, run: Run) -> tuple[Timer, dict[str, Any]]:
+def fit_timer(
+    method: str, windows: Windows, delays: Delays, examples: Examples, run: Run
+) -> tuple[Timer, dict[str, Any]]:
     """With a summary. The offset and the widths come from examples that the estimator has not seen."""
     order = np.random.default_rng(run.seed).permutation(examples.count)
     held_rows, training_rows = np.split(order, [min(round(_HELD_SHARE * len(order)), _MOST_HELD)])

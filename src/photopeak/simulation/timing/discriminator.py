@@ -92,7 +92,9 @@ def summed_pulses(discriminator: Discriminator, photons: Array, gains: Array, ti
     quantile, height = photons["bits"] % _QUANTILES, photons["bits"] >> (32 - _QUANTILE_BITS)
     fired_ps = photons["time_ps"] + discriminator.jitter_ps * discriminator.normal[quantile]
     pulses = np.zeros((len(gains), len(times_ps)))
-    for channel, start_ps, height_pe in zip(photons["channel"], fired_ps, discriminator.heights_pe[height], strict=True):
+    for channel, start_ps, height_pe in zip(
+        photons["channel"], fired_ps, discriminator.heights_pe[height], strict=True
+    ):
         since_ps = np.maximum(times_ps - start_ps, 0)
         shape = np.exp(-since_ps * discriminator.fall_per_ps) - np.exp(-since_ps * discriminator.rise_per_ps)
         pulses[channel] += gains[channel] * height_pe * shape / discriminator.peak

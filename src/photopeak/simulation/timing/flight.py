@@ -24,7 +24,9 @@ def flight_ps(transport: Transport, seed: int, purpose: int, deposits: Array) ->
 
 
 @kernel
-def _measure_paths(transport: Transport, seed: int, purpose: int, state: Array, deposits: Array, path_mm: Array) -> None:
+def _measure_paths(
+    transport: Transport, seed: int, purpose: int, state: Array, deposits: Array, path_mm: Array
+) -> None:
     birth, modules = (0.0, 0.0, 0.0), transport.matter.modules
     for d in range(len(deposits)):
         deposit = deposits[d]

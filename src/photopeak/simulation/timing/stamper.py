@@ -42,7 +42,9 @@ class Stamper:
         self.colours, self._curve = Colours(bands, self._crystal), birth_curve(self._crystal)
         self.discriminator = build_discriminator(self._timing, self._detector.description.sensor)
         memory_ps = 0 if self._timing.counts_photons else _PULSE_LIFETIMES * self._timing.pulse_fall_ps
-        self._dark = DarkCounts(self._timing.dark_per_ps, self.discriminator.opens_ps - memory_ps, self._detector.channels)
+        self._dark = DarkCounts(
+            self._timing.dark_per_ps, self.discriminator.opens_ps - memory_ps, self._detector.channels
+        )
         self._skews_ps = channel_skews_ps(self._detector)
         self._table: TimeTable | None = None
         self.gains = np.ones(self._skews_ps.shape, np.float32)  # [module, channel]
