@@ -72,8 +72,8 @@ def test_arrivals_and_cerenkov_light_match_geant4(case):
         simulator = build_simulator(detector, "front", "trace", 1, timing=True)
         events = simulator.stamped(range(3000))
         stamps = events["stamps_ps"][events["deposit_kev"] >= theirs["least_kev"]]
-        both_errors = np.array(errors) * math.sqrt(1 + theirs["events"] / len(stamps))
-        allowed = np.maximum(0.05 * np.array(expected), 4 * both_errors)
+        own_errors = np.array(errors) * math.sqrt(theirs["events"] / len(stamps))
+        allowed = 0.05 * np.array(expected) + 3 * own_errors
         assert np.all(np.abs(np.quantile(stamps, theirs["quantiles"]) - expected) <= allowed)
     deposits = simulator._deposits(range(5000), CPU)
     born = Colours(Bands(detector), crystal_timing(detector)).cerenkov_photons(deposits["kev"], counted=False)
@@ -137,7 +137,8 @@ def test_a_stamp_is_where_the_waveform_crosses_the_threshold(timed, tmp_path):
 
 def test_dark_counts_skews_and_walk_have_their_stated_sizes(timed):
     def stamps(**timing):
-        events = photopeak.simulate(timed | {"timing": DIGITAL | timing}, events=300, timing=True, set=NOISY)
+        detector = timed | {"timing": DIGITAL | timing, "modules": [{}]}
+        events = photopeak.simulate(detector, events=300, timing=True, set=NOISY)
         return events["stamps_ps"] - events["first_time_ps"][:, None], events["light"]
 
     plain, light = stamps(lead_ns=3)
@@ -168,14 +169,14 @@ def test_a_material_s_own_decay_replaces_the_library_s_components():
 @pytest.mark.parametrize(
     ("words", "message"),
     [
-        (["anger"], "no timing data for R6"),
+        ([EXAMPLES / "nai-probe.toml"], "no timing data for R6"),
         ([EXAMPLES / "two-blocks.toml"], "Set timing.sptr_ps"),
         (["block", "--optics", "none"], "Use trace or table"),
         (["block", "--set", "timing.sptr_ps=-1"], "timing.sptr_ps is -1"),
         (["block", "--set", "timing.sptr=1"], "sptr_ps"),
         (["block", "--set", "timing.group_index=1.5"], "below the refractive index"),
         (["block", "--set", "timing.pulse_fall_ns=1"], "must exceed the rise"),
-        (["block", "--set", "timing.threshold_pe=1000", "--events", 60], "no channel triggers"),
+        ([EXAMPLES / "two-blocks.toml", "--set", "timing={sptr_ps=90,threshold_pe=1000}", "--events", 60], "no channel triggers"),
     ],
 )
 def test_what_cannot_be_timed_is_refused(cli, words, message):

@@ -48,7 +48,7 @@ def positioned(model: Estimator, events: Events, options: PositionOptions) -> St
 
 
 def _timer(model: Estimator, events: Events) -> Timer | None:
-    """The model's, if the events have stamps. Those of an untimed model stay unused, since nothing has calibrated them."""
+    """The model's, if the events have stamps. Without one they stay unused, since nothing has calibrated them."""
     timer = Timer.of(model) if "stamps_ps" in events else None
     if timer is None and "stamps_ps" in events:
         say(f"{events.origin} has time stamps. For times, use a model from `train --timing` or `--coincidences`.")

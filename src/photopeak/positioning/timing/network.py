@@ -1,8 +1,8 @@
 """The default timing estimator: a network that corrects each stamp, and decides how far to trust it.
 
-It treats the stamps as a set (Zaheer et al., "Deep Sets", 2017). Each of the earliest comes with its charge and its sensor's place
-as seen from the estimated position, and is judged beside a summary of them all. So one small network serves every
-channel and module, and an early dark count gets no weight. Only differences of stamps enter.
+It treats the earliest stamps as a set (Zaheer et al., "Deep Sets", 2017). Each comes with its charge and its
+sensor's place as seen from the estimated position, and is judged beside a summary of them all. So one small network
+serves every channel and module, and an early dark count gets no weight. Only differences of stamps enter.
 """
 
 import math

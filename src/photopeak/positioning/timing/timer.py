@@ -101,7 +101,7 @@ def fit_timer(
 
 
 def _fit_formula(delays: Delays, examples: Examples, only_first: bool) -> tuple[Delays, dict[str, Any]]:
-    """Part of a dim channel's mean delay is only its wait for a photon. Taking that off would make it often the first."""
+    """Part of a dim channel's mean delay is only its wait for a photon. Without that it would often seem first."""
     examples, tried = examples.in_photopeak(), []
     for share in _WALK_SHARES if delays.walk_ps.any() else [1.0]:
         own = delays._replace(walk_ps=share * delays.walk_ps)

@@ -67,7 +67,7 @@ def _colour(detector: Detector, band: int, dispersion: float) -> Colour:
         in_band(materials[cell.material].refractive_index or [], band) + dispersion * cell.scintillates
         for cell in detector.solid.cells
     ]
-    return Colour(compile_optics(detector, band), np.float32(np.array(group_indices) / LIGHT_MM_PER_PS))
+    return Colour(compile_optics(detector, band), np.array(group_indices, np.float32) / LIGHT_MM_PER_PS)
 
 
 def _track_mm(detector: Detector) -> Array:

@@ -75,7 +75,7 @@ class Stamper:
         for name in TRUE_TIMES:
             if (place := name.replace("time_ps", "position")) in events:
                 is_first = (deposits["at"] == events[place][rows]).all(axis=1)
-                found[name] = np.float32(_earliest(rows[is_first], flight_ps[is_first], count) - onset_ps)
+                found[name] = (_earliest(rows[is_first], flight_ps[is_first], count) - onset_ps).astype(np.float32)
         light = _by_event(flashes, flight_ps - onset_ps[rows], count)
         return found | {"stamps_ps": self._stamps(light, events["module"])}
 
@@ -107,7 +107,7 @@ class Stamper:
         first_ps = np.nan_to_num(np.fmin.reduce(stamps_ps, axis=1))
         events["time_ns"] = decay_ns + (onset_ps + first_ps) / 1000
         events["stamps_ps"] = (stamps_ps - first_ps[:, None]).astype(np.float32, copy=False)
-        return events | {name: np.float32(events[name] - first_ps) for name in TRUE_TIMES if name in events}
+        return events | {name: (events[name] - first_ps).astype(np.float32) for name in TRUE_TIMES if name in events}
 
     def _stamps(self, light: Flashes, modules: Array) -> Array:
         window_ps, margin_ps = self._timing.window_ps, self.discriminator.earliest_jitter_ps
