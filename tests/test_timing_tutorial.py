@@ -6,19 +6,21 @@ from pathlib import Path
 
 import pytest
 
+from photopeak.simulation.optics import light_table
 from photopeak.simulation.simulator import Simulator
 
 TUTORIAL = Path(__file__).parents[1] / "docs" / "tutorial-timing.md"
 SMALLER = {
     "--events 3000 ": "--events 600 ",
     "--examples 50000 --minutes 2": "--examples 8000 --minutes 1000 --steps 150",
-    "--events 30000 ": "--events 8000 ",
-    "--events 600000 ": "--events 100000 ",
+    "--events 100000 ": "--events 25000 ",
+    "--events 600000 ": "--events 150000 ",
 }
 
 
 def test_from_a_crystal_to_an_image(cli, monkeypatch):
     monkeypatch.setattr(Simulator, "table_share", 0.001)
+    monkeypatch.setattr(light_table, "_FINEST_MM", 1.5)
     text, measured = TUTORIAL.read_text(), {}
     for printed, smaller in SMALLER.items():
         assert printed in text

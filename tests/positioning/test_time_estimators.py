@@ -73,7 +73,7 @@ def test_skews_and_walk_are_calibrated_without_true_times(labelled, untimed_mode
 
     def measured(model, **settings):
         lines = photopeak.position(model, Events(lab_run((0, 5, 0), 7, **settings)))
-        return photopeak.measure("timing", lines, source="point:0,5,0")
+        return photopeak.measure("timing", lines, source="point:0,5,0", window_kev=(200, 2000))
 
     flawless, mended = measured(photopeak.train(BENCH, labelled, **options)), measured(calibrated, **FAULTS)
     assert mended["ctr_rms_ps"] < 1.05 * flawless["ctr_rms_ps"] and abs(mended["bias_ps"]) < 20
@@ -81,7 +81,7 @@ def test_skews_and_walk_are_calibrated_without_true_times(labelled, untimed_mode
 
 def test_a_ring_s_lines_point_at_their_source_in_time_and_claim_no_duration():
     options = {"source": "point:12,0,0", "minutes": 1000}
-    model = photopeak.train("annpet", method="centroid", time_method="first", examples=1000, optics="trace", **options)
+    model = photopeak.train("annpet", method="com", time_method="first", examples=1000, optics="trace", **options)
     lines = photopeak.position(model, photopeak.simulate("annpet", options["source"], 700, timing=True, seed=1))
     ways = np.linalg.norm(lines["endpoints"].reshape(-1, 2, 3) - [12, 0, 0], axis=2)
     expected_ps, is_timed = (ways[:, 0] - ways[:, 1]) / 0.2998, np.isfinite(lines["tof_ps"])

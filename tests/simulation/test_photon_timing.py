@@ -15,6 +15,7 @@ from photopeak.metrics.timing import coincidence_spectrum
 from photopeak.simulation.chunks import stream_events
 from photopeak.simulation.gamma.transport import DEPOSIT
 from photopeak.simulation.kernels import CPU
+from photopeak.simulation.optics import light_table
 from photopeak.simulation.optics.bands import Bands
 from photopeak.simulation.simulator import Simulator
 from photopeak.simulation.timing.bound import ctr_bound_ps, time_information
@@ -152,6 +153,7 @@ def test_dark_counts_skews_and_walk_have_their_stated_sizes(timed):
 
 def test_the_table_gives_the_times_that_tracing_does(monkeypatch):
     monkeypatch.setattr(Simulator, "table_share", 0.001)
+    monkeypatch.setattr(light_table, "_FINEST_MM", 0.8)
     small = {"crystal.width_mm": 6.25, "crystal.length_mm": 6.25, "crystal.thickness_mm": 5, "crystal.material": "BGO"}
     detector = load_detector(EXAMPLES / "pixel.toml", small | {"faces.left": "black", "timing.threshold_pe": 0.5})
     found = []

@@ -40,6 +40,7 @@ _LABELS = ["origin", "first_position", "partner_first_position", *TRUE_TIMES]
 _FEWEST_EXAMPLES, _MOST_EXAMPLES, _ENOUGH_FOR_A_FORMULA = 500, 200_000, 10_000
 _TIMING_SHARE = {False: 0.2, True: 0.5}  # of the time: for a formula, and for the network
 _SIMULATION_SHARE = 0.45  # of that
+_BRIGHT_HITS, _LEAST_MOVE_PS = 8, 30.0  # a smaller spread of flights may come from the crystals' own size
 _NARROWEST_PS = 10.0  # no scintillator's stamps agree so well
 
 
@@ -210,7 +211,6 @@ def _label_pairs(detector: Detector, ends: Batch, source: Array) -> Batch:
 
 
 def _check_calibration(pairs: Examples, delays: Delays, origin: str) -> None:
-    pairs = pairs.in_photopeak()
     stamps_ps = pairs.hits["stamp_ps"]
     between_channels = np.nanmax(stamps_ps, axis=1) - np.nanmin(stamps_ps, axis=1)
     between_ends = pairs.errors(stamps_ps[:, 0] + pairs.hits["flight_ps"])
@@ -224,7 +224,7 @@ def _check_calibration(pairs: Examples, delays: Delays, origin: str) -> None:
             f"{origin}: no coincidence links the modules {groups[0]} with {groups[1]}, so lines between those have an "
             "unknown skew. Add runs with the source off the centre."
         )
-    as_measured = pairs.errors(delays.removed_from(pairs.hits)["stamp_ps"][:, 0])
+    as_measured = pairs.errors(np.nanmedian(delays.removed_from(pairs.hits)["stamp_ps"][:, :_BRIGHT_HITS], axis=1))
     if slope := _flight_slope(pairs, as_measured):
         raise InputError(
             f"{origin}: the measured time differences are {slope:.2g} times those that the source's places give. Check "
@@ -240,5 +240,5 @@ def _flight_slope(pairs: Examples, errors_ps: Array) -> float | None:
     errors_ps = errors_ps.clip(*np.quantile(errors_ps, [0.01, 0.99]))
     leverage = max(float(flight_ps @ flight_ps), 1e-9)
     excess, standard_error = float(flight_ps @ errors_ps) / leverage, float(errors_ps.std()) / leverage**0.5
-    is_moved = flight_ps.std() > 0.2 * errors_ps.std()
+    is_moved = flight_ps.std() > _LEAST_MOVE_PS
     return 1 + excess if is_moved and abs(excess) > 0.5 + 4 * standard_error else None

@@ -4,6 +4,7 @@ A flash reads on from a random place in the lists round it. Its photons are then
 are, reflections and all, with no histogram's bins between.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -27,7 +28,8 @@ from photopeak.simulation.timing.transit import trace_from_points
 # A listed photon is one word: its transit in steps, and then its channel plus 1.
 _CHANNEL_BITS, _STEP_PS = 15, 0.5
 _LONGEST_PS = _STEP_PS * (2 ** (32 - _CHANNEL_BITS) - 1)  # 65 ns, or 10 m of crystal
-_SCINTILLATION_PHOTONS, _CERENKOV_PHOTONS = 1024, 64  # at each node: in all bands, and in each band
+_MOST_PHOTONS, _PHOTONS_PER_NODE = 20_000_000, (256, 1024)  # of scintillation
+_CERENKOV_SHARE = 1 / 16  # as many again, for each of its bands
 _JOB_NODES = 64
 
 
@@ -41,8 +43,10 @@ class TimePlan(TablePlan):
     def __init__(self, bands: Bands, steps_per_photon: float, colours: Colours) -> None:
         super().__init__(bands, steps_per_photon)
         self._colours = colours.all
-        in_band = np.ceil(_SCINTILLATION_PHOTONS * bands.survival / bands.survival.sum()).clip(1).astype(int)
-        self._lengths = np.append(in_band, [_CERENKOV_PHOTONS] * (len(colours.all) - len(in_band))).astype(int)
+        photons = np.clip(_MOST_PHOTONS / math.prod(map(len, self._axes())), *_PHOTONS_PER_NODE)
+        shares = np.full(len(colours.all), _CERENKOV_SHARE)
+        shares[: len(bands.survival)] = bands.survival / bands.survival.sum()
+        self._lengths = np.ceil(photons * shares).clip(1).astype(int)
 
     def times(self, grid: LightTable, threads: int | None) -> TimeTable:
         arrays = [array for colour in self._colours for array in (*colour.optics, colour.ps_per_mm)]
