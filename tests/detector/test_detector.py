@@ -114,7 +114,7 @@ def test_a_round_face_keeps_only_the_sensors_that_fit():
 
 @pytest.mark.parametrize("material", ["LYSO", "LSO", "BGO", "GAGG", "NaI", "CsI", "LaBr3", "CeBr3"])
 def test_every_scintillator_gives_its_yield(material):
-    detector = load_detector("anger", {"crystal.material": material, "crystal.light": "ideal"})
+    detector = load_detector("anger", {"crystal.material": material, "sensor.noise": False})
     events = photopeak.simulate(detector, "beam", 50)
     expected = events["deposit_kev"].sum() * detector.description.scintillator.photons_per_mev / 1000
     assert abs(events["fates"].sum() - expected) < 4 * np.sqrt(expected)
