@@ -87,7 +87,7 @@ class Spectrum:
     def _fit_lines(self, peak: Peak, line: Line, lines: Sequence[Line]) -> list[Peak]:
         """The peak's line, and every other whose peak reaches into their range."""
         sigma_kev = peak.sigma / peak.centre * line.kev
-        resolved = _joined(lines, 2 * sigma_kev)
+        resolved = _joined(lines, sigma_kev)
         own = min(resolved, key=lambda other: abs(other.kev - line.kev))
         group = [own]
         for other in sorted(resolved, key=lambda other: abs(other.kev - own.kev))[1:]:
