@@ -1,6 +1,6 @@
 """Simulated detectors beside measured ones: the figures of docs/physics.md.
 
-python benchmarks/measured.py probe | blocks [MATERIAL ...] | apd-block | slabs
+python benchmarks/measured.py probe | blocks [MATERIAL ...] | apd-block | apd-network | slabs
 python benchmarks/measured.py csi FOLDER [PICTURE]     # tests/data of github.com/ckuethe/radiacode-tools
 """
 
@@ -38,6 +38,7 @@ CSI = {
 # The files of each isotope, and its lines that stand alone in them. The first sets the light yield.
 CSI_PEAKS = [("Eu152_b", 121.8), ("data_am241", 59.5), ("Ba133_a", 81.0), ("Eu152_b", 344.3), ("Cs137_b", 661.7)]
 CSI_ISOTOPES = {"data_am241": "Am-241", "Ba133_a": "Ba-133", "Eu152_b": "Eu-152", "Cs137_b": "Cs-137"}
+APD_WINDOW = {"acquisition.energy_window_kev": [250, 1000]}  # assumed
 ONE_THREAD = {"threads": 1}
 TRAINING = {"minutes": 1000, "steps": 3000, **ONE_THREAD}  # it ends by its steps, however busy the machine is
 
@@ -138,8 +139,9 @@ def apd_block():
     events = []
     for k, x in enumerate(places):
         beam = {"kind": "pencil", "centre_mm": [x, -6, 0], "direction": [0, 1, 0], "diameter_mm": 0.9}
-        window = {"acquisition.energy_window_kev": [250, 1000]}
-        found = photopeak.simulate(detector, beam, references + tests, optics="table", set=window, seed=k, **ONE_THREAD)
+        found = photopeak.simulate(
+            detector, beam, references + tests, optics="table", set=APD_WINDOW, seed=k, **ONE_THREAD
+        )
         events.append(found["light"])
     light = np.array(events)
     shares = light / light.sum(axis=2, keepdims=True)
@@ -155,10 +157,17 @@ def apd_block():
         f"200 nearest neighbours: FWHM {fwhm:.2f} mm ({fwhm / 1.66 - 1:+.0%}), FWTM {fwtm:.2f} ({fwtm / 4.5 - 1:+.0%})"
     )
 
-    model = photopeak.train(detector, source="beam", examples=200_000, optics="table", seed=1000, **TRAINING)
-    estimates = photopeak.position(model, light[:, references:].reshape(len(tried), -1), **ONE_THREAD)["position"]
-    fwhm, fwtm = error_widths(estimates[:, 0] - np.repeat(places, tests))
-    print(f"The default network: FWHM {fwhm:.2f} mm, FWTM {fwtm:.2f}")
+
+def apd_network():
+    """The same block and beam, with the default network."""
+    detector, rng = EXAMPLES / "apd-block.toml", np.random.default_rng(0)
+    model = photopeak.train(detector, source="beam", examples=100_000, optics="table", **TRAINING | {"steps": 1500})
+    beam = {"kind": "beam", "centre_mm": [0, -6, 0], "size_mm": [19.5, 0, 0.8], "direction": [0, 1, 0]}
+    events = photopeak.simulate(detector, beam, 30_000, optics="table", set=APD_WINDOW, **ONE_THREAD)
+    # A round beam's axis lies this far from each of its rays.
+    axes = events["first_position"][:, 0] + 0.45 * (2 * rng.beta(1.5, 1.5, len(events)) - 1)
+    errors = photopeak.position(model, events, **ONE_THREAD)["position"][:, 0] - axes
+    print("The default network: FWHM {:.2f} mm, FWTM {:.2f}".format(*error_widths(errors[np.isfinite(errors)])))
 
 
 def slabs():
@@ -178,4 +187,8 @@ def slabs():
 
 
 if __name__ == "__main__":
-    {"probe": probe, "blocks": blocks, "csi": csi, "apd-block": apd_block, "slabs": slabs}[sys.argv[1]](*sys.argv[2:])
+    cases = {
+        function.__name__.replace("_", "-"): function
+        for function in (probe, blocks, csi, apd_block, apd_network, slabs)
+    }
+    cases[sys.argv[1]](*sys.argv[2:])
