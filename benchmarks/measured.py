@@ -1,6 +1,6 @@
 """Simulated detectors beside measured ones: the figures of docs/physics.md.
 
-python benchmarks/measured.py probe | blocks [MATERIAL ...] | apd-block | apd-network | slabs
+python benchmarks/measured.py probe | blocks [MATERIAL ...] | apd-block [PDE] | apd-network | slabs
 python benchmarks/measured.py csi FOLDER [PICTURE]     # tests/data of github.com/ckuethe/radiacode-tools
 """
 
@@ -130,17 +130,17 @@ def draw_csi(measured, ours, picture):
     figure.savefig(picture, dpi=100)
 
 
-def apd_block():
+def apd_block(pde=0.75):
     """A 0.9 mm beam steps along the block's length, through its middle. Errors include the beam's width, as theirs do.
 
     Their estimate is the beam position that is commonest among the 200 reference patterns nearest to an event's.
     """
     detector, places, references, tests = EXAMPLES / "apd-block.toml", np.arange(-9.75, 9.8, 0.25), 1500, 150
-    events = []
+    events, changes = [], APD_WINDOW | {"sensor.pde": float(pde)}
     for k, x in enumerate(places):
         beam = {"kind": "pencil", "centre_mm": [x, -6, 0], "direction": [0, 1, 0], "diameter_mm": 0.9}
         found = photopeak.simulate(
-            detector, beam, references + tests, optics="table", set=APD_WINDOW, seed=k, **ONE_THREAD
+            detector, beam, references + tests, optics="table", set=changes, seed=k, **ONE_THREAD
         )
         events.append(found["light"])
     light = np.array(events)

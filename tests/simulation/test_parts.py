@@ -116,7 +116,7 @@ def test_the_housed_probe_has_its_measured_efficiency(kev, measured, allowed):
     [
         ("nai-probe", 0, 32, 0.02),
         ("nai-probe", 1, 32, 0.02),
-        ("nai-probe", 2, 32, 0.04),  # at 1,333 keV the straight-line electrons take 2.5% too much from the peak
+        ("nai-probe", 2, 32, 0.04),  # at 1,333 keV the straight-line electrons take 2.7% too much from the peak
         ("coded-mask", 0, 17.6, 0.02),
         ("collimated-camera", 0, 50, 0.02),
     ],
