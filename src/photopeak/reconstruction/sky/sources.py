@@ -134,8 +134,14 @@ def _likeliest(fits: list[Fit], price: float, is_excess: bool) -> tuple[Fit, Mis
         return bool(np.all(apart[np.triu_indices(len(apart), 1)] > fit.patterns.grid.scan_step_deg))
 
     fits = list(filter(is_resolved, fits))
-    variance, weighed = fits[-1].residual_variance, []
+    variance = fits[-1].residual_variance
+    weighed: list[tuple[float, Fit, Misfit]] = []
     for fit in fits:
+        if len(fit.directions) > 2 and weighed and isinstance(fit.background, UnknownBackground):
+            # Enough sources can mimic any diffuse sky. If it is a plausible one, the first two must earn their place.
+            _, best, its = min(weighed, key=lambda entry: entry[0])
+            if not len(best.directions) and its.foreign_share <= _UNKNOWN_SHAPE:
+                break
         misfit = weigh(fit, Noise(variance, fit.noise.patterns), price)
         if fit is fits[-1] or misfit.foreign_share or len(fit.directions) or is_excess:  # or the score test refused it
             weighed.append((misfit.cost + price * len(fit.directions), fit, misfit))
