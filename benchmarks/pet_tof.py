@@ -33,7 +33,7 @@ from photopeak.workflows.sources import resolve_source
 BODY = Cylinder(np.array([10.0, -15, 0]), 150, 140)
 RODS = [Cylinder(BODY.centre + 50 * np.array([np.cos(a), np.sin(a), 0]), 10, 140) for a in np.arange(4) * np.pi / 2]
 HOT, THRESHOLD_KEV, VOXEL_MM = 4.0, 350, 5.0
-CONTRASTS = 0.4, 0.5, 0.6  # of the true one
+CONTRASTS = 0.3, 0.4, 0.5  # of the true one
 
 
 def exactly_timed_lines(count: int, threads: int | None) -> Lines:
@@ -62,10 +62,10 @@ def warm_voxels(image: Image) -> np.ndarray:
     return is_clear & (out < 0.8) & (np.abs(height) < 0.4)
 
 
-def variances(lines: Lines, **options: object) -> np.ndarray:
-    """Near the middle, at each of the contrasts, as plain MLEM passes them. Images are smoothed by half a voxel."""
+def variances(lines: Lines, **options: object) -> tuple[np.ndarray, Image]:
+    """Near the middle, at each contrast that plain MLEM passes, after smoothing by half a voxel; and its last image."""
     field = (BODY.centre[:, None] + np.outer([160, 160, 80], [-1, 1])).ravel().tolist()
-    scan = pet_problem(lines, voxel_mm=VOXEL_MM, field_mm=field, **options)
+    scan = pet_problem(lines, voxel_mm=VOXEL_MM, field_mm=field, seconds=1, **options)
 
     def ratio(x: np.ndarray) -> np.ndarray:
         return scan.projection.adjoint(1 / (scan.projection.forward(x) + scan.additive + 1e-30))
@@ -79,7 +79,7 @@ def variances(lines: Lines, **options: object) -> np.ndarray:
         curve.append(((smooth[is_hot].mean() - 1) / (HOT - 1), smooth[is_warm].var()))
         if curve[-1][0] > max(CONTRASTS):
             break
-    return np.interp(CONTRASTS, *np.transpose(curve), left=np.nan, right=np.nan)
+    return np.interp(CONTRASTS, *np.transpose(curve), left=np.nan, right=np.nan), Image(x, scan.grid)
 
 
 def main() -> None:
@@ -107,8 +107,10 @@ def main() -> None:
     )
     if given.output:
         photopeak.show(image, output=given.output / "tof.png", force=True)
-    gains = variances(lines, tof=False, threads=given.threads)
-    gains /= variances(lines, tof_fwhm_ps=given.fwhm_ps, threads=given.threads)
+    without, _ = variances(lines, tof=False, threads=given.threads)
+    timed, image = variances(lines, tof_fwhm_ps=given.fwhm_ps, threads=given.threads)
+    print(f"Plain MLEM at the last contrast: {uniformity(image, BODY, truth, warm_voxels(image))}")
+    gains = without / timed
     textbook = 2 * BODY.radius / (2 * np.sqrt(np.pi) * sigma_ps * MM_PER_TOF_PS)
     print(f"Variance falls {gains.round(1)} times at {CONTRASTS} of the true contrast; textbook {textbook:.1f}")
 

@@ -90,7 +90,7 @@ def test_a_files_efficiencies_give_back_the_activity(weakened):
 def test_converted_lines_need_the_file_of_their_efficiencies_beside_them(weakened, tmp_path):
     photopeak.convert(weakened[0], output=tmp_path / "lines.h5")
     with pytest.raises(InputError, match=r"thinned\.petsird', which is not in its folder"):
-        photopeak.reconstruct(tmp_path / "lines.h5")
+        photopeak.reconstruct(tmp_path / "lines.h5", "block")
 
 
 def test_a_tables_solid_angles_and_its_calibrated_scale_are_left_to_the_system_model():

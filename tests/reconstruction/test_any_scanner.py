@@ -9,6 +9,7 @@ from photopeak.data.acquisition import Acquisition
 from photopeak.detector.isotopes import ISOTOPES
 from photopeak.reconstruction.pet.energy import energy_window
 from photopeak.reconstruction.pet.field import interpolate
+from photopeak.reconstruction.pet.gaps import fill_gaps
 from photopeak.reconstruction.pet.pixels import find_pixels
 from photopeak.reconstruction.pet.sensitivity import geometric_sensitivity, sensitivity_grid
 from photopeak.simulation.gamma.pair_efficiency import PairEfficiency
@@ -35,15 +36,21 @@ def in_rod(random, count, radius, length, x=0.0):
     return np.column_stack([x + r * np.cos(angle), r * np.sin(angle), random.uniform(-length / 2, length / 2, count)])
 
 
-def test_the_sensitivity_of_rows_with_gaps_is_the_mean_efficiency_of_all_directions():
-    sets = {"repeat.ring": 17, "repeat.rows": 3, "repeat.row_pitch_mm": 54, "crystal.front_mm": 150}
+@pytest.mark.parametrize(
+    "sets",
+    [
+        {"repeat.ring": 17, "repeat.rows": 3, "repeat.row_pitch_mm": 54, "crystal.front_mm": 150},
+        {"repeat.ring": 18, "crystal.width_mm": 25, "crystal.front_mm": 83},  # golden angles keep in step with these
+    ],
+)
+def test_the_sensitivity_of_rows_with_gaps_is_the_mean_efficiency_of_all_directions(sets):
     detector, random = photopeak.load_detector("block", sets), np.random.default_rng(0)
     view, efficiency = detector.field_of_view, PairEfficiency(detector, 200, 1).along_lines
     image, axes = geometric_sensitivity(efficiency, view, 1), sensitivity_grid(view).axes
-    for corner in random.uniform(-60, 50, (5, 3)):
-        points, ways = corner + random.uniform(0, 10, (100_000, 3)), random.normal(size=(100_000, 3))
+    for corner in [np.full(3, -2.0), *random.uniform(-0.7, 0.6, (4, 3)) * view.z_high_mm]:
+        points, ways = corner + random.uniform(0, 4, (100_000, 3)), random.normal(size=(100_000, 3))
         drawn = efficiency(np.hstack([points - 20 * ways, points + 20 * ways]))
-        mean = interpolate(image, axes, corner[:, None] + np.arange(0.5, 10)).mean()
+        mean = interpolate(image, axes, corner[:, None] + np.arange(0.5, 4)).mean()
         assert mean == pytest.approx(drawn.mean(), abs=4 * drawn.std() / np.sqrt(len(drawn)))
 
 
@@ -58,6 +65,26 @@ def test_ends_in_the_middles_of_pixels_leave_no_rings(method):
     ring = np.maximum(np.hypot(x, y)[inside], 1).astype(int) - 1
     means = np.bincount(ring, image.values[inside]) / np.bincount(ring)
     assert means / image.values[inside].mean() == pytest.approx(1, abs=0.1 if method == "mlem" else 0.25)
+
+
+def test_bins_in_and_beside_gaps_get_their_neighbours_values_and_measured_ones_keep_their_own():
+    views, bins = np.ix_(np.arange(120), np.arange(40))
+    efficiency = np.clip(np.abs((views + bins) % 30 - 15) / 2 - 1.5, 0, 1)[None] * np.float32([[[1]], [[0.1]]])
+    truth = (1 + bins / 10) * (1 + 0.1 * np.sin(np.pi * views / 120))
+    values = (truth * efficiency).astype("f4")
+    fill_gaps(values, efficiency)
+    assert values[0, 5:-5] == pytest.approx(truth[5:-5], rel=0.025) and np.isnan(values[1]).all()
+    assert values[0][efficiency[0] == 1] == pytest.approx(truth[efficiency[0] == 1], rel=1e-5)
+
+
+def test_lines_with_a_third_gamma_ray_do_not_count_as_pairs():
+    """I-124 gives four times as many gamma rays as positrons."""
+    water = {"shape": "sphere", "radius_mm": 18, "material": "water"}  # which no positron leaves
+    source = {"kind": "sphere", "radius_mm": 6, "isotope": "I-124", "volumes": [water]}
+    lines = photopeak.convert(photopeak.simulate("block", source, 250_000, optics="none"), pairs=True)
+    image = photopeak.reconstruct(lines, seconds=1, voxel_mm=3, iterations=20)
+    (region,) = photopeak.measure("activity", image, source={"kind": "sphere", "radius_mm": 20})["regions"]
+    assert region["mean_times_ml"] == pytest.approx(lines.acquisition.decays, rel=0.06)
 
 
 def test_pixels_of_a_described_scanner_are_found_and_filled():

@@ -159,3 +159,16 @@ def test_a_width_that_is_too_narrow_is_doubted_and_one_without_times_refused(sca
         pet_problem({name: scan[name] for name in ("endpoints", "tof_ps")}, tof_fwhm_ps=50, voxel_mm=20)
     with pytest.raises(InputError, match="has no times of flight"):
         photopeak.reconstruct(scan["endpoints"], tof_fwhm_ps=200)
+
+
+def test_scatter_is_taken_out_by_its_times_too():
+    """The times come from the straight ways from a known point, as `simulate` knows nothing of them here."""
+    point, water = np.array([15.0, -8, 2]), {"shape": "cylinder", "radius_mm": 50, "length_mm": 48, "material": "water"}
+    source = {"kind": "points", "points_mm": [point.tolist()], "volumes": [water]}
+    lines = photopeak.convert(photopeak.simulate("block", source, 120_000, optics="none"), pairs=True)
+    ways = np.linalg.norm(lines["endpoints"].reshape(-1, 2, 3) - point, axis=2)
+    times = np.random.default_rng(5).normal((ways[:, 0] - ways[:, 1]) / LIGHT_MM_PER_PS, 150 / 2.355)
+    timed = Lines({"endpoints": lines["endpoints"], "tof_ps": times}, acquisition=lines.acquisition)
+    image = photopeak.reconstruct(timed, tof_fwhm_ps=150, seconds=1, voxel_mm=3, iterations=10)
+    assert image.info["scatter_share"] > 0.3
+    assert image.values.sum() * 0.027 == pytest.approx(lines.acquisition.decays, rel=0.06)

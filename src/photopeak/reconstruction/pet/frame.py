@@ -176,8 +176,11 @@ class Frame:
             before, step = shortfall, shortfall / power
             activity_bq *= float(np.exp(step))
             self._rate_factor *= float(np.exp(step))
-        self.acceptance = len(trues) / (simulated.decays * per_decay)
+        # Attenuation is taken out line by line: at the subject's edge it changes too fast for the coarse voxels.
         bare = model.sensitivity(self._grid, normalised=False, attenuated=False)
+        pairs = sum(np.sum(1 / model.attenuation_factor(block.endpoints), dtype=float) for block in trues.blocks)
+        expected = np.vdot(subject.values, bare) / subject.values.sum() / self._grid.voxel_mm3
+        self.acceptance = float(pairs / (simulated.decays * expected))
         if model.scatter:
             self._scatter = np.float32(weight) * self._image_of_strays(scattered, bare)
             if simulated.scattered_offsets_mm is not None:
