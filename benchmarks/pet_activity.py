@@ -26,10 +26,13 @@ def total_bq(lines: Path, *options: object) -> np.ndarray:
 
 
 def windows(folder: Path, threads: int) -> None:
-    """Each cut file says nothing of its cut, as another program's would not."""
-    columns = photopeak.load(GATE_FILE).read(slice(None), ["endpoints", "energies_kev", "time_ns"])
+    """GATE's singles are cut and then paired, as by a digitizer. The file says nothing of its cut."""
     for low, high in WINDOWS_KEV:
-        kept = np.all((columns["energies_kev"] >= low) & (columns["energies_kev"] <= high), axis=1)
+        lines = photopeak.convert(
+            GATE_FILE, tree="Singles", detector="block", coincidence_ns=5, pairs=True, threshold_kev=low
+        )
+        columns = lines.read(slice(None), ["endpoints", "energies_kev", "time_ns"])
+        kept = np.all(columns["energies_kev"] <= high, axis=1)
         np.savez(folder / "cut.npz", **{name: column[kept] for name, column in columns.items()})
         (found,) = total_bq(folder / "cut.npz", "--detector", "block", "--voxel-mm", 1, "--threads", threads)
         print(

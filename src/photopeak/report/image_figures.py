@@ -29,7 +29,7 @@ def draw_projections(images: dict[str, Image], truth: Array | None = None) -> Fi
 def draw_image(image: Image) -> Figure:
     """Its projections, and a profile along each axis, in which rings and slopes show."""
     figure = new_figure(7.0)
-    above, below = figure.subfigures(2, height_ratios=(4.4, 2.6))
+    above, below = figure.subfigures(2, squeeze=False, height_ratios=(4.4, 2.6)).flat
     _draw_projections(above, {"": image}, None)
     values, grid = np.nan_to_num(image.over_all_frames().values), image.grid
     middle, reach = _subject(values)

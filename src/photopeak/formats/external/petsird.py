@@ -155,7 +155,9 @@ def _energy_edges(acquisition: Acquisition, has_energies: bool) -> Array:
     """The first and the last are how the format states the energy window."""
     low = np.float32(acquisition.lowest_kev or 0)
     high = np.float32(acquisition.window_kev[1] if acquisition.window_kev else max(_ENERGY_EDGES_KEV[-1], 2 * low))
-    between = _ENERGY_EDGES_KEV[(low < _ENERGY_EDGES_KEV) & (high > _ENERGY_EDGES_KEV)] if has_energies else []
+    between: Iterable[float] = (
+        _ENERGY_EDGES_KEV[(low < _ENERGY_EDGES_KEV) & (high > _ENERGY_EDGES_KEV)] if has_energies else []
+    )
     return np.array([low, *between, high], np.float32)
 
 

@@ -51,7 +51,8 @@ class Diagonal(Operator):
     def _forward(self, x: Array) -> Array:
         return self._factors * x
 
-    _adjoint = _forward
+    def _adjoint(self, y: Array) -> Array:
+        return self._forward(y)
 
 
 class GaussianBlur(Operator):
@@ -66,7 +67,8 @@ class GaussianBlur(Operator):
 
         return gaussian_filter(x, self._sigmas, mode="constant")
 
-    _adjoint = _forward
+    def _adjoint(self, y: Array) -> Array:
+        return self._forward(y)
 
 
 class Projection(Operator):

@@ -112,8 +112,9 @@ class Frame:
         """Of each line: its scatter, its randoms, and what the activity `outside` the image gives it."""
 
         def along(image: Array | None, lines: Block) -> Array:
-            is_blank = image is None or not image.any()
-            return np.zeros(len(lines.psfs), np.float32) if is_blank else projector.forward(image, [lines])[0]
+            if image is None or not image.any():
+                return np.zeros(len(lines.psfs), np.float32)
+            return projector.forward(image, [lines])[0]
 
         if len(block.tof):
             reach_mm = np.where(block.tof[:, 1] > 0, np.float32(self._randoms_reach_mm), np.float32(1))

@@ -18,7 +18,8 @@ _HELD_SHARE, _MOST_HELD = 0.1, 100_000
 _WEIGHTS = 2.0 ** np.arange(1, -3, -1)  # that are tried, in units of that noise
 _MOST_NOISE = 1 / 16  # which keeps the prior from taking most of a voxel in one update
 _CLEARLY = 2.0  # standard errors
-_UPDATES_PER_CHECK, _MOST_CHECKS, _LAST_UPDATES = 8, 4, 24
+_UPDATES_PER_CHECK, _MOST_CHECKS = 8, 4
+_LAST_UPDATES = 72  # a cold region goes on emptying long after the held lines have ceased to notice
 
 
 class Choice(NamedTuple):
@@ -107,7 +108,7 @@ class PenalisedOsem:
         density = np.concatenate([scale * integrals + block.additive for integrals, block in along])
         floor = 1e-3 * density.sum() / max(len(density), 1) + 1e-30  # one stray line must not outweigh the rest
         return _Prediction(
-            np.log(density + floor), share * scale * float(np.sum(image * self._sensitivity, dtype=float))
+            np.log(density + floor), float(share * scale * np.sum(image * self._sensitivity, dtype=float))
         )
 
     @contextmanager

@@ -40,7 +40,9 @@ def geometric_sensitivity(efficiency: LineFunction, view: FieldOfView, threads: 
     for endpoints, weights in scanner_lines(efficiency, view, grid, wanted, group):
         total += projector.back([weights], [Block.of(endpoints)])
         directions += _DIRECTIONS_AT_ONCE
-    return sum(_moved(total, matrix) for matrix in group) / np.float32(len(group) * directions * grid.voxel_mm3)
+    return sum((_moved(total, matrix) for matrix in group), 0 * total) / np.float32(
+        len(group) * directions * grid.voxel_mm3
+    )
 
 
 def mean_over_lines(
@@ -73,7 +75,7 @@ def scanner_lines(
         endpoints, weights = map(np.concatenate, zip(*bundles, strict=True))
         weights *= efficiency(endpoints)
         yield endpoints[weights > 0], weights[weights > 0]
-        if (wanted := wanted - np.count_nonzero(weights)) <= 0:
+        if (wanted := wanted - int(np.count_nonzero(weights))) <= 0:
             return
 
 
@@ -133,7 +135,7 @@ def _symmetries(efficiency: LineFunction, view: FieldOfView) -> Array:
 
 def _moved(values: Array, matrix: Array) -> Array:
     axes = np.abs(matrix).argmax(axis=1)
-    return np.flip(values.transpose(axes), np.flatnonzero(matrix.sum(axis=1) < 0).tolist())
+    return np.flip(values.transpose(axes), tuple(np.flatnonzero(matrix.sum(axis=1) < 0).tolist()))
 
 
 def averaged_over_stops(still: Image, gantry_deg: Array) -> Image:

@@ -69,7 +69,7 @@ def find_timing(lines: Lines, options: ReconstructOptions) -> Timing | None:
                 f"{lines.origin}: tof_sigma_ps is about {np.median(own):.3g}, which looks like another unit. Give it "
                 "and tof_ps in ps, or use --no-tof."
             )
-        with_width, without_width = with_width + len(own), without_width + np.count_nonzero(is_timed) - len(own)
+        with_width, without_width = with_width + len(own), without_width + int(is_timed.sum()) - len(own)
     if options.tof_fwhm_ps:
         if not without_width:
             warn(f"{lines.origin}: no time of flight lacks a width, so --tof-fwhm-ps is not used.")
@@ -121,7 +121,7 @@ def check_times(lines: ListModeData, model: SystemModel, origin: str) -> None:
         raise InputError(f"{origin}: tof_ps is the same in all lines. Give each its time of flight, or use --no-tof.")
 
     def read(scale: float, width: float) -> _Reading:
-        (along,) = projector.forward(image, [sample._replace(tof=sample.tof * np.float32([scale, width]))])
+        (along,) = projector.forward(image, [sample._replace(tof=sample.tof * np.array([scale, width], "f4"))])
         logs = np.log(np.outer(1 - _STRAY_SHARES, abs(scale) * along / whole) + _STRAY_SHARES[:, None] / spread)
         return _Reading(scale, width, logs[logs.sum(axis=1).argmax()])
 
