@@ -155,8 +155,10 @@ def test_wrong_times_are_refused(scan, time, width, options, words):
 
 
 def test_a_width_that_is_too_narrow_is_doubted_and_one_without_times_refused(scan):
-    with pytest.warns(PhotopeakWarning, match="wider than their stated 50 ps"):
-        pet_problem({name: scan[name] for name in ("endpoints", "tof_ps")}, tof_fwhm_ps=50, voxel_mm=20)
+    random = np.random.default_rng(6)
+    slow = timed_lines(in_cylinder(random, 5000, 20, 40), 800, random)
+    with pytest.warns(PhotopeakWarning, match="wider than their stated 200 ps"):
+        pet_problem({name: slow[name] for name in ("endpoints", "tof_ps")}, tof_fwhm_ps=200, voxel_mm=20)
     with pytest.raises(InputError, match="has no times of flight"):
         photopeak.reconstruct(scan["endpoints"], tof_fwhm_ps=200)
 
@@ -171,4 +173,6 @@ def test_scatter_is_taken_out_by_its_times_too():
     timed = Lines({"endpoints": lines["endpoints"], "tof_ps": times}, acquisition=lines.acquisition)
     image = photopeak.reconstruct(timed, tof_fwhm_ps=150, seconds=1, voxel_mm=3, iterations=10)
     assert image.info["scatter_share"] > 0.3
-    assert image.values.sum() * 0.027 == pytest.approx(lines.acquisition.decays, rel=0.06)
+    around = {"kind": "sphere", "radius_mm": 12, "centre_mm": point.tolist()}
+    (region,) = photopeak.measure("activity", image, source=around)["regions"]
+    assert region["mean_times_ml"] == pytest.approx(lines.acquisition.decays, rel=0.06)

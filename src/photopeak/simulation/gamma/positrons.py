@@ -53,7 +53,7 @@ def stop_positron(
             if module != PHANTOM:
                 return point, module, cell, kev_at(progress)
             continue
-        step = math.floor(progress)
+        step = int(math.floor(progress))  # noqa: RUF046, since on a GPU the floor is a float
         # Above the table the stopping power is level, so a step grows with the energy, and its deflection shrinks.
         row, growth = max(step, 0), kev_at(min(step, 0)) / kev_at(0)
         share = min(step + 1 - progress, max(density, 0.01))  # thin matter takes no longer strides
