@@ -1,14 +1,23 @@
 """Rows in the order of one column, in flat memory: an external merge sort."""
 
+import math
 import tempfile
 from collections.abc import Iterable, Iterator
-from typing import IO
+from typing import IO, NamedTuple
 
 import numpy as np
 
+from photopeak._core.arrays import Array
 from photopeak.data.table import Batch, concatenate, rows_in, take
 
 _RUN_BYTES, _PIECES_IN_A_RUN = 2**25, 64
+
+
+class _Piece(NamedTuple):
+    first_key: float
+    offset: int  # in the temporary file
+    rows: int
+    empty: Batch  # its columns' types and shapes
 
 
 def sorted_rows(batches: Iterable[Batch], key: str) -> Iterator[Batch]:
@@ -18,19 +27,19 @@ def sorted_rows(batches: Iterable[Batch], key: str) -> Iterator[Batch]:
     keys, so that only one piece of each run that overlaps the others is ever held.
     """
     with tempfile.TemporaryFile() as scratch:
-        pieces: list[tuple[float, int]] = []
-        names: list[str] = []
+        pieces: list[_Piece] = []
         for run, is_last in _runs(batches):
-            run, names = _in_order(run, key), list(run)
+            run = _in_order(run, key)
             if is_last and not pieces:
                 yield run
                 return
             step = rows_in(run) // _PIECES_IN_A_RUN + 1
+            empty = {name: column[:0].copy() for name, column in run.items()}
             for start in range(0, rows_in(run), step):
-                pieces.append((run[key][start], scratch.tell()))
-                for column in run.values():
-                    np.save(scratch, column[start : start + step], allow_pickle=False)
-        yield from _merged(scratch, sorted(pieces), names, key)
+                piece = take(run, slice(start, start + step))
+                pieces.append(_Piece(piece[key][0], scratch.tell(), rows_in(piece), empty))
+                scratch.writelines(column.tobytes() for column in piece.values())
+        yield from _merged(scratch, sorted(pieces), key)
 
 
 def _in_order(batch: Batch, key: str) -> Batch:
@@ -51,10 +60,15 @@ def _runs(batches: Iterable[Batch]) -> Iterator[tuple[Batch, bool]]:
         yield concatenate(held), True
 
 
-def _merged(scratch: IO[bytes], pieces: list[tuple[float, int]], names: list[str], key: str) -> Iterator[Batch]:
+def _read(scratch: IO[bytes], rows: int, like: Array) -> Array:
+    shape = rows, *like.shape[1:]
+    return np.frombuffer(scratch.read(math.prod(shape) * like.itemsize), like.dtype).reshape(shape)
+
+
+def _merged(scratch: IO[bytes], pieces: list[_Piece], key: str) -> Iterator[Batch]:
     held: list[Batch] = []
     fresh = 0
-    for first_key, offset in pieces:
+    for first_key, offset, count, empty in pieces:
         if fresh >= _PIECES_IN_A_RUN // 4 and sum(map(rows_in, held)) >= 2 * rows_in(held[0]):
             rows = _in_order(concatenate(held), key)
             end = int(np.searchsorted(rows[key], first_key))
@@ -62,7 +76,7 @@ def _merged(scratch: IO[bytes], pieces: list[tuple[float, int]], names: list[str
             if end:
                 yield take(rows, slice(end))
         scratch.seek(offset)
-        held.append({name: np.load(scratch, allow_pickle=False) for name in names})
+        held.append({name: _read(scratch, count, column) for name, column in empty.items()})
         fresh += 1
     if held:
         yield _in_order(concatenate(held), key)

@@ -102,8 +102,8 @@ class DelimitedText:
                 if len(end) == _LONGEST_LINE or "\0" in chunk:
                     number += chunk.partition("\0")[0].count("\n")
                     raise InputError(f"{self._path}, line {number} is not a table's. Save it as UTF-8 CSV.")
-                if any(word in chunk for word in ("rue", "RUE", "alse", "ALSE", "NA")):
-                    chunk = _WORD.sub(lambda word: _WORDS[word[0].lower()], chunk)
+                if any(letter in chunk for letter in "uUlLN"):  # one letter is found many times faster than a word
+                    chunk = _with_words_as_numbers(chunk)
                 yield number, chunk
                 number, size = number + chunk.count("\n"), _BLOCK_CHARACTERS
 
@@ -250,6 +250,11 @@ class DelimitedText:
                     raise InputError(
                         f"{self._path}, {self.row_word} {number}, {column}: '{cells[k][:40]}' is not a number. {mend}."
                     ) from None
+
+
+def _with_words_as_numbers(chunk: str) -> str:
+    has_words = any(word in chunk for word in ("rue", "RUE", "alse", "ALSE", "NA"))
+    return _WORD.sub(lambda word: _WORDS[word[0].lower()], chunk) if has_words else chunk
 
 
 def _filled_lines(start: int, chunk: str) -> Iterator[tuple[int, str]]:
