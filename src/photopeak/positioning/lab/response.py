@@ -135,7 +135,9 @@ class Response:
     def _start_from(self, singles: Batch, kev_per_count: float, measured: Array) -> None:
         model, light = self._model, singles["light"]
         places, weights = model.places(singles["centroid"]), np.full_like(light, 1 / light.mean())
-        if model.pieces.prod() > 1:  # a piece that the twin makes dim would fall out of the photopeak, and stay so
+        # A piece that the twin makes dim would fall out of the photopeak for good, and a twin that is too sharp has
+        # been made too bright for a readout that clips.
+        if model.pieces.prod() > 1 or self.conditioning.ceiling is not None:
             piece = model.piece_of(places)
             light = (
                 light * self._kev / (np.bincount(piece, light.sum(axis=1)) / np.bincount(piece).clip(1))[piece, None]
@@ -146,7 +148,8 @@ class Response:
             weights = 1 / (model.mean(places) + light.mean())
         self._kev_per_count, self._noise_variance = kev_per_count, (_LEAST_NOISE * kev_per_count) ** 2
         peak = find_photopeak(measured.sum(axis=1))
-        self._yield_variance = (0.5 * peak.sigma / peak.centre) ** 2  # the rest comes with the place, and by counting
+        self._peak_variance = (peak.sigma / peak.centre) ** 2
+        self._yield_variance = self._peak_variance / 4  # the rest comes with the place, and by counting
 
     def _in_band(self, light: Array) -> Array:
         totals = light.sum(axis=1) / self._kev
@@ -170,7 +173,8 @@ class Response:
         gains, row = wanted.gains / own.gains, self.conditioning.channels.piece_row
         gains /= (np.bincount(row, gains) / np.bincount(row))[row]
         self.conditioning = replace(self.conditioning, gain=self.conditioning.gain * gains ** (damping / 2))
-        self._yield_variance = max(self._yield_variance + damping * (wanted.yield_variance - own.yield_variance), 0)
+        variance = self._yield_variance + damping * (wanted.yield_variance - own.yield_variance)
+        self._yield_variance = float(np.clip(variance, 0, self._peak_variance))
         return found
 
     def _match_noise(
@@ -200,9 +204,15 @@ class Response:
         """All that a multiplexed readout knows of the light."""
         return light if self._matrix is None else light @ np.abs(self._matrix.T, dtype=np.float32)
 
+    def _brightness(self, of: Array, against: Array, light: Array) -> Array:
+        """[event, 1]: the ratio of two sums, over the channels in which `light` is not clipped."""
+        if (most := self.conditioning.most_light) is not None:
+            of, against = of * (light < most), against * (light < most)
+        return of.sum(axis=1, keepdims=True) / np.maximum(against.sum(axis=1, keepdims=True), 1e-9)
+
     def _compared(self, light: Array, mean: Array) -> tuple[Array, Array, Array]:
         """Each event's brightness against its `mean`; and [event, signal] the residuals at that, and their weights."""
-        scale = light.sum(axis=1, keepdims=True) / np.maximum(mean.sum(axis=1, keepdims=True), 1e-9)
+        scale = self._brightness(light, mean, light)
         light = self.conditioning.completed(light, mean * scale)
         scale = light.sum(axis=1, keepdims=True) / np.maximum(mean.sum(axis=1, keepdims=True), 1e-9)
         expected = self._signals(mean * scale)
@@ -232,11 +242,13 @@ class Response:
             places = model.inside(places)
             mean = model.mean(places)
             scale, residuals, weights = self._compared(light, mean)
+            if (most := self.conditioning.most_light) is not None and self._matrix is None:
+                weights *= (light < most) | (residuals > 0)  # a clipped reading says only that it is no less
             slopes = []
             for axis in axes:
                 probe = np.where(places[:, [axis]] < model.size[axis] / 2, _PROBE, -_PROBE).astype(np.float32)
                 moved = model.mean(places + probe * np.eye(3, dtype=np.float32)[axis])
-                moved *= mean.sum(axis=1, keepdims=True) / np.maximum(moved.sum(axis=1, keepdims=True), 1e-9)
+                moved *= self._brightness(mean, moved, light)
                 slopes.append(self._signals(moved - mean) * (scale / probe))
             jacobian = np.stack(slopes, axis=1)
             weighed = jacobian * weights[:, None]
