@@ -67,7 +67,8 @@ def test_the_flood_corrects_a_wrong_light_response(detector, power, haze, readou
     assert np.abs(light - wanted).mean() < left * np.abs(described - wanted).mean()
     assert (learnt.conditioning.curvature is None) == (readout == "linear")
     dim, bright = (np.mean(learnt.conditioning(readings)[np.abs(charge / level - 1) < 0.1]) for level in (10, 100))
-    assert bright / dim == pytest.approx(10, rel=0.15)  # time over threshold gives 2
+    # A strong bend is found in steps of a tenth of this one. Left as it is, time over threshold would give 0.3.
+    assert np.log10(bright / dim) == pytest.approx(1, abs=0.1)
 
 
 @pytest.mark.parametrize("name", ["two-blocks", "cylinder", "slabs", "light-sharing"])
