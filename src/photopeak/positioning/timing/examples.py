@@ -29,9 +29,11 @@ class Examples(NamedTuple):
     def widths(self, sigma_ps: Array) -> Array:
         return np.linalg.norm(sigma_ps.reshape(-1, self.ends), axis=1)
 
-    def in_photopeak(self) -> "Examples":
+    def in_photopeak(self, fewest: int = 1) -> "Examples":
+        """If those are too few, the next in energy make up the number."""
         energy = self.hits["energy_kev"].reshape(-1, self.ends).min(axis=1)
-        return self.chosen(np.flatnonzero(energy >= _PHOTOPEAK_FROM * np.quantile(energy, 0.9)))
+        lowest = min(_PHOTOPEAK_FROM * np.quantile(energy, 0.9), np.sort(energy)[-fewest:][0])
+        return self.chosen(np.flatnonzero(energy >= lowest))
 
 
 def spread(errors: Array) -> float:

@@ -18,7 +18,8 @@ from photopeak.positioning.timing.hits import depth_mm, gather_hits, has_hits
 from photopeak.positioning.windows import Windows
 
 _NETWORK = "network."
-_HELD_SHARE, _MOST_HELD, _MOST_FOR_A_FORMULA = 0.15, 6000, 20_000
+_HELD_SHARE, _MOST_HELD = 0.15, 6000
+_FEWEST_FOR_A_FORMULA, _MOST_FOR_A_FORMULA = 2000, 20_000
 _WALK_SHARES = np.linspace(0, 1, 5)
 _ENERGY_POWERS = np.linspace(-2, 1, 31)
 
@@ -102,7 +103,7 @@ def fit_timer(
 
 def _fit_formula(delays: Delays, examples: Examples, only_first: bool) -> tuple[Delays, dict[str, Any]]:
     """Part of a dim channel's mean delay is only its wait for a photon. Without that it would often seem first."""
-    examples, tried = examples.in_photopeak(), []
+    examples, tried = examples.in_photopeak(_FEWEST_FOR_A_FORMULA), []
     for share in _WALK_SHARES if delays.walk_ps.any() else [1.0]:
         own = delays._replace(walk_ps=share * delays.walk_ps)
         tried.append((best_weighting(examples._replace(hits=own.removed_from(examples.hits)), only_first), own))
