@@ -162,7 +162,7 @@ def arrivals(arguments):
 def speed(arguments):
     """Geant4 has its start-up free, and follows only photons that survive the PDE. Ours is the whole command."""
     for case in arguments.cases:
-        rows, seconds = geant4(arguments, case, CASES[case].sensors, events=40, early_ns=0, least_kev=1e-3)
+        rows, seconds = geant4(arguments, case, CASES[case].sensors, events=25, early_ns=0, least_kev=1e-3)
         theirs = len(rows) / seconds
         print(f"{case}: Geant4 {theirs:.2f} events/s")
         tables = description(case, CASES[case].sensors)
@@ -172,13 +172,16 @@ def speed(arguments):
             for name in ("crystal", "faces", "sensor")
             for key, value in tables[name].items()
         ]
-        for optics, events in (("trace", 5000), ("table", 100_000)):
+        for optics, events in (("trace", 4000), ("table", 150_000)):
             with tempfile.TemporaryDirectory() as folder:
                 detector = Path(folder) / f"{case}.toml"
                 detector.write_text("\n".join(settings))
-                words = ["simulate", detector, "--timing", "--optics", optics, "--threads", 1, "--device", "cpu"]
+                words = ["simulate", detector, "--timing", "--optics", optics, "--device", "cpu"]
                 command(*words, "--events", 100, "-o", Path(folder) / "first.h5")  # compiles, and builds any table
-                ours = events / command(*words, "--events", events, "-o", Path(folder) / "events.h5").seconds
+                ours = (
+                    events
+                    / command(*words, "--threads", 1, "--events", events, "-o", Path(folder) / "events.h5").seconds
+                )
             print(f"  {optics}: {ours:,.0f} events/s, {ours / theirs:,.0f} times Geant4", flush=True)
 
 

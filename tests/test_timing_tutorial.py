@@ -14,7 +14,7 @@ SMALLER = {
     "--events 3000 ": "--events 600 ",
     "--examples 50000 --minutes 2": "--examples 8000 --minutes 1000 --steps 150",
     "--events 100000 ": "--events 25000 ",
-    "--events 600000 ": "--events 150000 ",
+    "--events 600000 ": "--events 100000 ",
 }
 
 
@@ -35,5 +35,5 @@ def test_from_a_crystal_to_an_image(cli, monkeypatch):
     for name in ("pixel.h5", "point-lines.h5"):
         assert measured[name]["cramer_rao_ps"] < measured[name]["ctr_fwhm_ps"] < 2 * measured[name]["cramer_rao_ps"]
     assert measured["point-lines.h5"]["bias_ps"] == pytest.approx(0, abs=15)
-    timed, untimed = (measured[name]["spheres"][0]["contrast"] for name in ("timed.nii", "untimed.nii"))
-    assert timed > 1.3 * untimed
+    timed, untimed = (measured[name]["regions"][0] for name in ("timed.nii", "untimed.nii"))
+    assert timed["mean"] == pytest.approx(untimed["mean"], rel=0.04) and timed["sd"] < 0.9 * untimed["sd"]

@@ -110,3 +110,10 @@ def test_a_calibration_refuses_what_cannot_be_right(untimed_model, runs, change,
     given = [Events(change(run)) for run in runs]
     with pytest.raises(photopeak.InputError, match=words):
         photopeak.train(BENCH, coincidences=given, at=at, positioning=untimed_model, time_method="first")
+
+
+def test_a_sweep_over_a_timing_key_reports_the_time_resolution(tmp_path):
+    options = {"method": "centroid", "examples": 1000, "test_events": 800, "source": "beam", "minutes": 1000}
+    sharp, blurred = photopeak.sweep(BENCH, {"timing.sptr_ps": [50, 1000]}, output=tmp_path, **options)["points"]
+    assert sharp["cramer_rao_ps"] < sharp["ctr_fwhm_ps"] < 0.7 * blurred["ctr_fwhm_ps"]
+    assert "ctr fwhm (ps)" in (tmp_path / "report.html").read_text("utf-8")

@@ -178,7 +178,10 @@ def test_a_material_s_own_decay_replaces_the_library_s_components():
         (["block", "--set", "timing.sptr=1"], "sptr_ps"),
         (["block", "--set", "timing.group_index=1.5"], "below the refractive index"),
         (["block", "--set", "timing.pulse_fall_ns=1"], "must exceed the rise"),
-        ([EXAMPLES / "two-blocks.toml", "--set", "timing={sptr_ps=90,threshold_pe=1000}", "--events", 60], "no channel triggers"),
+        (
+            [EXAMPLES / "two-blocks.toml", "--set", "timing={sptr_ps=90,threshold_pe=1000}", "--events", 60],
+            "no channel triggers",
+        ),
     ],
 )
 def test_what_cannot_be_timed_is_refused(cli, words, message):
