@@ -23,7 +23,8 @@ from photopeak.detector.model import load_detector
 from photopeak.detector.timing_constants import crystal_timing
 from photopeak.simulation.kernels import CPU
 from photopeak.simulation.optics.bands import Bands
-from photopeak.simulation.timing.colours import LONGEST_NM, Colours
+from photopeak.simulation.timing.colours import LONGEST_NM
+from photopeak.simulation.timing.stamper import Stamper
 from photopeak.workflows.sources import build_simulator
 
 REFERENCE = Path(__file__).parents[1] / "tests" / "data" / "geant4" / "timing.json"
@@ -135,7 +136,7 @@ def reference(arguments):
 def cerenkov_photons(detector):
     """The mean number born when a gamma ray is absorbed."""
     deposits = build_simulator(detector, "front", "none", 1)._deposits(range(20_000), CPU)
-    born = Colours(Bands(detector), crystal_timing(detector)).cerenkov_photons(deposits["kev"], counted=False)
+    born = Stamper(Bands(detector)).cerenkov_photons(deposits, counted=False)
     kev, photons = (np.bincount(deposits["primary"], values) for values in (deposits["kev"], born.sum(axis=0)))
     return photons[kev >= LEAST_KEV].mean()
 
@@ -163,7 +164,9 @@ def speed(arguments):
     """Geant4 has its start-up free, and follows only photons that survive the PDE. Ours is the whole command."""
     for case in arguments.cases:
         rows, seconds = geant4(arguments, case, CASES[case].sensors, events=25, early_ns=0, least_kev=1e-3)
-        theirs = len(rows) / seconds
+        detector = load_detector(description(case))
+        mean_kev = build_simulator(detector, "front", "none", 1).events(range(20_000))["deposit_kev"].mean()
+        theirs = rows[:, 0].sum() / mean_kev / seconds  # so few events stand for their light, not for their number
         print(f"{case}: Geant4 {theirs:.2f} events/s")
         tables = description(case, CASES[case].sensors)
         tables["sensor"]["part"] = "S14160-3050HS"  # with its noise, and the leading edge
@@ -188,10 +191,11 @@ def speed(arguments):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("task", choices=["arrivals", "reference", "speed"])
-    parser.add_argument("--cases", nargs="+", choices=CASES, default=list(CASES))
+    parser.add_argument("--cases", nargs="+", choices=CASES, help="by default all; for speed, the two of LYSO")
     parser.add_argument("--env", type=Path, default=os.environ.get("G4REF_ENV"), help="Geant4's environment")
     parser.add_argument("--program", type=Path, help="g4timing")
     parser.add_argument("--optics", default="trace", choices=["trace", "table"])
     parser.add_argument("--gammas", type=int, default=20_000)
     given = parser.parse_args()
+    given.cases = given.cases or (["pixel", "block"] if given.task == "speed" else list(CASES))
     {"arrivals": arrivals, "reference": reference, "speed": speed}[given.task](given)

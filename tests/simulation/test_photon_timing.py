@@ -19,7 +19,6 @@ from photopeak.simulation.optics import light_table
 from photopeak.simulation.optics.bands import Bands
 from photopeak.simulation.simulator import Simulator
 from photopeak.simulation.timing.bound import ctr_bound_ps, time_information
-from photopeak.simulation.timing.colours import Colours
 from photopeak.simulation.timing.stamper import Stamper
 from photopeak.workflows.sources import build_simulator
 
@@ -77,7 +76,7 @@ def test_arrivals_and_cerenkov_light_match_geant4(case):
         allowed = 0.05 * np.array(expected) + 3 * own_errors
         assert np.all(np.abs(np.quantile(stamps, theirs["quantiles"]) - expected) <= allowed)
     deposits = simulator._deposits(range(5000), CPU)
-    born = Colours(Bands(detector), crystal_timing(detector)).cerenkov_photons(deposits["kev"], counted=False)
+    born = Stamper(Bands(detector)).cerenkov_photons(deposits, counted=False)
     kev, photons = (np.bincount(deposits["primary"], values) for values in (deposits["kev"], born.sum(axis=0)))
     assert photons[kev >= theirs["least_kev"]].mean() == pytest.approx(theirs["cerenkov_photons"], rel=0.1)
 

@@ -5,10 +5,11 @@ from collections.abc import Iterator
 import numpy as np
 
 from photopeak._core.arrays import Array
-from photopeak.data.events import TRUE_TIMES
+from photopeak.data.events import SCATTERED, TRUE_TIMES
 from photopeak.data.table import Batch, rows_in
 from photopeak.detector.timing_constants import channel_skews_ps, channel_timing, crystal_timing
 from photopeak.simulation.optics.bands import Bands
+from photopeak.simulation.optics.electron_response import electron_response
 from photopeak.simulation.optics.light_table import LightTable
 from photopeak.simulation.optics.scintillation import traced_light
 from photopeak.simulation.timing.births import (
@@ -45,6 +46,7 @@ class Stamper:
         self._dark = DarkCounts(
             self._timing.dark_per_ps, self.discriminator.opens_ps - memory_ps, self._detector.channels
         )
+        self._hole_kev = electron_response(self._detector.description.scintillator).cascade_kev
         self._skews_ps = channel_skews_ps(self._detector)
         self._table: TimeTable | None = None
         self.gains = np.ones(self._skews_ps.shape, np.float32)  # [module, channel]
@@ -52,6 +54,12 @@ class Stamper:
     def use_table(self, grid: LightTable, steps_per_photon: float, threads: int | None) -> None:
         if self._table is None:
             self._table = TimePlan(self._bands, steps_per_photon, self.colours).times(grid, threads)
+
+    def cerenkov_photons(self, deposits: Array, counted: bool = True) -> Array:
+        """[band, deposit]: as `Colours` has them. An absorption leaves a hole, whose energy no fast electron gets."""
+        return self.colours.cerenkov_photons(
+            deposits["kev"] - self._hole_kev * (deposits["kind"] != SCATTERED), counted
+        )
 
     def flashes(self, deposits: Array, lit: Array, rows: Array, seed: int, purpose: int) -> Array:
         """[colour, deposit], with the photons that survive the PDE. `lit` are the deposits as light."""
@@ -62,7 +70,7 @@ class Stamper:
             return 0
 
         traced_light(keep, self._bands, lit, rows, 0, seed, purpose)
-        means = self.colours.cerenkov_photons(deposits["kev"])
+        means = self.cerenkov_photons(deposits)
         flashes = np.array(found + found[:1] * len(means), found[0].dtype)
         draw_cerenkov_flashes(found[0], means, np.zeros(2, np.uint32), flashes[len(found) :])
         return flashes
