@@ -17,10 +17,9 @@ def pieces_across(detector: Detector) -> Array:
 
 
 def flood_image(detector: Detector, light: Array) -> Array:
-    """[event, 2]: the x and z of each pattern's centroid. Squaring the light keeps the rim's pieces apart."""
-    weights = light**2
+    """[event, 2]: the x and z of each pattern's centroid."""
     places = detector.readout.positions[:, ::2].astype(np.float32)
-    return weights @ places / np.maximum(weights.sum(axis=1, keepdims=True), 1e-9)
+    return light @ places / np.maximum(light.sum(axis=1, keepdims=True), 1e-9)
 
 
 def piece_cells(detector: Detector, points: Array) -> Array:
