@@ -100,7 +100,7 @@ def crystal_timing(detector: Detector) -> CrystalTiming:
 
 def channel_timing(detector: Detector) -> ChannelTiming:
     sensor, stated = detector.description.sensor, _stated(detector)
-    sptr_ps = _library()["sptr_ps"].get(sensor.part) if stated.sptr_ps is None else stated.sptr_ps
+    sptr_ps = _library()["sptr_ps"].get(sensor.part or "") if stated.sptr_ps is None else stated.sptr_ps
     if sptr_ps is None:
         raise InputError(
             f"{detector.origin}: there are no timing data for {sensor.part or 'its sensor'}. Set timing.sptr_ps to "

@@ -122,7 +122,7 @@ def _of_events(events: Events, detector: Detector | None) -> _Errors:
         ]
         batch["arrival_ps"] = np.where(np.concatenate(stamped)[:_MOST_ROWS], 0, np.nan)
     is_plain = (batch.get("partner_deposit_kev", 0) == 0) & (batch.get("origin", 0) & BACKGROUND == 0)
-    batch = take(batch, np.isfinite(batch["first_time_ps"]) & is_plain)
+    batch = take(batch, np.flatnonzero(np.isfinite(batch["first_time_ps"]) & is_plain))
     # An error in depth moves the line's end, and only what is left of the time's error then reaches an image.
     deeper_mm = -depth_mm(detector.solid, batch["first_position"])
     deeper_mm += depth_mm(detector.solid, batch["position"]) if "arrival_sigma_ps" in batch else 0

@@ -49,7 +49,8 @@ def fit_delays(detector: Detector, pairs: Examples) -> Delays:
     pair, channel = end // 2, hits["channel"][end, slot]
     late_ps = hits["stamp_ps"][end, slot] - hits["entrance_ps"][end].astype(float)
     log_charge = np.log(hits["charge"][end, slot].astype(float))
-    knots = np.linspace(*np.quantile(log_charge, [0.002, 0.998]) + np.array([0, 1e-6]), _KNOTS)
+    dimmest, brightest = np.quantile(log_charge, [0.002, 0.998])
+    knots = np.linspace(dimmest, brightest + 1e-6, _KNOTS)
     log_charge = log_charge.clip(knots[0], knots[-1])
 
     def one_in_each_row(values: Array, columns: Array, width: int) -> sparse.csr_array:

@@ -15,7 +15,7 @@ class Examples(NamedTuple):
     ends: int  # 1 or 2
 
     @property
-    def count(self) -> int:
+    def size(self) -> int:
         return len(self.hits["entrance_ps"]) // self.ends
 
     def chosen(self, examples: Array) -> "Examples":

@@ -33,7 +33,7 @@ def gather_hits(windows: Windows, singles: Batch, origin: str) -> Batch:
             f"{origin}: stamps_ps holds a time beyond a millisecond. Give each in ps after its event's time_ns, and "
             "NaN where a channel did not trigger."
         )
-    has_stamp = np.isfinite(stamps_ps) & (charge > 0) & np.isfinite(position).all(axis=1)[:, None]
+    has_stamp = np.isfinite(stamps_ps) & (charge > 0) & np.isfinite(position[:, :1])
     has_stamp &= np.isin(np.arange(detector.channels), windows.read)
     if detector.readout.is_ring:  # the far side belongs to the other gamma ray
         places = detector.readout.positions

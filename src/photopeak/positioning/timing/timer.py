@@ -81,7 +81,7 @@ def fit_timer(
     method: str, windows: Windows, delays: Delays, examples: Examples, run: Run
 ) -> tuple[Timer, dict[str, Any]]:
     """With a summary. The offset and the widths come from examples that the estimator has not seen."""
-    order = np.random.default_rng(run.seed).permutation(examples.count)
+    order = np.random.default_rng(run.seed).permutation(examples.size)
     held_rows, training_rows = np.split(order, [min(round(_HELD_SHARE * len(order)), _MOST_HELD)])
     held, training = examples.chosen(held_rows), examples.chosen(training_rows)
     delays, summary = _fit_formula(delays, examples.chosen(training_rows[:_MOST_FOR_A_FORMULA]), method == "first")
@@ -98,7 +98,7 @@ def fit_timer(
         peak = held.in_photopeak()
         timer.arrays["offset_ps"][0] = np.median(peak.errors(timer.entrances(peak.hits)[0]))
     timer.arrays["width"][:] = _fit_width(held, *timer.entrances(held.hits))
-    return timer, {"method": method, "examples": training.count} | summary
+    return timer, {"method": method, "examples": training.size} | summary
 
 
 def _fit_formula(delays: Delays, examples: Examples, only_first: bool) -> tuple[Delays, dict[str, Any]]:
