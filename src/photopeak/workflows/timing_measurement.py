@@ -122,7 +122,7 @@ def _of_events(events: Events, detector: Detector | None) -> _Errors:
         ]
         batch["arrival_ps"] = np.where(np.concatenate(stamped)[:_MOST_ROWS], 0, np.nan)
     is_plain = (batch.get("partner_deposit_kev", 0) == 0) & (batch.get("origin", 0) & BACKGROUND == 0)
-    batch = take(batch, np.flatnonzero(np.isfinite(batch["first_time_ps"]) & is_plain))
+    batch = take(batch, np.isfinite(batch["first_time_ps"]) & is_plain)
     # An error in depth moves the line's end, and only what is left of the time's error then reaches an image.
     deeper_mm = -depth_mm(detector.solid, batch["first_position"])
     deeper_mm += depth_mm(detector.solid, batch["position"]) if "arrival_sigma_ps" in batch else 0
@@ -135,7 +135,7 @@ def _of_lines(lines: Table, source: Source | None) -> _Errors:
     if not isinstance(lines, Lines) or "tof_ps" not in lines:
         raise InputError(f"{lines.origin} has no tof_ps. Position timed events with a model from `train --timing`.")
     batch = lines.read(slice(_MOST_ROWS), ["endpoints", "tof_ps", "tof_sigma_ps", "energies_kev", "delayed"])
-    batch = take(batch, np.isfinite(batch["endpoints"]).all(axis=1) & (batch.get("delayed", 0) == 0))
+    batch = take(batch, np.flatnonzero(np.isfinite(batch["endpoints"]).all(axis=1) & (batch.get("delayed", 0) == 0)))
     first, second, tof_ps = batch["endpoints"][:, :3], batch["endpoints"][:, 3:], batch["tof_ps"]
     decays = _decay_places(first, second, source, lines.origin)
     expected_ps = (np.linalg.norm(first - decays, axis=1) - np.linalg.norm(second - decays, axis=1)) / LIGHT_MM_PER_PS
