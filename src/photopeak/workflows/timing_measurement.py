@@ -135,7 +135,7 @@ def _of_lines(lines: Table, source: Source | None) -> _Errors:
     if not isinstance(lines, Lines) or "tof_ps" not in lines:
         raise InputError(f"{lines.origin} has no tof_ps. Position timed events with a model from `train --timing`.")
     batch = lines.read(slice(_MOST_ROWS), ["endpoints", "tof_ps", "tof_sigma_ps", "energies_kev", "delayed"])
-    batch = take(batch, np.isfinite(batch["endpoints"]).all(axis=1) & (batch.get("delayed", 0) == 0))
+    batch = take(batch, np.flatnonzero(np.isfinite(batch["endpoints"]).all(axis=1) & (batch.get("delayed", 0) == 0)))
     first, second, tof_ps = batch["endpoints"][:, :3], batch["endpoints"][:, 3:], batch["tof_ps"]
     decays = _decay_places(first, second, source, lines.origin)
     expected_ps = (np.linalg.norm(first - decays, axis=1) - np.linalg.norm(second - decays, axis=1)) / LIGHT_MM_PER_PS
