@@ -9,6 +9,7 @@ from photopeak._core.errors import InputError
 from photopeak.data.events import EVENT_CLASSES, SCATTERED, Events
 from photopeak.data.light import face_labels
 from photopeak.detector.model import Detector
+from photopeak.metrics.crystal_identification import crystal_identification
 from photopeak.metrics.error_shape import regions, uncertainty_summary
 from photopeak.metrics.position_error import LOCAL_AXES, error_summary, local_errors
 
@@ -68,6 +69,8 @@ def position_errors(
             frames = described.solid.frames[described.solid.sector(filled)]
             errors[np.einsum("nij,nj->ni", frames**2, np.isnan(true)) > 0.5] = np.nan
     summary = error_summary(errors, axes, groups)
+    if described and not is_partial and (shares := crystal_identification(described.solid, found, true)):
+        summary["identification"] = shares
     if is_partial or beam_mm is not None:
         from photopeak.metrics.beam_width import beam_errors  # SciPy is slow to import
 

@@ -29,6 +29,7 @@ class _Kind(NamedTuple):
 
 KINDS = {
     "position": _Kind((1, 2), "the positions, then the truth unless they carry it", ("beam_mm", "output")),
+    "spectrum": _Kind((1, 1), "one file of events", ("isotope", "activity_bq", "seconds", "output")),
     "timing": _Kind((1, 1), "timed events, or lines of a point source", ("source", "window_kev", "output")),
     "fwhm": _Kind((1, 1), "one image"),
     "nu4-resolution": _Kind((1, 1000), "images of point sources", ("source",)),
@@ -56,6 +57,7 @@ class MeasureOptions(Options):
     kind: Annotated[str, Option(f"{', '.join(KINDS)}.", one_of(KINDS), is_argument=True)]
     files: Annotated[
         tuple[Any, ...],
+            "spectrum: EVENTS. "
         input_option(
             "position: POSITIONS [TRUTH]. timing: EVENTS or LINES. "
             "nu4-sensitivity, nu4-count-rate: LINES... intrinsic: IMAGE TRUE_IMAGE. "
