@@ -71,8 +71,7 @@ class PairEfficiency:
         self._sides = _sides(
             detector.solid, _sideways_mm(cosine, weak, tables.attenuation[bins, material], thickness_mm)
         )
-        if array := detector.solid.lattice:
-            self._per_cell *= (array.pixel / array.pitch) ** 2
+        self._per_cell[: len(self._matter.lattice)] *= np.prod(2 * self._matter.lattice["half_pixel"], axis=1)
         self.attenuation_per_mm = float(self._per_cell.max())
 
     def along_lines(self, endpoints: Array, gantry_deg: float = 0.0) -> Array:
