@@ -100,6 +100,6 @@ def test_dead_time_is_found_and_a_clock_may_count_from_1970(tmp_path, dead_ns, c
     hits = {"time_ns": time + since_1970_s * 10**9, "channel": chip, "charge": rng.normal(50, 2, len(time))}
     np.savez("hits.npz", event_id=np.arange(len(time)), **hits)
     (tmp_path / "log.csv").write_text(f"start_s,seconds,theta_deg,phi_deg\n{since_1970_s},8,90,0\n")
-    scan = histogram("hits.npz", isotope="Cs-137", stage="log.csv", threads=2)
+    scan = histogram("hits.npz", isotope="Cs-137", stage="log.csv", threads=1)
     assert scan.counts.sum() / scan.seconds[0] == pytest.approx(len(come) / 8, rel=4 / np.sqrt(len(time)))
     assert bool(scan.info["dead_time_ns"]) == bool(dead_ns)

@@ -1,5 +1,6 @@
 """The `histogram` command."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from photopeak._core.files import check_output, input_file
@@ -8,6 +9,7 @@ from photopeak.data.scan import Measurement, Record, Scan
 from photopeak.data.stream import Stream
 from photopeak.detector.model import load_detector
 from photopeak.formats.base.channel_map import FileSettings
+from photopeak.formats.base.hits import OutOfOrder
 from photopeak.formats.joining import files_in, join
 from photopeak.formats.plain.stage_log import read_stage_log
 from photopeak.formats.registry import output_path
@@ -36,16 +38,23 @@ def histogram(options: HistogramOptions) -> Scan | Measurement | dict[str, Scan 
     settings = FileSettings(detector, Path(options.map) if options.map else None, group_ns=options.group_ns)
     dwells = None if options.stage is None else read_stage_log(input_file(options.stage))
 
-    def events() -> Stream:
+    def events(trusts_order: bool) -> Stream:
         if isinstance(first := options.inputs[0], str | Path):
-            return join(files_in(options.inputs, options.map, options.stage, options.pixels), settings)
+            files = files_in(options.inputs, options.map, options.stage, options.pixels)
+            return join(files, replace(settings, keeps_hits=True, trusts_order=trusts_order))
         return Stream.of(obtain_events(first, settings))
 
-    if options.pixels is None:
-        pixels = pixels_from(stream := events(), detector or stream.acquisition.detector, options)
-    else:
-        pixels = Pixels.load(input_file(options.pixels))
-    made = histogram_events(events(), pixels, dwells, options)
+    def counted(trusts_order: bool) -> tuple[Pixels, dict[str, Scan | Measurement]]:
+        if options.pixels is None:
+            pixels = pixels_from(stream := events(trusts_order), detector or stream.acquisition.detector, options)
+        else:
+            pixels = Pixels.load(input_file(options.pixels))
+        return pixels, histogram_events(events(trusts_order), pixels, dwells, options)
+
+    try:
+        pixels, made = counted(trusts_order=True)
+    except OutOfOrder:
+        pixels, made = counted(trusts_order=False)
     if options.save_pixels is not None:
         pixels.save(Path(options.save_pixels))
     made = {name: deliver(record, paths[name]) for name, record in made.items()}

@@ -77,6 +77,8 @@ def join(
         joined.acquisition = run.timeline.whole(joined.origin) if len(filled) > 1 else first.acquisition
 
     joined = Stream(first.kind, parts(), str(paths[0]), {}, first.acquisition)
+    if "time_origin_s" in first.info:  # which whoever reads the times needs from the first batch on
+        joined.info["time_origin_s"] = first.info["time_origin_s"]
     if len(paths) > 1:
         joined.origin += f" and {len(paths) - 1} more"
         joined.info["files"] = len(paths)

@@ -48,6 +48,8 @@ class FileSettings:
     tree: str | None = None
     group_ns: float = GROUP_NS
     pixel_mm: float = PIXEL_MM
+    keeps_hits: bool = False  # a hit list stays a row for each hit, which is far quicker where few channels fire
+    trusts_order: bool = False  # its hits skip the sort through a temporary file, and raise OutOfOrder if they need it
 
     @cached_property
     def mapped(self) -> ChannelMap | None:

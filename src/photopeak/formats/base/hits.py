@@ -26,6 +26,10 @@ _BATCH_CELLS = 2**21
 Blocks = Callable[[], Iterator[Batch]]
 
 
+class OutOfOrder(InputError):
+    """Hits that were taken to be in order are not."""
+
+
 def hit_columns(origin: object, names: Sequence[str]) -> dict[str, Found] | None:
     """Which of these headings holds what; None if they are not a hit list's."""
     if "channel" not in match_columns({"channel": HIT_LIST["channel"]}, names, origin):
@@ -79,8 +83,9 @@ def read_hits(
 
     def grouped() -> Iterator[Batch]:
         if "event" in columns:
-            return _by_number(Jobs(info, "event", "channel").kept_apart(checked()), origin)
-        hits = checked() if is_nearly_sorted else sorted_rows(checked(), "time")
+            numbered = Jobs(info, "event", "channel").kept_apart(checked())
+            return _whole_events(numbered, origin) if settings.trusts_order else _by_number(numbered, origin)
+        hits = checked() if is_nearly_sorted or settings.trusts_order else sorted_rows(checked(), "time")
         return by_time(hits, None if ns is None else settings.group_ns / ns, origin, unit, info)
 
     return gather(origin, grouped, settings, unit, info)
@@ -88,6 +93,20 @@ def read_hits(
 
 def _starts(event: Array) -> Array:
     return np.flatnonzero(np.concatenate([[True], event[1:] != event[:-1]]))
+
+
+def _whole_events(blocks: Iterator[Batch], origin: str) -> Iterator[Batch]:
+    """The last event of each block waits for the next."""
+    waiting: list[Batch] = []
+    for block in blocks:
+        hits = concatenate([*waiting, block])
+        if np.any(np.diff(hits["event"]) < 0):
+            raise OutOfOrder(f"{origin}: the event numbers fall. Sort by them.")
+        end = int(np.searchsorted(hits["event"], hits["event"][-1]))
+        waiting = [take(hits, slice(end, None))]
+        if end:
+            yield take(hits, slice(end))
+    yield from waiting
 
 
 def _by_number(blocks: Iterator[Batch], origin: str) -> Iterator[Batch]:
@@ -108,7 +127,7 @@ def by_time(
     events, reached = 0, -np.inf
     for block in itertools.chain(blocks, [None]):
         if block is not None and block["time"].min() <= reached:
-            raise InputError(f"{origin}, {unit} {block['row'][block['time'].argmin()]}: time runs back. Sort by time.")
+            raise OutOfOrder(f"{origin}, {unit} {block['row'][block['time'].argmin()]}: time runs back. Sort by time.")
         parts = [part for part in (waiting, block) if part is not None]
         if not parts:
             return
@@ -226,6 +245,14 @@ def _patterns(
         order = np.argsort(np.cumsum(is_new) * MOST_MODULES + module, stable=True)
         hits, charge, module, sensor = take(hits, order), charge[order], module[order], sensor[order]
     is_new[1:] |= module[1:] != module[:-1]
+    if settings.keeps_hits:  # with the number of its `pattern` in the batch, and of the `channels` that one has
+        kept = {"event_id": hits["event"], "pattern": np.cumsum(is_new), "channel": sensor, "charge": charge}
+        if channels.modules or "module" in hits:
+            kept["module"] = module.astype(np.int16)
+        if "time_ns" in hits:
+            kept["time_ns"] = hits["time_ns"]
+        yield kept | {"channels": np.broadcast_to(channels.sensors, len(sensor))}
+        return
     starts = np.flatnonzero(is_new)
     rows = {"event_id": hits["event"][starts]}
     if channels.modules or "module" in hits:
