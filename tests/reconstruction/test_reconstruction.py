@@ -109,6 +109,9 @@ def test_an_attenuation_map_may_be_per_mm_or_per_cm(tmp_path):
     assert totals == pytest.approx([lines.info["primaries"]] * 2, rel=0.05)
     with pytest.raises(InputError, match="water has"):
         photopeak.reconstruct(lines, mu_map=Image(inside * 1000.0, grid))
+    beside = (np.hypot(x + 16, y) < 5) & (abs(z + 20) < 5)
+    with pytest.raises(InputError, match="misses the subject"):
+        photopeak.reconstruct(lines, mu_map=Image(beside * 0.0096, grid))
 
 
 def test_randoms_and_dead_time_are_corrected_by_simulation():

@@ -9,6 +9,7 @@ from scipy import ndimage
 
 from photopeak._core.arrays import Array
 from photopeak._core.errors import InputError
+from photopeak._core.invocation import warn
 from photopeak._core.files import companion_file
 from photopeak.data.image import Grid, Image
 from photopeak.data.lines import Lines
@@ -29,6 +30,7 @@ from photopeak.workflows.sources import carried_phantom, resolve_source
 WATER_PER_MM = 0.0096  # at 511 keV
 _MU_VOXELS = 500_000
 _PER_MM, _PER_CM = (0.002, 0.03), (0.03, 0.4)  # of a subject, from lung to bone
+_LINES_TRIED, _FEWEST_CROSSING = 20_000, 0.2
 _NORMALISATION_VOXELS_ACROSS = 48
 _LINES_PER_SMOOTHED_VOXEL = 2500  # which leaves about 1% of noise
 _FEWEST_NORMALISATION_LINES = 10_000
@@ -62,8 +64,24 @@ def attenuation_map(given: Any, lines: Lines, scanner: Scanner) -> tuple[Image |
         )
     unit, mm = ("cm", 10) if typical > _PER_MM[1] else ("mm", 1)
     if found := _within_view(Image(values / mm, image.grid), scanner):
+        _check_lines_cross(found, lines, name)
         return found, f"from a map, read as per {unit}"
     raise InputError(f"{name} holds nothing in the field of view. Give it an affine in mm, in the scanner's frame.")
+
+
+def _check_lines_cross(mu: Image, lines: Lines, name: str) -> None:
+    """Every true line starts in the subject, so only randoms and scatter can miss a map that is in its place."""
+    rows = lines.read(slice(_LINES_TRIED), ["endpoints", "delayed"])
+    ends = rows["endpoints"][np.isfinite(rows["endpoints"]).all(axis=1) & (rows.get("delayed", 0) == 0)]
+    if not len(ends):
+        return
+    is_matter = mu.values > _PER_MM[0] / 2
+    share = np.mean(line_integrals(is_matter.astype(np.float32), mu.grid, ends.astype(np.float32), 1) > 0)
+    message = f"{name} misses the subject: only {share:.0%} of the lines cross its matter. Check its origin and axes."
+    if share < _FEWEST_CROSSING:
+        raise InputError(message)
+    if share < 0.5:
+        warn(message)
 
 
 def _carried(lines: Lines) -> dict[str, Any] | None:
