@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from photopeak._core.cluster import Scheduler, spread
+from photopeak._core.errors import InputError
 from photopeak._core.files import replacing
 from photopeak._core.parallel import ordered_map, thread_count
 from photopeak.data.table import Batch, rows_in, take
@@ -136,3 +137,7 @@ def _acquired(
             yield batch
         if events == 0 or digitizer.time_ns > end_ns + simulator.detector.description.sensor.gate_ns:
             return
+        if digitizer.time_ns == np.inf:
+            raise InputError(
+                "events: the source has all decayed before so many. Raise --activity-bq, or give --seconds."
+            )

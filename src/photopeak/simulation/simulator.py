@@ -46,6 +46,7 @@ class Simulator:
     """Making one checks the settings, and refuses a detector or source that could give no events."""
 
     table_share = 1.0  # of the usual tracing time; set it before the table is planned
+    half_life_s: float | None = None  # with which the activity falls; without one it is constant
     device = "cpu"  # or "cuda"; a GPU that `choose_device` has not checked is checked before its first chunk
     _gpu: Kernels | None = None
 
@@ -226,7 +227,8 @@ class Simulator:
         return {"pulses_pe": pulses, "decay_id": columns["event_id"], "module": columns["module"]}
 
     def digitizer(self) -> Digitizer:
-        return Digitizer(self.detector, self.decays_per_s, self.seed, self.purpose + TIMING)
+        entropy = self.seed, self.purpose + TIMING
+        return Digitizer(self.detector, self.decays_per_s, *entropy, half_life_s=self.half_life_s)
 
     def read_out(self, batch: Batch) -> Batch:
         """Acquired events as the electronics give them: their charges, and any stamps."""

@@ -19,6 +19,7 @@ from photopeak.data.acquisition import Acquisition
 from photopeak.data.events import Events
 from photopeak.data.stream import Stream, count
 from photopeak.data.table import MOST_BYTES_IN_MEMORY, Batch, rows_in
+from photopeak.detector.isotopes import ISOTOPES
 from photopeak.detector.model import Detector
 from photopeak.options.simulation import DEFAULT_EVENTS, SimulateOptions
 from photopeak.simulation.chunks import remove_chunks, stream_events
@@ -44,11 +45,16 @@ def simulating(detector: Detector, options: SimulateOptions, path: Path | None) 
         isotope=options.isotope,
         activity_bq=options.activity_bq,
     )
+    if simulator.decays_per_s and simulator.source.isotope:
+        simulator.half_life_s = ISOTOPES[simulator.source.isotope].half_life_s
     expected = events or np.inf
     if seconds is not None:
         if not simulator.decays_per_s:
             raise InputError("seconds: this source has no activity, so its events have no times. Give --activity-bq.")
-        expected = min(expected, seconds * simulator.decays_per_s * simulator.events_per_primary)
+        primaries = seconds * simulator.decays_per_s
+        if simulator.half_life_s and not detector.description.acquisition.background:
+            primaries *= Acquisition().remaining(simulator.half_life_s, 0, seconds)
+        expected = min(expected, primaries * simulator.events_per_primary)
     folder = None
     if path is not None:
         folder = path.with_name(f".{path.name}.chunks")
@@ -69,6 +75,7 @@ def simulating(detector: Detector, options: SimulateOptions, path: Path | None) 
         density_digest=density_digest(source),
         isotope=source.isotope,
         activity_bq=source.activity_bq,
+        source_decays=True if simulator.half_life_s else None,
         paired=simulator.paired,
     )
     info = {"events": 0, "optics": options.optics, "seed": simulator.seed, "device": simulator.device}
