@@ -60,6 +60,7 @@ class RunOptions(Options):
     scale: Annotated[
         Any, Option("quick takes minutes and medium about an hour. full is the paper's, for a GPU.", words=str)
     ] = "quick"
+    timing: Timed = None
     set: Set = None
     seed: Seed = 0
     threads: Threads = None

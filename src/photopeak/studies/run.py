@@ -1,6 +1,6 @@
 """The `run` command: simulate, train, position, reconstruct, measure and report."""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -8,10 +8,12 @@ from photopeak._core.errors import check_choice
 from photopeak._core.parallel import thread_count
 from photopeak.api.command import command
 from photopeak.detector.model import Detector, load_detector
+from photopeak.options.positioning import TIME_METHODS
 from photopeak.options.studies import RunOptions
 from photopeak.studies.chain import Chain
 from photopeak.studies.scales import SCALES, Scale
 from photopeak.studies.study import Study
+from photopeak.studies.timing import timing
 from photopeak.studies.workspace import Workspace
 from photopeak.workflows.sources import build_simulator
 
@@ -38,7 +40,9 @@ def run(options: RunOptions) -> dict[str, Any]:
         check_choice("scale", scale, SCALES)
         scale = SCALES[scale]
     recipe = _paper(str(study)) if is_paper else Study(detector.name)
-    fingerprint = build_simulator(detector, "beam", "trace", seed).fingerprint  # refuses a blind detector now
+    is_timed = detector.description.timing is not None if options.timing is None else options.timing
+    recipe = replace(recipe, always=(timing,)) if is_timed else recipe
+    fingerprint = build_simulator(detector, "beam", "trace", seed, timing=is_timed).fingerprint  # refuses a blind one
     settings = {"detector": detector.tables(), "scale": asdict(scale), "seed": seed, "simulator": fingerprint}
     points = (recipe.points_mm or _spread_points(detector)) if detector.sees_pairs else None
     space = Workspace(folder, settings, _files(recipe, scale), options.force)
@@ -66,6 +70,7 @@ def _files(study: Study, scale: Scale) -> list[str]:
     return [
         *("report.html", "results.json", "beam-events.h5", "point-events.h5"),
         *(f"{method}-{name}" for method in study.methods for name in own),
+        *(f"timing-{method}.safetensors" for method in TIME_METHODS),
         *(f"section-{experiment.__name__}.json" for experiment in study.experiments(scale)),
     ]
 

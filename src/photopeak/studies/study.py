@@ -23,10 +23,11 @@ class Study:
     baseline: str = "com"  # the method without a network
     imaging: tuple[Experiment, ...] = ()
     training: tuple[Experiment, ...] = ()
+    always: tuple[Experiment, ...] = ()  # at any scale
 
     @property
     def methods(self) -> tuple[str, str]:
         return "network", self.baseline
 
     def experiments(self, scale: Scale) -> tuple[Experiment, ...]:
-        return (self.imaging if scale.lines else ()) + (self.training if scale.paper_minutes else ())
+        return (self.imaging if scale.lines else ()) + (self.training if scale.paper_minutes else ()) + self.always
