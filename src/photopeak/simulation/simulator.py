@@ -15,6 +15,7 @@ from photopeak.data.image import Image
 from photopeak.data.table import Batch, rows_in, take
 from photopeak.detector.model import Detector
 from photopeak.detector.sources import Beam, Pencil, Source, is_forced
+from photopeak.detector.timing_constants import LIGHT_MM_PER_PS
 from photopeak.simulation.base.matter import turn_gantry
 from photopeak.simulation.base.random import ELECTRONS, EVENTS, LIGHT, SENSORS, TIMING
 from photopeak.simulation.gamma.forced_detection import ForcedDetection
@@ -30,7 +31,6 @@ from photopeak.simulation.readout.digitizer import Digitizer
 from photopeak.simulation.readout.multiplexer import Multiplexer
 from photopeak.simulation.readout.sipm import Sipms
 from photopeak.simulation.sources.compiling import compile_source
-from photopeak.simulation.timing.flight import flight_ps
 from photopeak.simulation.timing.stamper import Stamper
 
 BUDGET = (*FATES, "pde")  # the columns of an event's `fates`
@@ -83,8 +83,6 @@ class Simulator:
         if optics != "none":
             self._bands = Bands(detector)
             self._steps_per_photon = self._require_light()
-        if timing and self._forced:
-            raise InputError("timing: forced_detection does not keep each gamma ray's flight. Remove one of the two.")
         self._stamper = Stamper(self._bands) if timing else None
         if optics == "table" and (reason := self.table_plan.objection):
             raise InputError(f"{detector.origin}: there can be no light table, since {reason}. Use --optics trace.")
@@ -204,10 +202,7 @@ class Simulator:
     def _light_in_time(self, deposits: Array, rows: Array) -> tuple[Array, Array]:
         """Each deposit's time since its decay, in ps, and the flashes of its light."""
         assert self._stamper is not None
-        times_ps, stops = np.empty(len(deposits)), self._stops or [self._transport]
-        stop = deposits["primary"] // _PRIMARIES_PER_STOP % len(stops)
-        for k in np.unique(stop):
-            times_ps[stop == k] = flight_ps(stops[k], self.seed, self.purpose, deposits[stop == k])
+        times_ps = deposits["path_mm"].astype(float) / LIGHT_MM_PER_PS
         lit = self._as_light(deposits)
         return times_ps, self._stamper.flashes(deposits, lit, rows, self.seed, self.purpose + LIGHT)
 

@@ -37,6 +37,7 @@ DEPOSIT = np.dtype(
         ("primary", "i8"),
         ("at", "f4", 3),
         ("kev", "f4"),
+        ("path_mm", "f4"),  # that light in a vacuum would have gone since the decay
         ("module", "i2"),
         ("cell", "i2"),
         ("is_partner", "u1"),  # it comes from the second photon of a pair
@@ -50,6 +51,7 @@ PHOTON = np.dtype(
         ("point", "f8", 3),
         ("direction", "f8", 3),
         ("kev", "f8"),
+        ("path_mm", "f8"),
         ("is_partner", "u1"),
         ("is_own", "u1"),
         ("origin", "u1"),
@@ -93,7 +95,7 @@ def _push(stack: Array, waiting: int, point: Vector, direction: Vector, kev: flo
     photon = stack[waiting]
     photon.point[0], photon.point[1], photon.point[2] = point
     photon.direction[0], photon.direction[1], photon.direction[2] = direction
-    photon.kev = kev
+    photon.kev, photon.path_mm = kev, 0.0
     photon.is_partner, photon.is_own, photon.origin = tags
     return waiting + 1
 
@@ -153,6 +155,7 @@ def _decay(transport: Transport, state: Array, stack: Array, deposits: Array, co
             waiting = _push(stack, waiting, point, direction, kev, (0, 1, origin))
         if left > 0 and cell != NONE and count < len(deposits):
             _record(deposits[count], transport, state, point, left, module, cell, (0, 0, origin))
+            deposits[count].path_mm = 0.0
             count += 1
     return waiting, count
 
@@ -167,7 +170,7 @@ def _follow(transport: Transport, state: Array, stack: Array, waiting: int, depo
         point, kev = (photon.point[0], photon.point[1], photon.point[2]), photon.kev
         direction = photon.direction[0], photon.direction[1], photon.direction[2]
         is_partner, is_own, origin = int(photon.is_partner), photon.is_own, int(photon.origin)
-        has_struck = not is_own
+        has_struck, path_mm = not is_own, photon.path_mm
         while kev > 0 and count < len(deposits):
             e = energy_bin(kev)
             distance, module, material, cell = next_collision(matter, tables.attenuation[e], state, point, direction)
@@ -177,6 +180,7 @@ def _follow(transport: Transport, state: Array, stack: Array, waiting: int, depo
                 along(point, direction, distance),
                 origin | IN_PHANTOM * (module == PHANTOM and not has_struck),
             )
+            path_mm, waited = path_mm + distance, waiting
             choice, chance = 0, draw_uniform(state)
             while tables.cumulative[material, e, choice] < chance:
                 choice += 1
@@ -204,7 +208,10 @@ def _follow(transport: Transport, state: Array, stack: Array, waiting: int, depo
                 radiated = sample_bremsstrahlung(state, left, tables.mean_z[material])
                 if radiated:
                     waiting, left = _push(stack, waiting, point, draw_direction(state), radiated, tags), left - radiated
+            for k in range(waited, waiting):
+                stack[k].path_mm = path_mm
             if cell != NONE:
+                deposits[count].path_mm = path_mm
                 kind = (SCATTERED if happens == process.COMPTON else ABSORBED) if is_own else 0
                 _record(deposits[count], transport, state, point, left, module, cell, (is_partner, kind, origin))
                 count, has_struck = count + 1, True
