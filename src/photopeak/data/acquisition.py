@@ -14,6 +14,7 @@ from photopeak.detector.description import stored_description
 from photopeak.detector.model import Detector, load_detector
 from photopeak.detector.sources import Source
 
+_FLIGHT_NS = 1e6  # more than any flight and gate
 _Finite = Annotated[float, Field(allow_inf_nan=False)]
 _Amount = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 # What `info`, and so each file, calls those fields that it calls otherwise.
@@ -93,6 +94,8 @@ class Acquisition:
         """With a start and a duration, as far as the times of the first and the last row supply what is missing."""
         if self.seconds and self.start_ns is not None:
             return self
+        if not self.seconds and self.decays is not None and last_ns < _FLIGHT_NS:
+            return self  # timed events without an activity, whose decays are all at 0
         if self.seconds:
             counts_from_zero = first_ns >= 0 and last_ns <= 1.000001e9 * self.seconds
             return replace(self, start_ns=0.0 if counts_from_zero else first_ns)
