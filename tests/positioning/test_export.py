@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -9,16 +10,18 @@ import onnxruntime
 import pytest
 import torch
 from scipy import special
+from test_tutorials import follow
 
 import photopeak
 from photopeak.positioning.export import OUTPUTS, onnx_graph
+from photopeak.positioning.lab.calibrated import Calibrated, Calibration
 
 FORMAT_1 = Path(__file__).parents[1] / "data" / "format-1"
 
 
 def brief_model(name):
     """And other events' light, with one dark pattern."""
-    model = photopeak.train(name, source="beam", examples=1000, steps=30, minutes=1000, optics="trace", device="cpu")
+    model = photopeak.train(name, source="beam", examples=1000, steps=30, minutes=1000, device="cpu")
     light = photopeak.simulate(name, "beam", 300)["light"].reshape(300, -1).astype(np.float32)
     light[3] = 0
     return model, light
@@ -75,3 +78,40 @@ for name in ("network", "calibrated"):
 assert "torch" not in sys.modules
 """
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_the_manuals_example_exports_a_small_model(cli, brief_training):
+    results = follow(cli, "export.md")
+    ours = photopeak.position("model.safetensors", "events.h5", pairs=False)
+    assert results["position"] == pytest.approx(ours["position"], abs=0.002, nan_ok=True)
+    assert len(photopeak.load("model.safetensors").parameters["light.bias"]) == 48
+    assert "only the default network" in cli("convert", FORMAT_1 / "com.safetensors", "-o", "com.onnx").error
+    assert "a model should be" in cli("convert", "events.h5", "-o", "events.onnx").error
+    assert "int8" in cli("convert", "events.h5", "-o", "events.npz", "--int8").error
+
+
+def test_a_labs_conditioning_and_corrections_are_in_the_file(tmp_path):
+    released = photopeak.load(FORMAT_1 / "calibrated.safetensors")
+    conditioning, estimator, corrections, record = next(iter(released.modules.values()))
+    light = 0.07 * np.load(FORMAT_1 / "expected.npz")["light"].reshape(-1, len(conditioning.gain)).astype(np.float32)
+    random, top = np.random.default_rng(0), np.quantile(light, 0.98)
+    light *= random.uniform(0.99, 1.01, light.shape)  # or rounding would choose between equal counts
+    conditioning = replace(
+        conditioning,
+        gain=np.where(np.arange(light.shape[1]) == 5, 0, conditioning.gain),
+        ceiling=np.full(light.shape[1], top),
+        brightest=np.array([light.shape[1] - 3]),
+        curvature=np.array([0.3 / top]),
+        zero=np.zeros(light.shape[1]),
+    )
+    corrections = corrections._replace(
+        shift=random.normal(0, 0.3, (48, 1, 48, 3)).astype(np.float32),
+        energy_curve=np.array([[0, 100, 400.0], [0, 130, 400]]),
+        learned=np.array([True, True, False]),
+    )
+    calibration = Calibration(conditioning, estimator, corrections, record)
+    both = Calibrated({0: calibration, 1: calibration}, {})
+    with pytest.raises(photopeak.InputError, match=r"modules 0, 1\. Export one"):
+        photopeak.convert(both, output=tmp_path / "model.onnx")
+    photopeak.convert(both, output=tmp_path / "model.onnx", module=1)
+    assert_as_position(tmp_path / "model.onnx", Calibrated({0: calibration}, {}), light)

@@ -138,5 +138,6 @@ def test_the_study_runs_and_resumes(tmp_path, capsys, monkeypatch):
         assert found["inter"]["reference"]["error"] < found["inter"]["raw"]["error"]
     assert Path(results["report"]).read_text().count("<img") == 13
     capsys.readouterr()
-    assert photopeak.run("imager4pi", output=tmp_path, scale=scale, set=SMALL) == results
+    resumed = photopeak.run("imager4pi", output=tmp_path, scale=scale, set=SMALL)
+    assert resumed | {"provenance": None} == results | {"provenance": None}  # it read other files
     assert "..." not in capsys.readouterr().err

@@ -39,3 +39,25 @@ def from_each_row(values: Any, columns: Any) -> Any:
         return values.gather(1, columns if values.ndim == 2 else columns[:, :, None].expand(-1, -1, values.shape[2]))
     places = columns + values.shape[1] * np.arange(len(values))[:, None]  # twice as fast as take_along_axis
     return values.reshape(-1, *values.shape[2:]).take(places, axis=0)
+
+
+def kth_largest(values: Any, k: int) -> Any:
+    """[row, 1]."""
+    return np.partition(values, -k, axis=1)[:, [-k]] if isinstance(values, np.ndarray) else values.topk(k)[0][:, -1:]
+
+
+def with_columns(values: Any, columns: Array, new: Any) -> Any:
+    """`values[:, columns] = new`. An array is changed in place, and a tensor copied."""
+    if isinstance(values, np.ndarray):
+        values[:, columns] = new
+        return values
+    sources = np.arange(values.shape[1])
+    sources[columns] = values.shape[1] + np.arange(len(columns))
+    return library_of(values).cat([values, new], 1).index_select(1, like(values, sources)) if len(columns) else values
+
+
+def interpolate(x: Any, knots: Array, values: Array) -> Any:
+    """As `np.interp`, in single precision: a sum of ramps, one between each two knots."""
+    steps = np.maximum(np.diff(knots), 1e-6).astype(np.float32)
+    ramps = ((x[:, None] - like(x, knots[:-1].astype(np.float32))) / like(x, steps)).clip(0, 1)
+    return (ramps * like(x, np.diff(values).astype(np.float32))).sum(axis=1) + float(values[0])

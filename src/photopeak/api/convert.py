@@ -18,6 +18,7 @@ from photopeak.formats.native.tables import as_table
 from photopeak.formats.registry import output_path, read_unless_table
 from photopeak.options.positioning import ConvertOptions
 from photopeak.workflows.conversion import converted
+from photopeak.workflows.export import exported_model
 from photopeak.workflows.files import as_stored, deliver, deliver_stream, obtain, stored_kind
 
 
@@ -27,9 +28,12 @@ def convert(options: ConvertOptions) -> Any:
 
     Hits become light patterns through the channel `map` and the `gains`. Labels come from the table of `positions`
     or from the files' names. docs/files.md has the formats. The result's `info` counts whatever was left out.
+    A model goes to an `output` that ends in .onnx (docs/export.md).
     """
     if options.module is not None:
         check_count("module", options.module, 0, MOST_MODULES - 1)
+    if options.is_export:
+        return exported_model(options)
     detector = None if options.detector is None else load_detector(options.detector, options.set)
     map_path, gains_path = (Path(name) if name else None for name in (options.map, options.gains))
     settings = FileSettings(detector, map_path, gains_path, options.tree, options.group_ns, options.pixel_mm)

@@ -19,11 +19,11 @@ from photopeak.formats.base.channel_map import FileSettings
 from photopeak.formats.base.hdf5 import open_hdf5
 from photopeak.formats.base.hits import through_channel_map
 from photopeak.formats.daq import petsys
-from photopeak.formats.external import castor, gate, geant4, interfile, metaimage, nifti, petsird
+from photopeak.formats.external import castor, gate, geant4, interfile, metaimage, nifti, onnx_file, petsird
 from photopeak.formats.native import records, tables
 from photopeak.formats.plain import arrays, flat, scan_folder, tiff
 
-Contents: TypeAlias = Table | Stream | Image | Sinogram | Record | Weights
+Contents: TypeAlias = Table | Stream | Image | Sinogram | Record | Weights | onnx_file.OnnxGraph
 _Writer: TypeAlias = Callable[[Path, Any, FileSettings], None]  # it gets events and lines as a stream
 
 
@@ -105,6 +105,7 @@ FORMATS = (
     ),
     Format((".mha",), None, metaimage.read_metaimage),
     Format((SUFFIX,), None, read_weights, _writes(write_weights, Weights)),
+    Format((".onnx",), writers=_writes(onnx_file.write_onnx, onnx_file.OnnxGraph)),
 )
 _BY_SUFFIX = {suffix: format for format in FORMATS for suffix in format.suffixes}
 TABLE_SUFFIXES = tuple(suffix for suffix, format in _BY_SUFFIX.items() if suffix and format.read_table)

@@ -41,6 +41,7 @@ TIMM_NETWORKS = (
 )
 METHODS = (DEFAULT_METHOD, *CLASSICAL_METHODS, *DR_CNNS, *TIMM_NETWORKS)
 TIME_METHODS = (DEFAULT_METHOD, "first", "weighted")
+_SIZES, _RECIPES = ("auto", "small"), ("fast", "paper")
 FEWEST_SIMULATED = 1000  # events to train on
 GROUP_NS, PIXEL_MM = 20.0, 1.0
 
@@ -99,7 +100,9 @@ class ConvertOptions(Options):
     gains: Annotated[str | Path | None, input_option("A table with the columns channel, gain and pedestal.")] = None
     positions: Positions = None
     detector: OtherDetector = None
-    module: Annotated[int | None, Option("The module that all the events are of.", whole(least=0))] = None
+    module: Annotated[
+        int | None, Option("The module that all the events are of, or whose model is exported.", whole(least=0))
+    ] = None
     axes: Annotated[str | None, Option("The module's axes for the labels' x, y and z, such as x,-z.")] = None
     stage_offset_mm: Annotated[Sequence[float] | None, _offset("Taken from the labels, after --axes.")] = None
     group_ns: Annotated[
@@ -114,14 +117,23 @@ class ConvertOptions(Options):
     tof_fwhm_ps: Annotated[
         float | None, Option("The width of the times of flight, for lines that have none.", check_positive)
     ] = None
+    int8: Annotated[bool, Option("For a model that goes to .onnx: store its weights in one byte each.")] = False
     tree: Annotated[str | None, Option("The tree to read, if a ROOT file has several of a kind.")] = None
     pixel_mm: Annotated[float, Option("The size of PETSIRD's and CASToR's virtual pixels.", check_positive)] = PIXEL_MM
     set: Set = None
     force: Force = False
 
+    @property
+    def is_export(self) -> bool:
+        return str(self.output).lower().endswith(".onnx")
+
     def check_together(self) -> None:
         if not self.inputs:
             raise InputError("convert has no input. Give files, or a folder.")
+        if self.int8 and not self.is_export:
+            raise InputError("int8: that is for a model that goes to .onnx. Leave it out.")
+        if self.is_export and len(self.inputs) > 1:
+            raise InputError(f"{self.output} can hold one model. Give only that.")
         if self.set and self.detector is None:
             raise InputError("--set changes a detector. Give one with --detector.")
 
@@ -198,6 +210,12 @@ class TrainOptions(Options):
         ),
     ] = None
     positioning: Annotated[Any, input_option("A model whose positioning to keep. Only the timing is trained.")] = None
+    size: Annotated[
+        str, Option("Of the default network: auto grows with the time; small is for online use.", one_of(_SIZES))
+    ] = "auto"
+    recipe: Annotated[
+        str, Option("How a paper's network learns: fast, or with the paper's own settings.", one_of(_RECIPES))
+    ] = "fast"
     minutes: Annotated[float, Option("The time to spend, simulation included.", check_positive)] = 4.0
     examples: Annotated[
         int | None, Option("Simulate only so many events.", whole(FEWEST_SIMULATED), "fresh ones throughout")
@@ -230,6 +248,10 @@ class TrainOptions(Options):
         return bool(self.timing or implied)
 
     def check_together(self) -> None:
+        if self.size != "auto" and self.method != DEFAULT_METHOD:
+            raise InputError("size: only the default network has sizes. Leave it out, or --method.")
+        if self.recipe != "fast" and self.method not in (*DR_CNNS, *TIMM_NETWORKS):
+            raise InputError("recipe: that is for the papers' networks. Choose one with --method, or leave it out.")
         if self.examples and (self.events or self.floods):
             raise InputError("examples: that counts simulated events, and these come from files. Leave it out.")
         if self.timing is False and self.asks_for_timing:

@@ -28,9 +28,7 @@ class Estimator(ABC):
     rows_at_once: int | None = None  # how many events it is quickest with
 
     def __init__(self, method: str, windows: Windows, parameters: dict[str, Array], info: dict[str, Any]) -> None:
-        self.METHOD, self.windows, self.parameters, self.info = method, windows, dict(parameters), info
-        for name in [name for name in parameters if TIMING in name]:
-            del parameters[name]  # a network goes on to load what is left, and refuses names that it does not know
+        self.METHOD, self.windows, self.parameters, self.info = method, windows, parameters, info
 
     @classmethod
     def fit(cls, method: str, windows: Windows, batches: Iterable[Batch], info: dict[str, Any], run: Run) -> Self:

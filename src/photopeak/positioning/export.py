@@ -13,8 +13,9 @@ from onnx_ir.passes.common import ClearMetadataAndDocStringPass
 from torch import Tensor, nn
 
 from photopeak._core.errors import InputError
+from photopeak._core.invocation import warn
 from photopeak._core.plain import plain
-from photopeak.positioning.estimator import Estimator
+from photopeak.positioning.estimator import TIMING, Estimator
 from photopeak.positioning.lab.calibrated import Calibrated
 from photopeak.positioning.networks.default import Network
 
@@ -53,6 +54,8 @@ def onnx_graph(model: Estimator, origin: str, module: int | None = None, int8: b
         model = Calibrated({module: model.modules[module]}, model.info)
     if not isinstance(network, Network):
         raise InputError(f"{origin} is a {model.METHOD} model, and only the default network goes to ONNX. Train that.")
+    if any(TIMING in name for name in model.parameters):
+        warn(f"{origin} also gives times, which the ONNX file does not.")
 
     graph = _recorded(_WholePath(model, network).eval(), model.detector.channels)
     if int8:

@@ -81,6 +81,8 @@ class _Training:
             options.device,
             options.threads,
             options.steps,
+            is_small=options.size == "small",
+            as_published=options.recipe == "paper",
             module=None if is_named else options.method,
         )
         self._kind = estimator_class(self._method)
@@ -125,7 +127,7 @@ class _Training:
             )
             made_by = [detector]
         if output is not None and origin and run.module is None:
-            budget = options.minutes, run.core_minutes, options.examples, options.steps
+            budget = options.minutes, run.core_minutes, options.examples, options.steps, options.size, options.recipe
             shaping = origin, detector.tables(), self._method, self._windows.read, budget, options.seed
             self._run = replace(self._run, checkpoint=_checkpoint(output, shaping))
         with closing(batches):

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from photopeak._core.any_array import as_type, interpolate, library_of, like
 from photopeak._core.arrays import Array
 from photopeak._core.errors import InputError
 from photopeak.data.table import Batch
@@ -104,21 +105,20 @@ class Calibrated(Estimator):
         found = self._first.estimator.local(light, anchors)
         learned, solid = self._first.corrections.learned, self.detector.solid
         if not learned.all():  # the anchor's own place, and the middle of the crystal's depth
-            guess = np.zeros_like(found["offset"])
-            guess[:, 2] = solid.entrance + solid.thickness / 2 - self.windows.anchor_places(anchors)[:, 2]
+            xp, is_depth = library_of(light), like(light, np.array([0, 0, 1], np.float32))
+            guess = is_depth * (float(solid.entrance + solid.thickness / 2) - self.windows.anchor_places(anchors))
             pitch = self.detector.description.sensor.pitch_mm
-            found["offset"] = np.where(learned, found["offset"], guess)
+            found["offset"] = xp.where(like(light, learned), found["offset"], guess)
             for name in INTERVALS.keys() & found.keys():
-                found[name] = np.where(
-                    learned, found[name], INTERVALS[name] / 2 * np.array([pitch, pitch, solid.thickness])
-                )
+                widths = INTERVALS[name] / 2 * np.array([pitch, pitch, solid.thickness], np.float32)
+                found[name] = xp.where(like(light, learned), found[name], like(light, widths))
         return found
 
     def estimate(self, light: Array, anchors: Array) -> Batch:
         found, corrections = super().estimate(light, anchors), self._first.corrections
         cells = self._voxels.cells(found["position"])
-        found["position"] += Voxels.look_up(corrections.shift, cells)
+        found["position"] = as_type(found["position"] + Voxels.look_up(corrections.shift, cells), "float32")
         energy = found["energy_kev"] * Voxels.look_up(corrections.energy_factor, cells)
         estimated, true = corrections.energy_curve
-        found["energy_kev"] = (energy + np.interp(energy, estimated, true - estimated)).astype(np.float32)
+        found["energy_kev"] = as_type(energy + interpolate(energy, estimated, true - estimated), "float32")
         return found

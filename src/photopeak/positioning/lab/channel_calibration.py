@@ -6,6 +6,7 @@ from typing import Self
 
 import numpy as np
 
+from photopeak._core.any_array import as_type, kth_largest, library_of, like, with_columns
 from photopeak._core.arrays import Array
 from photopeak._core.errors import InputError
 from photopeak.positioning.lab.pieces import pieces_across
@@ -111,29 +112,32 @@ class ChannelCalibration:
 
     def above_pedestal(self, readings: Array) -> Array:
         """Charges that are linear in the light."""
+        charges = as_type(readings, "float32")
         if self.curvature is not None and self.zero is not None:
-            curvature = np.float32(self.curvature[0])
-            exponents = curvature * np.subtract(readings, self.zero, dtype=np.float32)
-            readings = np.expm1(np.minimum(exponents, _STEEPEST)) / curvature
-        return np.subtract(readings, self.pedestal, dtype=np.float32)
+            curvature = float(self.curvature[0])
+            exponents = curvature * (charges - like(charges, self.zero.astype(np.float32)))
+            charges = library_of(charges).expm1(exponents.clip(max=_STEEPEST)) / curvature
+        return charges - like(charges, self.pedestal.astype(np.float32))
 
     def __call__(self, readings: Array) -> Array:
         """A reading of exactly 0 is a channel that did not trigger, and has no pedestal."""
         light = self.above_pedestal(readings)
-        light *= self._per_unit
+        light *= like(light, self._per_unit)
         light *= readings != 0
         return self.censored(light)
 
     def censored(self, light: Array) -> Array:
-        """What this readout lets through of the light, in place. Masked channels get their neighbours' mean."""
+        """What this readout lets through of the light, which it may overwrite.
+
+        Masked channels get their neighbours' mean.
+        """
         if self.most_light is not None:
-            np.minimum(light, self.most_light, out=light)
+            light = library_of(light).minimum(light, like(light, self.most_light.astype(np.float32)))
         if self.brightest is not None:  # by their readings
-            readings = light * self.gain + self.pedestal * self.live
-            light *= readings >= np.partition(readings, -self.brightest[0], axis=1)[:, -self.brightest]
-        light *= light >= self.least_light
-        light[:, ~self.live] = light @ self._filling
-        return light
+            readings = light * like(light, self.gain) + like(light, self.pedestal * self.live)
+            light *= readings >= kth_largest(readings, int(self.brightest[0]))
+        light *= light >= like(light, self.least_light)
+        return with_columns(light, np.flatnonzero(~self.live), light @ like(light, self._filling))
 
     def rescaled(self, readings: Array, factors: Array) -> Array:
         """The readings that each event would have given at so many times the gain. Silent and clipped ones stay."""

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from photopeak._core.any_array import as_type, library_of, like, look_up
 from photopeak._core.arrays import Array
 from photopeak.detector.solid import Solid
 
@@ -19,8 +20,12 @@ class Voxels:
 
     def cells(self, points: Array) -> Array:
         """[point, axis]: the nearest voxel; any, for NaN."""
-        return np.clip(np.nan_to_num((points - self.low) / self.step), 0, self.shape - 1).astype(int)
+        xp, steps = library_of(points), (points - like(points, self.low)) / like(points, self.step)
+        return as_type(xp.minimum(xp.where(steps > 0, steps, 0), like(points, self.shape - 1.0)), "int64")
 
     @staticmethod
     def look_up(values: Array, cells: Array) -> Array:
-        return values[tuple(np.minimum(cells, np.subtract(values.shape[:3], 1)).T)]
+        _, ny, nz = shape = np.array(values.shape[:3], np.int64)
+        cells = library_of(cells).minimum(cells, like(cells, shape - 1))
+        flat = (cells[:, 0] * int(ny) + cells[:, 1]) * int(nz) + cells[:, 2]
+        return look_up(values.reshape(-1, *values.shape[3:]), flat)

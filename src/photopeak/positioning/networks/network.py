@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from photopeak._core.arrays import Array
-from photopeak.positioning.networks.wiring import KNOWS_COMPTON, PARTS, Wiring, count_blocks
+from photopeak.positioning.networks.wiring import PARTS, Wiring, count_blocks
 from photopeak.positioning.windows import Windows
 
 _GAIN_WIDTH = 16
@@ -59,5 +59,6 @@ def load_network(windows: Windows, parameters: dict[str, Array]) -> ResidualNetw
     with torch.random.fork_rng([]):  # leave the user's random numbers alone
         network = ResidualNetwork(windows, len(parameters["slot_mean"]), len(parameters["light.bias"]), blocks)
     unused = {f"more.{name}": value for name, value in network.more.state_dict().items()}
-    network.load_state_dict(unused | {name: torch.tensor(x) for name, x in parameters.items() if name != KNOWS_COMPTON})
+    own = parameters.keys() & network.state_dict().keys()
+    network.load_state_dict(unused | {name: torch.tensor(parameters[name]) for name in own})
     return network

@@ -18,7 +18,7 @@ from photopeak._core.devices import torch_device
 from photopeak._core.errors import InputError
 from photopeak.data.table import Batch
 from photopeak.options.positioning import DR_CNNS, OWN_METHOD
-from photopeak.positioning.estimator import Estimator, constant_uncertainty, kev_per_count
+from photopeak.positioning.estimator import TIMING, Estimator, constant_uncertainty, kev_per_count
 from photopeak.positioning.examples import label_anchors
 from photopeak.positioning.networks.drcnn import DrCnn
 from photopeak.positioning.networks.loop import Examples, Learner, learn
@@ -162,7 +162,8 @@ class _Learner(Learner):
 
 
 def _weights(parameters: dict[str, Array]) -> dict[str, Tensor]:
-    return {name: torch.tensor(value) for name, value in parameters.items() if not name.startswith(("sigma", "kev"))}
+    others = "sigma", "kev", TIMING
+    return {name: torch.tensor(value) for name, value in parameters.items() if not name.startswith(others)}
 
 
 class PictureNetwork(Estimator):

@@ -9,8 +9,8 @@ from scipy import ndimage
 
 from photopeak._core.arrays import Array
 from photopeak._core.errors import InputError
-from photopeak._core.invocation import warn
 from photopeak._core.files import companion_file
+from photopeak._core.invocation import warn
 from photopeak.data.image import Grid, Image
 from photopeak.data.lines import Lines
 from photopeak.detector.model import Detector, load_detector
