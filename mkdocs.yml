@@ -17,6 +17,7 @@ nav:
       - tutorial-two-blocks.md
       - tutorial-gate.md
       - tutorial-imager.md
+      - tutorial-timing.md
   - Guide:
       - commands.md
       - python.md
@@ -25,6 +26,7 @@ nav:
       - positioning.md
       - export.md
       - lab.md
+      - timing.md
       - imaging.md
       - imager.md
       - files.md

@@ -26,12 +26,12 @@ def measure(options: MeasureOptions) -> dict[str, Any]:
     """
     picture = picture_path(options.output, options.force)
     if options.kind == "position":
+        return _position(options, picture)
     if options.kind == "spectrum":
         from photopeak.workflows.spectrum import measure_spectrum  # SciPy is slow to import
 
         events = obtain(options.files[0], Events)
         return measure_spectrum(events, options.isotope, options.activity_bq, options.seconds, picture)
-        return _position(options, picture)
     if options.kind == "timing":
         from photopeak.workflows.timing_measurement import measure_timing  # SciPy is slow to import
 

@@ -57,9 +57,8 @@ class MeasureOptions(Options):
     kind: Annotated[str, Option(f"{', '.join(KINDS)}.", one_of(KINDS), is_argument=True)]
     files: Annotated[
         tuple[Any, ...],
-            "spectrum: EVENTS. "
         input_option(
-            "position: POSITIONS [TRUTH]. timing: EVENTS or LINES. "
+            "position: POSITIONS [TRUTH]. spectrum: EVENTS. timing: EVENTS or LINES. "
             "nu4-sensitivity, nu4-count-rate: LINES... intrinsic: IMAGE TRUE_IMAGE. "
             "activity: IMAGE [LABELS]. sky: SKYMAP [SCAN]. ssim: MATRIX REFERENCE. The others: IMAGE.",
             words=list[Path],
@@ -83,9 +82,15 @@ class MeasureOptions(Options):
     source: Annotated[
         "SourceLike | None", Option("The phantom that was imaged, if the image does not carry it.", words=str)
     ] = None
-    seconds: Annotated[float | None, Option("NU 4 kinds: the duration. ssim: the exposure.", check_positive)] = None
-    activity_bq: Annotated[float | None, Option("NU 4 kinds: the activity at the start.", check_positive)] = None
-    isotope: Annotated[str | None, Option("NU 4 kinds: for decay and branching. nu4-sensitivity assumes Na-22.")] = None
+    seconds: Annotated[
+        float | None, Option("spectrum, NU 4 kinds: the duration. ssim: the exposure.", check_positive)
+    ] = None
+    activity_bq: Annotated[float | None, Option("spectrum, NU 4 kinds: the activity at the start.", check_positive)] = (
+        None
+    )
+    isotope: Annotated[
+        str | None, Option("spectrum, NU 4 kinds: for its lines, decay and branching. nu4-sensitivity assumes Na-22.")
+    ] = None
     background: Annotated["TableLike | None", input_option("nu4-sensitivity: lines without the source.")] = None
     phantom_mm: Annotated[float, Option("nu4-count-rate: the phantom's diameter: 25, 50 or 100.", check_positive)] = (
         25.0
@@ -96,7 +101,9 @@ class MeasureOptions(Options):
     ] = None
     output: Annotated[
         str | Path | None,
-        output_option("position, timing, nu4-quality, nu4-count-rate, activity: a picture.", is_required=False),
+        output_option(
+            "position, spectrum, timing, nu4-quality, nu4-count-rate, activity: a picture.", is_required=False
+        ),
     ] = None
     force: Force = False
 
