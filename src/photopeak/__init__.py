@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from photopeak.api.measure import measure as measure
     from photopeak.api.new import new as new
     from photopeak.api.position import position as position
+    from photopeak.api.reconstruct import pet_problem as pet_problem
     from photopeak.api.reconstruct import reconstruct as reconstruct
     from photopeak.api.scan import scan as scan
     from photopeak.api.show import show as show
@@ -50,6 +51,7 @@ _HOMES = {
     "new": "api.new",
     "position": "api.position",
     "reconstruct": "api.reconstruct",
+    "pet_problem": "api.reconstruct",
     "scan": "api.scan",
     "show": "api.show",
     "simulate": "api.simulate",
