@@ -23,7 +23,7 @@ from photopeak.formats.external import castor, gate, geant4, interfile, metaimag
 from photopeak.formats.native import records, tables
 from photopeak.formats.plain import arrays, flat, scan_folder, tiff
 
-Contents: TypeAlias = Table | Stream | Image | Sinogram | Record | Weights | onnx_file.OnnxGraph
+Contents: TypeAlias = Table | Stream | Image | Sinogram | Record | Weights
 _Writer: TypeAlias = Callable[[Path, Any, FileSettings], None]  # it gets events and lines as a stream
 
 
@@ -179,7 +179,7 @@ def output_path(output: str | Path | None, force: bool, *kinds: type) -> Path | 
     return path
 
 
-def write(path: Path, contents: Contents, settings: FileSettings | None = None) -> None:
+def write(path: Path, contents: Contents | onnx_file.OnnxGraph, settings: FileSettings | None = None) -> None:
     """To a path that `output_path` has passed."""
     if isinstance(contents, Table):
         contents = Stream.of(contents)
