@@ -1,12 +1,14 @@
 """Passive parts against closed forms, and the housed probe against its measured efficiency."""
 
+import h5py
 import numpy as np
 import pytest
-from conftest import EXAMPLES, assert_share
+from conftest import EXAMPLES, GEANT4, assert_share, chi_square_per_bin
 
 import photopeak
 from photopeak import InputError, load_detector
 from photopeak.detector.parts import Mask
+from photopeak.report.part_holes import in_hole
 
 CAMERA = {
     "crystal": {"shape": "box", "material": "BGO", "width_mm": 80, "thickness_mm": 5, "length_mm": 80, "front_mm": 30},
@@ -23,7 +25,7 @@ def seen(parts, source, events, **tables):
 
 
 def point_at(y, kev=OPAQUE_KEV):
-    return {"kind": "points", "points_mm": [[0, y, 0]], "energy_kev": kev}
+    return {"kind": "points", "points_mm": [[0, y, 0]], "energy_kev": kev, "forced_detection": True}
 
 
 @pytest.mark.parametrize(
@@ -59,6 +61,23 @@ def test_a_mask_casts_its_pattern_and_turns_with_its_module():
     assert_share(3000, primaries, 300 / 80**2)
 
 
+@pytest.mark.parametrize(
+    "holes",
+    [
+        *({"kind": "lattice", "shape": shape, "size_mm": 5, "pitch_mm": 8} for shape in ("hexagon", "round", "square")),
+        {"kind": "mask", "mura": 5, "shape": "round", "size_mm": 7, "pitch_mm": 9},
+        {"kind": "pinhole", "diameter_mm": 20},
+    ],
+)
+def test_rays_pass_just_where_the_picture_shows_holes(holes):
+    plate = PLATE | {"holes": holes, "width_mm": 99, "length_mm": 99, "shift_mm": [2, 0, -3]}
+    points, primaries = seen([plate], {"kind": "beam", "energy_kev": OPAQUE_KEV}, 3000)
+    part = load_detector(CAMERA | {"parts": [plate]}).description.parts[0]
+    assert in_hole(part, np.insert(points, 1, 1.0, axis=1)).mean() > 0.98  # a few scatter on their way
+    everywhere = np.random.default_rng(0).uniform([-40, 1, -40], [40, 1, 40], (400_000, 3))
+    assert_share(3000, primaries, in_hole(part, everywhere).mean())
+
+
 @pytest.mark.parametrize("side", [5, 11, 13])
 def test_a_mura_decodes_to_a_single_peak(side):
     pattern = Mask(kind="mask", mura=side, pitch_mm=1).is_open
@@ -90,6 +109,29 @@ def test_the_housed_probe_has_its_measured_efficiency(kev, measured, allowed):
     assert np.sum(events["deposit_kev"] > kev - half_width) / events.info["primaries"] == pytest.approx(
         measured, rel=allowed
     )
+
+
+@pytest.mark.parametrize(
+    ("case", "row", "half_image_mm", "allowed"),
+    [
+        ("nai-probe", 0, 32, 0.02),
+        ("nai-probe", 1, 32, 0.02),
+        ("nai-probe", 2, 32, 0.04),  # at 1,333 keV the straight-line electrons take 2.7% too much from the peak
+        ("coded-mask", 0, 17.6, 0.02),
+        ("collimated-camera", 0, 50, 0.02),
+    ],
+)
+def test_full_energy_counts_among_passive_parts_match_geant4(case, row, half_image_mm, allowed):
+    with h5py.File(GEANT4 / f"{case}.h5") as file:
+        (kev, *point), emitted = file["gammas"][row].tolist(), file["emitted"][row]
+        image = file["image"][row].astype(float)
+    source = {"kind": "points", "points_mm": [point], "energy_kev": kev, "forced_detection": True}
+    found = photopeak.simulate(EXAMPLES / f"{case}.toml", source, 150_000, optics="none")
+    scale, shares = emitted / found.info["primaries"], found["deposit_kev"] / kev
+    edges = np.linspace(-half_image_mm, half_image_mm, len(image) + 1)
+    ours = np.histogram2d(*found["centroid"][shares > 0.95][:, [0, 2]].T, [edges, edges])[0]
+    assert ours.sum() * scale == pytest.approx(image.sum(), rel=allowed)
+    assert chi_square_per_bin(ours.ravel(), scale, image.ravel()) <= 2
 
 
 @pytest.mark.parametrize(

@@ -24,6 +24,7 @@ from photopeak.detector.library import library, named_materials
 from photopeak.detector.parts import MOST_PARTS, Part
 from photopeak.detector.solid import REFLECTOR
 from photopeak.detector.sources import Source, known_isotope
+from photopeak.detector.timing import Timing
 
 MOST_MODULES = 2048
 MOST_DARK_COUNTS = 2000
@@ -209,9 +210,11 @@ class Description(Section):
     wavelengths_nm: Annotated[list[Positive], Field(min_length=1, max_length=16)] = [420.0]
     crystal: Crystal
     guide: Guide | None = None
+    front_guide: Guide | None = None
     faces: dict[str, str]
     sensor: Sensor
     readout: Wiring = Field(default_factory=Wiring)
+    timing: Timing | None = None
     materials: dict[str, Material]
     surfaces: dict[str, Surface] = {}
     parts: Annotated[list[Part], Field(max_length=MOST_PARTS)] = []
@@ -269,7 +272,12 @@ class Description(Section):
         if not any(self.scintillator.emission):
             raise ValueError(f"materials.{self.crystal.material}.emission is all zero. Raise one band's")
         if self.guide and isinstance(self.crystal, Annulus | PixelArray):
-            raise ValueError(f"guide: an {self.crystal.shape} takes none. Use sensor.coupling_mm, up to 1 mm")
+            raise ValueError(
+                f"guide: an {self.crystal.shape} takes none. Use sensor.coupling_mm, up to 1 mm; or, for pixels that "
+                "share light, a box with crystal.pieces and crystal.reflector"
+            )
+        if self.front_guide and not isinstance(self.crystal, Box):
+            raise ValueError('front_guide: only a crystal of shape = "box" takes one. Remove it')
         if len(self.modules) * self.repeat.ring * self.repeat.rows > MOST_MODULES:
             raise ValueError(f"modules and repeat make over {MOST_MODULES} modules. Use fewer")
         return self

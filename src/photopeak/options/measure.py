@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
 from photopeak._core.errors import InputError, check_not_negative, check_positive
-from photopeak.options.checks import check_direction, one_of
+from photopeak.options.checks import check_direction, check_window, one_of
 from photopeak.options.declaration import Option, Options
 from photopeak.options.shared import (
     THRESHOLD_KEV,
@@ -29,6 +29,8 @@ class _Kind(NamedTuple):
 
 KINDS = {
     "position": _Kind((1, 2), "the positions, then the truth unless they carry it", ("beam_mm", "output")),
+    "spectrum": _Kind((1, 1), "one file of events", ("isotope", "activity_bq", "seconds", "output")),
+    "timing": _Kind((1, 1), "timed events, or lines of a point source", ("source", "window_kev", "output")),
     "fwhm": _Kind((1, 1), "one image"),
     "nu4-resolution": _Kind((1, 1000), "images of point sources", ("source",)),
     "nu4-sensitivity": _Kind(
@@ -56,7 +58,8 @@ class MeasureOptions(Options):
     files: Annotated[
         tuple[Any, ...],
         input_option(
-            "position: POSITIONS [TRUTH]. nu4-sensitivity, nu4-count-rate: LINES... intrinsic: IMAGE TRUE_IMAGE. "
+            "position: POSITIONS [TRUTH]. spectrum: EVENTS. timing: EVENTS or LINES. "
+            "nu4-sensitivity, nu4-count-rate: LINES... intrinsic: IMAGE TRUE_IMAGE. "
             "activity: IMAGE [LABELS]. sky: SKYMAP [SCAN]. ssim: MATRIX REFERENCE. The others: IMAGE.",
             words=list[Path],
             is_argument=True,
@@ -72,12 +75,22 @@ class MeasureOptions(Options):
     beam_mm: Annotated[
         float | None, Option("position: the diameter of the beam that gave the labels.", check_not_negative)
     ] = None
+    window_kev: Annotated[
+        tuple[float, float] | None,
+        Option("timing: the energies to take.", check_window, "0.8 to 1.25 photopeaks", metavar="LOW HIGH"),
+    ] = None
     source: Annotated[
         "SourceLike | None", Option("The phantom that was imaged, if the image does not carry it.", words=str)
     ] = None
-    seconds: Annotated[float | None, Option("NU 4 kinds: the duration. ssim: the exposure.", check_positive)] = None
-    activity_bq: Annotated[float | None, Option("NU 4 kinds: the activity at the start.", check_positive)] = None
-    isotope: Annotated[str | None, Option("NU 4 kinds: for decay and branching. nu4-sensitivity assumes Na-22.")] = None
+    seconds: Annotated[
+        float | None, Option("spectrum, NU 4 kinds: the duration. ssim: the exposure.", check_positive)
+    ] = None
+    activity_bq: Annotated[float | None, Option("spectrum, NU 4 kinds: the activity at the start.", check_positive)] = (
+        None
+    )
+    isotope: Annotated[
+        str | None, Option("spectrum, NU 4 kinds: for its lines, decay and branching. nu4-sensitivity assumes Na-22.")
+    ] = None
     background: Annotated["TableLike | None", input_option("nu4-sensitivity: lines without the source.")] = None
     phantom_mm: Annotated[float, Option("nu4-count-rate: the phantom's diameter: 25, 50 or 100.", check_positive)] = (
         25.0
@@ -88,7 +101,9 @@ class MeasureOptions(Options):
     ] = None
     output: Annotated[
         str | Path | None,
-        output_option("position, nu4-quality, nu4-count-rate, activity: a picture.", is_required=False),
+        output_option(
+            "position, spectrum, timing, nu4-quality, nu4-count-rate, activity: a picture.", is_required=False
+        ),
     ] = None
     force: Force = False
 

@@ -37,6 +37,9 @@ def _parse_variations(variations: list[str]) -> dict[str, list[Any]]:
 
 
 Afresh = Annotated[bool, Option("Start afresh. That deletes what an earlier run made in the folder, and nothing else.")]
+Timed = Annotated[
+    bool | None, Option("Also report the coincidence time resolution.", usual="if the description has [timing]")
+]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -57,6 +60,7 @@ class RunOptions(Options):
     scale: Annotated[
         Any, Option("quick takes minutes and medium about an hour. full is the paper's, for a GPU.", words=str)
     ] = "quick"
+    timing: Timed = None
     set: Set = None
     seed: Seed = 0
     threads: Threads = None
@@ -88,6 +92,7 @@ class SweepOptions(Options):
     threshold_kev: Annotated[float | None, Option("The test's energy cut.", check_not_negative, "200 of 511 keV")] = (
         None
     )
+    timing: Timed = None
     image: Annotated[bool, Option("Also image a point source, if the source is a scanner's fov.")] = True
     set: Set = None
     seed: Seed = 0

@@ -18,6 +18,7 @@ from photopeak.positioning.windows import Windows
 COVERAGE = 0.6827  # the share of errors that lie within one sigma
 INTERVALS = {"sigma": COVERAGE, "sigma_95": 0.95}
 MIRRORED_SHARE = 0.5  # of the training, for a detector whose faults break its symmetry
+TIMING = "timing."  # in the names of a model's arrays that belong to its `Timer`
 
 
 class Estimator(ABC):

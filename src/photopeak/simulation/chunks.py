@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from photopeak._core.cluster import Scheduler, spread
+from photopeak._core.errors import InputError
 from photopeak._core.files import replacing
 from photopeak._core.parallel import ordered_map, thread_count
 from photopeak.data.table import Batch, rows_in, take
@@ -46,7 +47,7 @@ def stream_events(
     store = _Store(folder, simulator.fingerprint if folder else "")
     with closing(_chunks(simulator, store, chunk_primaries or size, makers, scheduler)) as chunks:
         batches = _acquired(simulator, chunks, events, seconds)
-        yield from ordered_map(simulator.add_noise, batches, threads) if simulator.has_electronics else batches
+        yield from ordered_map(simulator.read_out, batches, threads) if simulator.has_electronics else batches
 
 
 def remove_chunks(folder: Path) -> None:
@@ -136,3 +137,7 @@ def _acquired(
             yield batch
         if events == 0 or digitizer.time_ns > end_ns + simulator.detector.description.sensor.gate_ns:
             return
+        if digitizer.time_ns == np.inf:
+            raise InputError(
+                "events: the source has all decayed before so many. Raise --activity-bq, or give --seconds."
+            )

@@ -14,9 +14,11 @@ from photopeak._core.gpu.choice import has_gpu, passes
 from photopeak.data.image import Image
 from photopeak.data.table import Batch, rows_in, take
 from photopeak.detector.model import Detector
-from photopeak.detector.sources import Beam, Pencil, Source
+from photopeak.detector.sources import Beam, Pencil, Source, is_forced
+from photopeak.detector.timing_constants import LIGHT_MM_PER_PS
 from photopeak.simulation.base.matter import turn_gantry
 from photopeak.simulation.base.random import ELECTRONS, EVENTS, LIGHT, SENSORS, TIMING
+from photopeak.simulation.gamma.forced_detection import ForcedDetection
 from photopeak.simulation.gamma.transport import prepare_transport
 from photopeak.simulation.gamma.truth import group_deposits, trigger_numbers
 from photopeak.simulation.kernels import CPU, Kernels, compared, cuda_kernels
@@ -29,6 +31,7 @@ from photopeak.simulation.readout.digitizer import Digitizer
 from photopeak.simulation.readout.multiplexer import Multiplexer
 from photopeak.simulation.readout.sipm import Sipms
 from photopeak.simulation.sources.compiling import compile_source
+from photopeak.simulation.timing.stamper import Stamper
 
 BUDGET = (*FATES, "pde")  # the columns of an event's `fates`
 _MOST_LOAD = 100
@@ -43,6 +46,7 @@ class Simulator:
     """Making one checks the settings, and refuses a detector or source that could give no events."""
 
     table_share = 1.0  # of the usual tracing time; set it before the table is planned
+    half_life_s: float | None = None  # with which the activity falls; without one it is constant
     device = "cpu"  # or "cuda"; a GPU that `choose_device` has not checked is checked before its first chunk
     _gpu: Kernels | None = None
 
@@ -54,11 +58,14 @@ class Simulator:
         optics: str,
         seed: int,
         purpose: int = EVENTS,
+        timing: bool = False,
     ) -> None:
         self.detector, self.source, self.optics, self.seed, self.purpose = detector, source, optics, int(seed), purpose
         compiled = compile_source(detector, source, images)
         self.paired, self.decays_per_s = compiled.makes_pairs, compiled.decays_per_s
         self._transport = prepare_transport(detector, compiled.emitters, compiled.matter)
+        self._forced = ForcedDetection(detector, self._transport) if is_forced(source) else None
+        self._skip = math.ceil(self._forced.primaries_per_history) if self._forced else 1
         # Sources that aim at the first module are calibrations, for which the gantry stands still.
         is_aimed = source.first_module_only or isinstance(source, Beam | Pencil)
         self._gantry_deg = [] if is_aimed else detector.description.acquisition.gantry_deg or []
@@ -76,6 +83,7 @@ class Simulator:
         if optics != "none":
             self._bands = Bands(detector)
             self._steps_per_photon = self._require_light()
+        self._stamper = Stamper(self._bands) if timing else None
         if optics == "table" and (reason := self.table_plan.objection):
             raise InputError(f"{detector.origin}: there can be no light table, since {reason}. Use --optics trace.")
         self.events_per_primary = self._pilot()
@@ -92,6 +100,10 @@ class Simulator:
             self._table = self.table_plan.table(threads)
         if self.has_noise and self._sipms is None:
             self._sipms = Sipms(self.detector, self._most_counts)
+        if self._stamper and self._table:
+            self._stamper.use_table(self._table, self._steps_per_photon, threads)
+        if self._stamper and self._sipms:
+            self._stamper.gains = self._sipms.gains
 
     def choose_device(self, device: str, threads: int | None) -> None:
         """Move to a GPU if `device` allows, and if it gives the CPU's results for this run's first events."""
@@ -119,20 +131,24 @@ class Simulator:
 
     @property
     def has_electronics(self) -> bool:
-        """Whether `add_noise` changes anything."""
+        """Whether `read_out` changes anything."""
+        return self._has_charges or self._stamper is not None
+
+    @property
+    def _has_charges(self) -> bool:
         return self.has_noise or self._multiplexer is not None
 
     @property
     def event_bytes(self) -> int:
         """Roughly."""
-        light = self.detector.channels * np.dtype(np.float32 if self.has_electronics else self._count_type).itemsize
-        return 100 + (self.optics != "none") * light
+        light = self.detector.channels * np.dtype(np.float32 if self._has_charges else self._count_type).itemsize
+        return 100 + (self.optics != "none") * light + bool(self._stamper) * 4 * self.detector.channels
 
     @property
     def fingerprint(self) -> str:
         """Differs between any two simulators whose chunks could differ."""
         settings = self.detector.tables(), self.source.model_dump(), self.optics, self.seed, self.purpose
-        code = code_hash(__name__), self.device
+        code = code_hash(__name__), self.device, bool(self._stamper)
         digest = hashlib.sha256(json.dumps([settings, code]).encode())
         for from_files in (
             self._transport.source.sites,
@@ -149,7 +165,7 @@ class Simulator:
         events = most_bytes / self.event_bytes
         if self.optics == "trace":
             events = min(events, most_steps / self._steps_per_photon / self._photons)
-        return min(math.ceil(events / self.events_per_primary), 1 << 20)
+        return min(math.ceil(events / self.events_per_primary), self._skip << 20)
 
     def events(self, primaries: range) -> Batch:
         """With ideal photon counts, and before any acquisition."""
@@ -163,8 +179,9 @@ class Simulator:
         deposits, columns, rows = self._truth(primaries, kernels)
         if self.optics == "none":
             return columns
-        if self._response:
-            deposits = as_light(self._response, deposits, self.seed, self.purpose + ELECTRONS)
+        if self._stamper:
+            columns |= self._stamper.columns(columns, deposits, *self._light_in_time(deposits, rows))
+        deposits = self._as_light(deposits)
         count, stream = rows_in(columns), (self.seed, self.purpose + LIGHT)
         if self._table:
             tally: Array = np.empty((count, self._table.counts.shape[1]), self._count_type)
@@ -179,8 +196,39 @@ class Simulator:
             "fates": np.column_stack([fates, missed.astype(fates.dtype)]),
         }
 
+    def _as_light(self, deposits: Array) -> Array:
+        return as_light(self._response, deposits, self.seed, self.purpose + ELECTRONS) if self._response else deposits
+
+    def _light_in_time(self, deposits: Array, rows: Array) -> tuple[Array, Array]:
+        """Each deposit's time since its decay, in ps, and the flashes of its light."""
+        assert self._stamper is not None
+        times_ps = deposits["path_mm"].astype(float) / LIGHT_MM_PER_PS
+        lit = self._as_light(deposits)
+        return times_ps, self._stamper.flashes(deposits, lit, rows, self.seed, self.purpose + LIGHT)
+
+    def stamped(self, primaries: range) -> Batch:
+        """A timed simulator's truth, and stamps in ps after the decay. It spares the time that light patterns take."""
+        assert self._stamper is not None
+        deposits, columns, rows = self._truth(primaries)
+        found = self._stamper.columns(columns, deposits, *self._light_in_time(deposits, rows))
+        return columns | {"stamps_ps": found["stamps_ps"] + found["onset_ps"][:, None]}
+
+    def waveforms(self, events: int, times_ps: Array) -> Batch:
+        """Of a timed simulator's first events: `pulses_pe` [event, channel, time], at times after the first deposit."""
+        assert self._stamper is not None
+        deposits, columns, rows = self._truth(range(math.ceil(2 * events / self.events_per_primary)))
+        deposits, rows, columns = deposits[rows < events], rows[rows < events], take(columns, slice(events))
+        pulses = self._stamper.waveforms(columns, *self._light_in_time(deposits, rows), times_ps)
+        return {"pulses_pe": pulses, "decay_id": columns["event_id"], "module": columns["module"]}
+
     def digitizer(self) -> Digitizer:
-        return Digitizer(self.detector, self.decays_per_s, self.seed, self.purpose + TIMING)
+        entropy = self.seed, self.purpose + TIMING
+        return Digitizer(self.detector, self.decays_per_s, *entropy, half_life_s=self.half_life_s)
+
+    def read_out(self, batch: Batch) -> Batch:
+        """Acquired events as the electronics give them: their charges, and any stamps."""
+        batch = self.add_noise(batch)
+        return self._stamper.read_out(batch) if self._stamper else batch
 
     def add_noise(self, batch: Batch) -> Batch:
         """The sensors' noise, and then any summing of their charges."""
@@ -199,6 +247,8 @@ class Simulator:
         return deposits, columns, rows
 
     def _deposits(self, primaries: range, kernels: Kernels) -> Array:
+        if self._forced:
+            return self._forced.deposits(kernels.find_deposits, self.seed, self.purpose, primaries)
         if not self._stops:
             return kernels.find_deposits(self._transport, self.seed, self.purpose, primaries)
         parts, size = [], _PRIMARIES_PER_STOP  # too few for a GPU
@@ -262,7 +312,7 @@ class Simulator:
         is_aimed = self.source.first_module_only and not self.detector.description.parts  # a collimator stops most
         most = _MOST_AIMED_PILOT_PRIMARIES if is_aimed else _MOST_PILOT_PRIMARIES
         primaries, events, kept = 256, 0, 0
-        while kept < 20 and primaries < (_MOST_PILOT_PRIMARIES if events else most):
+        while kept < 20 and primaries < self._skip * (_MOST_PILOT_PRIMARIES if events else most):
             primaries *= 4
             columns = self._truth(range(primaries))[1]
             self._refuse_overload(columns, primaries)

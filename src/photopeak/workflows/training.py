@@ -81,6 +81,8 @@ class _Training:
             options.device,
             options.threads,
             options.steps,
+            is_small=options.size == "small",
+            as_published=options.recipe == "paper",
             module=None if is_named else options.method,
         )
         self._kind = estimator_class(self._method)
@@ -125,13 +127,21 @@ class _Training:
             )
             made_by = [detector]
         if output is not None and origin and run.module is None:
-            budget = options.minutes, run.core_minutes, options.examples, options.steps
+            budget = options.minutes, run.core_minutes, options.examples, options.steps, options.size, options.recipe
             shaping = origin, detector.tables(), self._method, self._windows.read, budget, options.seed
             self._run = replace(self._run, checkpoint=_checkpoint(output, shaping))
         with closing(batches):
             return self._fit(
                 batches, run.deadline, MIRRORED_SHARE if any(map(_may_have_faults, made_by)) else 1.0, None
             )
+
+
+def has_true_times(events: Events) -> bool:
+    return "stamps_ps" in events and "first_time_ps" in events
+
+
+def wants_timing(labelled: list[Events], options: TrainOptions) -> bool:
+    return options.asks_for_timing or (options.timing is None and any(map(has_true_times, labelled)))
 
 
 def remove_checkpoints(output: Path) -> None:

@@ -21,7 +21,8 @@ class Patterns:
     `nodes` are the directions that are searched, `areas` their shares of the scanned sky, and `responses` their
     patterns. `unscanned` is the share of the sphere that they leave out.
     `isotropic` is the mean pattern. `variety` holds the main ways in which patterns differ, for one count,
-    and `rank` is about how many such ways there are.
+    and `rank` is about how many such ways there are. A source's fit takes up three, and with them the share `hidden`
+    of an error's amplitude: nearly all in a block, and little in a coded mask.
     """
 
     def __init__(self, matrix: SystemMatrix, projector: SkyProjector) -> None:
@@ -33,6 +34,7 @@ class Patterns:
         self.squares, self.totals = self.responses**2, self.responses.sum(axis=1, dtype=float)
         self.isotropic = self.areas @ self.responses
         self.variety, self.rank = self._variety()
+        self.hidden = min(float(np.sqrt(3 / self.rank)), 1.0)
         self.scan_seconds = np.inf if matrix.scan_seconds is None else float(matrix.scan_seconds.sum())
         self._scanned, which = distinct_directions(matrix.directions)
         self._rows, self._tree = np.unique(which, return_index=True)[1], KDTree(self._scanned)
@@ -51,7 +53,7 @@ class Patterns:
         covered = grid.covers(theta, phi)
         self.nodes, which = distinct_directions(unit_vectors(theta[:, None], phi)[covered])
         areas = np.bincount(which, np.broadcast_to(solid_angles(theta)[:, None], covered.shape)[covered])
-        self.unscanned = 1 - float(np.mean(angle_between_deg(_SPHERE, self.within(_SPHERE)) < 1e-3))
+        self.unscanned = 1 - float(np.mean(self.beyond_deg(_SPHERE) < 1e-3))
         self.areas, self.spacing_deg = areas / areas.sum(), (grid.step_deg or 1.0) * stride
 
     def _variety(self) -> tuple[Array, float]:
@@ -76,6 +78,10 @@ class Patterns:
         flips = [flip.reshape(whole.shape)[:, self.bins] for flip in flips]
         return max((np.where(np.isnan(x), patterns, x) for x in flips), key=lambda x: np.abs(x[0] - patterns[0]).sum())
 
+    def at_edge(self) -> Array:
+        """The mean, over the unscanned sky, of the nearest scanned direction's pattern."""
+        return self.towards(self.within(_SPHERE[self.beyond_deg(_SPHERE) >= 1e-3], 0)).mean(axis=0, dtype=float)
+
     def slopes(self, directions: Array) -> Array:
         """[direction, 2, bin]: the change for each radian along the two tangents."""
         nudge = np.radians(self.grid.step_deg or 1.0) / 50
@@ -83,15 +89,33 @@ class Patterns:
         ahead, behind = (self.towards((directions[:, None] + x).reshape(-1, 3)) for x in (turns, -turns))
         return (ahead - behind).reshape(len(directions), 2, len(self.bins)).astype(float) / (2 * nudge)
 
-    def within(self, directions: Array) -> Array:
-        """The nearest directions that the scan covered."""
-        return self.grid.drawn_in(unit_vectors(*self.grid.nearest_within(*angles_of(directions))))
+    def within(self, directions: Array, steps: float = 0.2) -> Array:
+        """The nearest directions at most so many `steps` beyond the grid. The splines can be believed a little way."""
+        return self.grid.drawn_in(unit_vectors(*self.grid.nearest_within(*angles_of(directions), steps)))
+
+    def beyond_deg(self, directions: Array, steps: float = 0.2) -> Array:
+        return angle_between_deg(directions, self.within(directions, steps))
 
     def noise(self, directions: Array) -> Array:
         """[2, direction]: the matrix's variance over its response, in what looks like a source and on average."""
         rows = self._rows[self._tree.query(directions)[1]]
         times = self._matrix.pointing_seconds, self._matrix.equivalent_seconds
         return np.array([np.zeros(len(rows)) if seconds is None else 1 / seconds[rows] for seconds in times])
+
+    def bends(self, direction: Array) -> Array:
+        """[sample, bin]: fourth differences of the pattern along the grid, to which a spline's error is proportional.
+
+        Where they are under twice the second differences (for white noise, 3.4 times), the grid resolves the pattern,
+        and they are scaled down by that much. The sum of their outer products adds the two axes' covariances.
+        """
+        grid, angles, found = self.grid, angles_of(direction), [np.zeros((0, len(self.bins)))]
+        for axis in np.flatnonzero(np.array(grid.shape) > 1).tolist():
+            along = grid.nodes_around(axis, *angles, 6)
+            line = self.towards(unit_vectors(angles[0], along) if axis else unit_vectors(along, angles[1]))
+            second, fourth = (np.diff(line.astype(float), order, axis=0) for order in (2, 4))
+            powers = [np.mean(x**2 / line.mean(axis=0)) + 1e-30 for x in (second, fourth)]
+            found.append(fourth * np.sqrt(min(powers[1] / powers[0] / 2**2, 1) / len(fourth)))
+        return np.vstack(found)
 
     def misses(self, direction: Array) -> Array:
         """[sample, bin]: how interpolation misses the scanned directions nearby, when each is left out in turn.
