@@ -40,3 +40,13 @@ def ordered_map(
             yield pending.popleft().result()
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+def on_each_thread(function: Callable[[int], Result], workers: int) -> list[Result]:
+    """`function` of 0, 1 and so on up to `workers`, all at once."""
+    return list(ordered_map(function, range(workers), workers))
+
+
+def share_of(count: int, worker: int, workers: int) -> slice:
+    """One worker's even share of so many things."""
+    return slice(count * worker // workers, count * (worker + 1) // workers)

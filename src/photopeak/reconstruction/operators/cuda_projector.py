@@ -13,6 +13,7 @@ from photopeak._core.gpu.choice import Disagreement
 from photopeak._core.gpu.launch import Resident, atomic_add, cuda_kernel, launch, taking_turns, to_gpu, to_host
 from photopeak._core.jit import subroutine
 from photopeak.data.image import Grid
+from photopeak.reconstruction.operators.bordered import Bordered
 from photopeak.reconstruction.operators.joseph import (
     Tof,
     corner_weights,
@@ -27,6 +28,7 @@ from photopeak.reconstruction.operators.projector import (
     FORWARD,
     LEAST_INTEGRAL,
     LINES_PER_SUM,
+    RATIO,
     Block,
     LineProjector,
     Piece,
@@ -42,7 +44,8 @@ class _Job(NamedTuple):
     values: Array  # one for each thread
     layouts: Array
     psfs: Array
-    voxels: Array
+    image: Array
+    back: Array
 
 
 class CudaProjector(LineProjector):
@@ -52,19 +55,20 @@ class CudaProjector(LineProjector):
         super().__init__(grid, 1, *psfs)
         self._resident = Resident()
 
-    def _sum(self, job: int, pieces: Sequence[Piece], voxels: Array) -> None:
+    def _sum(self, job: int, pieces: Sequence[Piece], back: Bordered) -> None:
         resident = self._resident
         with taking_turns():
-            image = to_gpu(voxels)
+            sums = to_gpu(back.voxels)  # the image itself, if the job is `FORWARD`
+            image = to_gpu(self._image.voxels) if job == RATIO else sums
             for endpoints, rows, tof, values, start, stop, stride in pieces:
                 own = to_gpu(np.ascontiguousarray(values[start:stop:stride]))
                 lines = resident(endpoints), resident(rows), resident(tof if len(tof) else _ONE_UNTIMED)
-                arrays = _Job(*lines, own, resident(self._layouts), resident(self._psfs), image)
+                arrays = _Job(*lines, own, resident(self._image.layouts), resident(self._psfs), image, sums)
                 launch(_project, len(own), job, start, stride, arrays)
                 if job == FORWARD:
                     values[start:stop:stride] = to_host(own)
             if job != FORWARD:
-                voxels[:] = to_host(image)
+                back.voxels[:] = to_host(sums)
 
 
 def check_against_cpu() -> None:
@@ -90,7 +94,7 @@ def _project(job: int, start: int, stride: int, arrays: _Job) -> None:
 @subroutine
 def _project_line(job: int, line: int, thread: int, arrays: _Job) -> None:
     """It walks the line twice, since a thread has no room to keep its steps."""
-    voxels, weight = arrays.voxels, arrays.values[thread]
+    back, weight = arrays.back, arrays.values[thread]
     timed = min(line, len(arrays.tof) - 1)
     offset_mm, sigma_mm = arrays.tof[timed, 0], arrays.tof[timed, 1]
     for is_back in range(1 if job == BACK else 0, 1 if job == FORWARD else 2):
@@ -106,13 +110,13 @@ def _project_line(job: int, line: int, thread: int, arrays: _Job) -> None:
                     voxel, u, v = crossing(path, k)
                     own = share * tof_weight(tof, k)
                     if is_back:
-                        at, parts = u64(voxel) + u64(1), corner_weights(weight * own, u, v)
-                        atomic_add(voxels, at, parts[0])
-                        atomic_add(voxels, at + b, parts[1])
-                        atomic_add(voxels, at + a, parts[2])
-                        atomic_add(voxels, at + a + b, parts[3])
+                        at, parts = u64(voxel), corner_weights(weight * own, u, v)
+                        atomic_add(back, at, parts[0])
+                        atomic_add(back, at + b, parts[1])
+                        atomic_add(back, at + a, parts[2])
+                        atomic_add(back, at + a + b, parts[3])
                     else:
-                        total += own * interpolated(voxels, u64(voxel), u, v, a, b)
+                        total += interpolated(arrays.image, u64(voxel), a, b, corner_weights(own, u, v))
         if job == FORWARD:
             arrays.values[thread] = total
         elif not is_back:

@@ -1,7 +1,6 @@
 """Joseph's projection of one line: it steps from plane to plane of voxels, and interpolates between four in each.
 
-Several grids can share one flat array. In it each voxel's value is followed by its back projection, so that the
-way back finds in the cache what the way forward has just read.
+Several grids can share one flat array.
 """
 
 import math
@@ -14,8 +13,10 @@ from numpy import uint64 as u64
 
 from photopeak._core.arrays import Array
 from photopeak._core.jit import inline
+from photopeak.reconstruction.operators.corner_sums import add_to_pairs, sum_pairs
 
 BORDER = 2  # empty voxels on every side of a grid, so that interpolation needs no bounds test
+SPARE_STEPS = 7  # that a walk may write past its end, since a whole vector costs less than a loop's remainder
 
 _TOF_REACH = 3.0  # sigmas, at which the Gaussian of a time of flight ends
 _TOF_PEAK = 1 / math.sqrt(2 * math.pi) / math.erf(_TOF_REACH / math.sqrt(2))
@@ -25,12 +26,10 @@ LAYOUT = np.dtype([("origin", "f4", 3), ("per_mm", "f4", 3), ("shape", "i4", 3),
 
 
 class Steps(NamedTuple):
-    """Where a line crosses each plane: the lowest of four voxels, and how far it lies towards the others."""
+    """Where a line crosses each plane: the lowest of four voxels, and their `corner_weights`, one after the other."""
 
     voxel: Array
-    u: Array
-    v: Array
-    tof: Array  # the `tof_weight`, for a line that has one
+    weights: Array
 
 
 class Span(NamedTuple):
@@ -69,6 +68,13 @@ def _clip(low: f32, high: f32, at: f32, slope: f32, size: i32) -> tuple[f32, f32
 
 
 @inline
+def _whole_numbers(low: f32, high: f32) -> tuple[i32, u64]:
+    """The first from `low` >= 0 on, and how many up to `high`. `math.ceil` would be a call into the C library."""
+    first = i32(i32(low) + i32(low > f32(i32(low))))
+    return first, u64(i32(high) + 1 - first)
+
+
+@inline
 def span(line: Array, grid: Any) -> Span:
     x, y, z = line[3] - line[0], line[4] - line[1], line[5] - line[2]
     delta = x * grid.per_mm[0], y * grid.per_mm[1], z * grid.per_mm[2]
@@ -87,7 +93,7 @@ def span(line: Array, grid: Any) -> Span:
     low, high = _clip(low, high, at_b, slope_b, grid.shape[b])
     start, planes = i32(0), u64(0)
     if low <= high and abs(at_a) + abs(at_b) < f32(1e6):  # NaN, if the line has no length, fails too
-        start, planes = i32(math.ceil(low)), u64(math.floor(high) - math.ceil(low) + 1)
+        start, planes = _whole_numbers(low, high)
     length = f32(math.sqrt(x * x + y * y + z * z))
     step_mm = length * abs(per_plane) if planes else f32(0)
     strides = grid.stride[main], grid.stride[a], grid.stride[b]
@@ -104,8 +110,7 @@ def narrowed(path: Span, offset_mm: f32, sigma_mm: f32) -> tuple[Span, Tof]:
     low, high = centre - f32(_TOF_REACH) * sigma, centre + f32(_TOF_REACH) * sigma
     first, planes, step = i32(0), u64(0), f32(0)
     if path.planes and high >= 0 and low <= f32(path.planes) - f32(1):
-        first = i32(math.ceil(max(low, f32(0))))
-        planes = u64(math.floor(min(high, f32(path.planes) - f32(1))) - first + 1)
+        first, planes = _whole_numbers(max(low, f32(0)), min(high, f32(path.planes) - f32(1)))
         step = f32(_TOF_PEAK) / sigma
     short = Span(i32(path.start + first), planes, *path[2:10], step, path.middle, path.planes_per_mm)
     return short, Tof(centre - f32(first), f32(1) / sigma)
@@ -125,7 +130,7 @@ def tof_weight(tof: Tof, k: int) -> f32:
 
 @inline
 def crossing(path: Span, k: int) -> tuple[i32, f32, f32]:
-    """One of the `Steps`."""
+    """The lowest of the four voxels round step k, and how far the line lies towards the others."""
     plane = i32(path.start + i32(k))
     u, v = path.at_a + path.slope_a * f32(plane), path.at_b + path.slope_b * f32(plane)
     voxel = i32(path.offset + plane * path.stride + i32(u) * path.stride_a + i32(v) * path.stride_b)
@@ -133,10 +138,9 @@ def crossing(path: Span, k: int) -> tuple[i32, f32, f32]:
 
 
 @inline
-def interpolated(voxels: Array, at: u64, u: f32, v: f32, a: u64, b: u64) -> f32:
-    near = voxels[at] + v * (voxels[at + b] - voxels[at])
-    far = voxels[at + a] + v * (voxels[at + a + b] - voxels[at + a])
-    return near + u * (far - near)
+def interpolated(voxels: Array, at: u64, a: u64, b: u64, weights: tuple[f32, f32, f32, f32]) -> f32:
+    near = weights[0] * voxels[at] + weights[1] * voxels[at + b]
+    return near + (weights[2] * voxels[at + a] + weights[3] * voxels[at + a + b])
 
 
 @inline
@@ -148,6 +152,24 @@ def corner_weights(weight: f32, u: f32, v: f32) -> tuple[f32, f32, f32, f32]:
 
 
 @inline
+def _rounded_up(steps: u64) -> u64:
+    return (steps + u64(SPARE_STEPS)) & ~u64(SPARE_STEPS)
+
+
+@inline
+def _keep_step(path: Span, k: u64, weight: f32, steps: Steps, first: u64) -> None:
+    steps.voxel[first + k], u, v = crossing(path, k)
+    at, parts = u64(4) * (first + k), corner_weights(weight, u, v)
+    steps.weights[at], steps.weights[at + u64(1)], steps.weights[at + u64(2)], steps.weights[at + u64(3)] = parts
+
+
+@inline
+def _kept_weights(steps: Steps, k: u64) -> tuple[f32, f32, f32, f32]:
+    at = u64(4) * k
+    return steps.weights[at], steps.weights[at + u64(1)], steps.weights[at + u64(2)], steps.weights[at + u64(3)]
+
+
+@inline
 def walk(line: Array, offset_mm: f32, sigma_mm: f32, grid: Any, steps: Steps, first: u64) -> tuple[u64, u64, u64, f32]:
     """Fill `steps` from `first` on. Returns where they end, the two other axes' strides, and a step's length.
 
@@ -156,28 +178,32 @@ def walk(line: Array, offset_mm: f32, sigma_mm: f32, grid: Any, steps: Steps, fi
     path = span(line, grid)
     if sigma_mm > 0:
         path, tof = narrowed(path, offset_mm, sigma_mm)
-        for k in range(path.planes):
-            steps.tof[first + k] = tof_weight(tof, k)
-    for k in range(path.planes):
-        steps.voxel[first + k], steps.u[first + k], steps.v[first + k] = crossing(path, k)
+        for k in range(_rounded_up(path.planes)):
+            _keep_step(path, k, tof_weight(tof, k), steps, first)
+    else:
+        for k in range(_rounded_up(path.planes)):
+            _keep_step(path, k, f32(1), steps, first)
     return first + path.planes, u64(path.stride_a), u64(path.stride_b), path.step_mm
 
 
 @inline
-def gather(voxels: Array, steps: Steps, first: u64, last: u64, a: u64, b: u64, is_timed: bool) -> f32:
+def gather(voxels: Array, steps: Steps, first: u64, last: u64, a: u64, b: u64) -> f32:
+    if b == 1:  # as for every line that does not run mainly along z
+        return sum_pairs(voxels, steps.voxel, steps.weights, first, last, a)
     total = f32(0)
     for k in range(first, last):
-        value = interpolated(voxels, u64(steps.voxel[k]), steps.u[k], steps.v[k], a, b)
-        total += value * steps.tof[k] if is_timed else value
+        total += interpolated(voxels, u64(steps.voxel[k]), a, b, _kept_weights(steps, k))
     return total
 
 
 @inline
-def scatter(voxels: Array, steps: Steps, first: u64, last: u64, a: u64, b: u64, weight: f32, is_timed: bool) -> None:
+def scatter(voxels: Array, steps: Steps, first: u64, last: u64, a: u64, b: u64, weight: f32) -> None:
+    if b == 1:
+        add_to_pairs(voxels, steps.voxel, steps.weights, first, last, a, weight)
+        return
     for k in range(first, last):
-        own = weight * steps.tof[k] if is_timed else weight
-        at, parts = u64(steps.voxel[k]) + u64(1), corner_weights(own, steps.u[k], steps.v[k])
-        voxels[at] += parts[0]
-        voxels[at + b] += parts[1]
-        voxels[at + a] += parts[2]
-        voxels[at + a + b] += parts[3]
+        at, parts = u64(steps.voxel[k]), _kept_weights(steps, k)
+        voxels[at] += weight * parts[0]
+        voxels[at + b] += weight * parts[1]
+        voxels[at + a] += weight * parts[2]
+        voxels[at + a + b] += weight * parts[3]

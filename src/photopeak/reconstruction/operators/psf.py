@@ -7,7 +7,6 @@ import math
 
 import numpy as np
 from numpy import float32 as f32
-from scipy.optimize import nnls
 
 from photopeak._core.arrays import Array
 from photopeak._core.jit import inline
@@ -47,6 +46,8 @@ def psf_weights(voxel_mm: float, used: Array, positron_mm: Array | None, tilt_mm
 
     `positron_mm` is a sample of distances from decay to annihilation, and `tilt_mm` the sigma from non-collinearity.
     """
+    from scipy.optimize import nnls  # slow to import, and lines without a blur do not need it
+
     frequencies = np.geomspace(1e-3, 0.5, 48) / voxel_mm
 
     def gaussians(sigmas: Array) -> Array:
