@@ -10,8 +10,9 @@ from photopeak._core.errors import InputError
 from photopeak.data.image import Grid
 from photopeak.data.sinogram import Sinogram
 from photopeak.options.reconstruct import ReconstructOptions
+from photopeak.reconstruction.pet.bin_corrections import correct
 from photopeak.reconstruction.pet.bin_efficiency import BinEfficiency
-from photopeak.reconstruction.pet.binning import bridge_gaps, correct, count_lines, local_sinogram, scanner_sinogram
+from photopeak.reconstruction.pet.binning import bridge_gaps, count_lines, local_sinogram, scanner_sinogram
 from photopeak.reconstruction.pet.cylinder import widest_gap_deg
 from photopeak.reconstruction.pet.fbp import fbp
 from photopeak.reconstruction.pet.field import (
@@ -120,8 +121,8 @@ def whole_sinogram(frame: Frame, options: ReconstructOptions, info: dict[str, An
 def _fill(sinogram: Sinogram, frame: Frame, elsewhere: LineFunction) -> int:
     model = frame.model
     binned = count_lines(sinogram, frame.lines.blocks)
-    efficiency = BinEfficiency(sinogram, model.efficiency, model.scanner.radius_mm)
-    correct(sinogram, efficiency.of, efficiency.usual, model.attenuation_factor, elsewhere)
+    efficiency = BinEfficiency(sinogram, model.efficiency, model.scanner.radius_mm, binned)
+    correct(sinogram, efficiency, model.attenuation_factor, elsewhere, model.threads)
     return binned
 
 

@@ -1,4 +1,4 @@
-"""From lines with continuous endpoints to sinograms of line integrals."""
+"""Sinograms for lines with continuous endpoints: their layout, the lines' bins, and rebinning."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -12,15 +12,10 @@ from photopeak._core.jit import kernel
 from photopeak.data.sinogram import Segment, Sinogram
 from photopeak.detector.placement import FieldOfView
 from photopeak.reconstruction.operators.projector import Block
-from photopeak.reconstruction.pet.field import interpolate, interpolation
-from photopeak.reconstruction.pet.gaps import fill_gaps
-from photopeak.reconstruction.pet.sensitivity import LineFunction
 
 MOST_BINS = 300_000_000
 _SLOPE_STEP_BINS = 1.5  # how far apart two segments' lines run at the rim
 _FAR_RADIUS_MM = 1e5  # on so wide a cylinder a segment has one slope
-_MOST_NODES = {"slope": 13, "plane": 33, "view": 121, "bin": 33}
-_NODE_MM = {"plane": 2.0, "bin": 1.0}
 
 
 def local_sinogram(
@@ -87,51 +82,6 @@ def count_lines(sinogram: Sinogram, blocks: Sequence[Block]) -> int:
     return found
 
 
-def correct(
-    sinogram: Sinogram,
-    efficiency: Callable[[Segment], Array],
-    usual_efficiency: float,
-    attenuation_factor: LineFunction,
-    additive: LineFunction,
-) -> None:
-    """Turn counts into integrals of decays per mm3. The functions of lines are smooth, so they are interpolated."""
-    segments = sinogram.segments
-    tallest = max(segments, key=lambda segment: len(segment.values))
-    top = segments[-1].highest + 0.5
-    differences = np.linspace(-top, top, _MOST_NODES["slope"] if top * sinogram.slopes(1) > 0.15 else 3)
-    angles = np.linspace(0, np.pi, min(len(sinogram.angles_rad) + 1, _MOST_NODES["view"]))
-    nodes = _nodes(sinogram.heights_mm(tallest), "plane"), angles, _nodes(sinogram.offsets_mm, "bin")
-    endpoints = np.stack([bin_lines(sinogram, difference, *nodes) for difference in differences])
-
-    def table(function: LineFunction) -> Array:
-        return function(endpoints.reshape(-1, 6)).reshape(endpoints.shape[:-1])
-
-    # The share of a decay's directions, and the area, that one ring difference of a bin takes in.
-    slopes = sinogram.slopes(differences[:, None, None, None], nodes[2])
-    opening = sinogram.slopes(1, nodes[2]) * (1 + slopes**2) ** -1.5 / (2 * len(sinogram.angles_rad))
-    response = opening * sinogram.bin_mm**2 * table(attenuation_factor)
-    extra = table(additive)
-    for segment in segments:
-        span = segment.highest - segment.lowest + 1
-        within = segment.lowest - 0.5 + span * (np.arange(16) + 0.5) / 16
-        weights = interpolation(differences, within).mean(axis=0)
-        places = sinogram.heights_mm(segment), sinogram.angles_rad, sinogram.offsets_mm
-        secant = np.sqrt(1 + sinogram.slopes(within.mean(), nodes[2]) ** 2)
-
-        def spread(values: Array, scale: Array | float = 1.0) -> Array:
-            return interpolate(np.tensordot(weights, values, 1) * scale, nodes, places)  # noqa: B023
-
-        counts, seen = segment.values, efficiency(segment) / np.float32(usual_efficiency)
-        counts /= np.maximum(spread(response, usual_efficiency * span / secant), np.float32(1e-20))
-        if extra.any():
-            counts -= seen * spread(extra)
-        fill_gaps(counts, seen)
-
-
-def _nodes(places: Array, axis: str) -> Array:
-    return np.linspace(places[0], places[-1], min(math.ceil(np.ptp(places) / _NODE_MM[axis]) + 2, _MOST_NODES[axis]))
-
-
 def bin_lines(sinogram: Sinogram, ring_difference: float, heights: Array, angles: Array, offsets: Array) -> Array:
     """[height, angle, offset, 6]: the ends of those lines. Each angle may have its own row of offsets."""
     z, cosine, sine = heights[:, None, None], np.cos(angles)[:, None], np.sin(angles)[:, None]
@@ -168,7 +118,7 @@ def rebin(sinogram: Sinogram, most_slope: float) -> Sinogram:
     total, weight = np.zeros((2, round(2 * top / spacing) + 1, *segments[0].values.shape[1:]), np.float32)
     for segment, slope in used:
         planes, known = np.rint((sinogram.heights_mm(segment) + top) / spacing).astype(int), ~np.isnan(segment.values)
-        total[planes] += np.where(known, segment.values, 0) / math.hypot(1, slope)
+        total[planes] += np.where(known, segment.values, 0) / np.float32(math.hypot(1, slope))
         weight[planes] += known
     total /= np.maximum(weight, 1)
     return replace(sinogram, segments=[Segment(lowest, highest, bridge_gaps(total, weight > 0))])
