@@ -1,5 +1,6 @@
 """The default network outside PyTorch: in NumPy, and in ONNX Runtime."""
 
+import functools
 import subprocess
 import sys
 from dataclasses import replace
@@ -15,10 +16,14 @@ from test_tutorials import follow
 import photopeak
 from photopeak.positioning.export import OUTPUTS, onnx_graph
 from photopeak.positioning.lab.calibrated import Calibrated, Calibration
+from photopeak.positioning.timing.calibration import Delays
+from photopeak.positioning.timing.timer import Timer
 
+TIMES = ["arrival_ps", "arrival_sigma_ps"]
 FORMAT_1 = Path(__file__).parents[1] / "data" / "format-1"
 
 
+@functools.cache
 def brief_model(name):
     """And other events' light, with one dark pattern."""
     model = photopeak.train(name, source="beam", examples=1000, steps=30, minutes=1000, device="cpu")
@@ -45,6 +50,30 @@ def test_onnx_runtime_gives_what_position_does(name):
     graph = onnx_graph(model, name)
     assert_as_position(graph, model, light)
     assert Path(photopeak.__file__).parent.as_posix().encode() not in graph
+
+
+@pytest.mark.parametrize(("name", "method"), [("annpet", "network"), ("block", "weighted")])
+def test_the_file_gives_times_too(name, method):
+    """With skews and walk, which differ between the modules."""
+    (model, _), random = brief_model(name), np.random.default_rng(0)
+    events = photopeak.simulate(name, "beam", 700, timing=True)
+    model = photopeak.train(name, events, positioning=model, time_method=method, steps=10, minutes=1000)
+    skew_ps, own_walk_ps = random.normal(0, 100, (2, 2, model.detector.channels))
+    delays = Delays(skew_ps, np.array([0, 2, 4.0]), np.array([90, 20, 0.0]), own_walk_ps / 10)
+    Timer(model.windows, Timer.of(model).arrays | delays._asdict()).store_in(model)
+    with pytest.raises(photopeak.InputError, match=r"modules 0, 1\. Export one"):
+        onnx_graph(model, name)
+
+    fed = {name: events[name][:200].reshape(200, -1).astype(np.float32) for name in ("light", "stamps_ps")}
+    fed["stamps_ps"][5], fed["light"][6] = np.nan, 0
+    theirs = onnxruntime.InferenceSession(onnx_graph(model, name, module=1)).run(TIMES, fed)
+    given = fed | {"module": np.ones(200, int), "time_ns": np.zeros(200)}
+    ours = Timer.of(model).arrivals(
+        model.estimate(fed["light"], model.anchors(fed["light"])) | given | {"charge": fed["light"]}
+    )
+    for name, values in zip(TIMES, theirs, strict=True):
+        assert values.dtype == np.float32 and np.isnan(values[5:7]).all() and np.isfinite(values).mean() > 0.9
+        assert values == pytest.approx(ours[name], abs=0.1, rel=1e-3, nan_ok=True)
 
 
 def test_weights_of_one_byte_make_a_smaller_file_and_cost_little():

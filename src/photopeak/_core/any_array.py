@@ -29,7 +29,7 @@ def as_type(values: Any, name: str) -> Any:
 
 def look_up(table: Array, rows: Any) -> Any:
     """`table[rows]`, of a constant table."""
-    return table.take(rows, axis=0) if isinstance(rows, np.ndarray) else like(rows, table)[rows]
+    return table.take(rows, axis=0) if isinstance(rows, np.ndarray) else like(rows, table)[rows.long()]
 
 
 def from_each_row(values: Any, columns: Any) -> Any:
@@ -56,8 +56,18 @@ def with_columns(values: Any, columns: Array, new: Any) -> Any:
     return library_of(values).cat([values, new], 1).index_select(1, like(values, sources)) if len(columns) else values
 
 
+def rising_order(values: Any, most: int) -> Any:
+    """[row, place]: the columns of each row's `most` smallest values. NaN comes last, and equals keep their order."""
+    if isinstance(values, np.ndarray):
+        return np.argsort(values, axis=1, stable=True)[:, :most]
+    return values.nan_to_num(np.inf).topk(min(most, values.shape[1]), largest=False)[1]  # ONNX's TopK is stable
+
+
 def interpolate(x: Any, knots: Array, values: Array) -> Any:
-    """As `np.interp`, in single precision: a sum of ramps, one between each two knots."""
-    steps = np.maximum(np.diff(knots), 1e-6).astype(np.float32)
-    ramps = ((x[:, None] - like(x, knots[:-1].astype(np.float32))) / like(x, steps)).clip(0, 1)
-    return (ramps * like(x, np.diff(values).astype(np.float32))).sum(axis=1) + float(values[0])
+    """`np.interp`, in single precision. For a tensor it is a sum of ramps, one between each two knots."""
+    if isinstance(x, np.ndarray):
+        return np.interp(x, knots, values).astype(np.float32)
+    total = 0 * x + float(values[0])
+    for start, step, rise in zip(knots[:-1], np.maximum(np.diff(knots), 1e-6), np.diff(values), strict=True):
+        total = total + ((x - float(start)) / float(step)).clip(0, 1) * float(rise)
+    return total

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from photopeak._core.any_array import library_of, like, look_up
 from photopeak._core.arrays import Array
 
 REFLECTOR = "reflector"  # in place of an outer face, for a side that the reflector between two pieces covers
@@ -142,11 +143,12 @@ class Solid:
         return math.prod(self.lattice.blocks) if self.lattice else 1
 
     def sector(self, points: Array) -> Array:
-        return np.argmax((points - self.centre) @ self.frames[:, 2].T, axis=1)
+        return ((points - like(points, self.centre)) @ like(points, self.frames[:, 2].T)).argmax(axis=1)
 
     def to_local(self, points: Array, sector: Array) -> Array:
         """Tangential, axial and depth coordinates of points, each in the frame of its given sector."""
-        return np.einsum("nij,nj->ni", self.frames[sector], points - self.centre)
+        offsets = points - like(points, self.centre)
+        return library_of(points).einsum("nij,nj->ni", look_up(self.frames, sector), offsets)
 
     def contains(self, points: Array, tolerance: float = 1e-6) -> Array:
         """The index of the cell that holds each point, or -1. On a joint, the scintillator wins."""

@@ -59,8 +59,10 @@ def _timer(model: Estimator, events: Events) -> Timer | None:
 
 def _with_times(timer: Timer | None, found: Batch, origin: str) -> Batch:
     """Positioned events with their times, in place of the `charge` and `stamps_ps` that a timer reads."""
-    times = timer.arrivals(found, origin) if timer else {}
-    return {name: column for name, column in found.items() if name not in ("charge", "stamps_ps")} | times
+    if timer:
+        timer.check(found, origin)
+        found = found | timer.arrivals(found)
+    return {name: column for name, column in found.items() if name not in ("charge", "stamps_ps")}
 
 
 def _is_paired(events: Events, scanner: Detector) -> bool:

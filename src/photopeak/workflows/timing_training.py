@@ -29,7 +29,7 @@ from photopeak.positioning.run import Run
 from photopeak.positioning.singles import find_singles
 from photopeak.positioning.timing.calibration import Delays, fit_delays, module_groups
 from photopeak.positioning.timing.examples import Examples, spread
-from photopeak.positioning.timing.hits import depth_mm, gather_hits, has_hits
+from photopeak.positioning.timing.hits import check_stamps, depth_mm, gather_hits, has_hits
 from photopeak.positioning.timing.timer import fit_timer
 from photopeak.simulation.chunks import stream_events
 from photopeak.workflows.estimating import over_batches
@@ -145,7 +145,8 @@ def _positioned_hits(
         parts = []
         for own, rows, light in model.by_module(batch, origin):
             singles = find_singles(own, take(batch, rows) | {"light": light, "charge": light}, threshold_kev)
-            hits = gather_hits(model.windows, singles, origin)
+            check_stamps(singles, origin)
+            hits = gather_hits(model.windows, singles)
             parts.append(take(hits | {name: singles[name] for name in kept if name in singles}, has_hits(hits)))
         return concatenate(parts)
 

@@ -2,20 +2,22 @@
 
 import numpy as np
 
+from photopeak._core.any_array import from_each_row, library_of, rising_order
 from photopeak._core.arrays import Array
 from photopeak.data.table import Batch
 from photopeak.positioning.timing.examples import Examples, spread
+from photopeak.positioning.timing.hits import MOST_HITS
 
 _POWERS = 0.0, 0.5, 1.0, 2.0, 3.0, 4.0
 
 
 def weighted_means(hits: Batch, power: float) -> Array:
     """[event, k]: of the earliest k + 1 stamps, or of all if there are fewer. The first column is the first stamp."""
-    order = np.argsort(hits["stamp_ps"], axis=1)
-    stamps_ps, charge = (np.take_along_axis(hits[name], order, axis=1) for name in ("stamp_ps", "charge"))
+    xp, order = library_of(hits["charge"]), rising_order(hits["stamp_ps"], MOST_HITS)
+    stamps_ps, charge = (from_each_row(hits[name], order) for name in ("stamp_ps", "charge"))
     with np.errstate(invalid="ignore"):
-        weights = np.where(charge > 0, (charge / hits["charge"][:, :1]) ** power, 0)
-        return np.cumsum(weights * np.nan_to_num(stamps_ps), axis=1) / np.cumsum(weights, axis=1)
+        weights = xp.where(charge > 0, (charge / hits["charge"][:, :1]) ** power, 0)
+        return (weights * xp.nan_to_num(stamps_ps)).cumsum(axis=1) / weights.cumsum(axis=1)
 
 
 def best_weighting(examples: Examples, only_first: bool) -> tuple[float, int, float]:

@@ -6,10 +6,12 @@ drop out when each coincidence's weighted mean is subtracted, and reweighted lea
 weight follows the scatter at its charge, and falls as Cauchy's distribution does when it lies far out.
 """
 
+import statistics
 from typing import NamedTuple
 
 import numpy as np
 
+from photopeak._core.any_array import as_type, interpolate, library_of, look_up
 from photopeak._core.arrays import Array
 from photopeak.data.table import Batch
 from photopeak.detector.model import Detector
@@ -33,11 +35,13 @@ class Delays(NamedTuple):
         return cls(skew_ps, np.zeros(1), np.zeros(1), np.zeros_like(skew_ps))
 
     def removed_from(self, hits: Batch) -> Batch:
-        channels = hits["module"][:, None], hits["channel"]
-        log_charge = np.log(np.maximum(hits["charge"], 1e-30)).clip(self.log_charges[0], self.log_charges[-1])
-        delay_ps = self.skew_ps[channels] + np.interp(log_charge, self.log_charges, self.walk_ps)
-        delay_ps += self.own_walk_ps[channels] * (log_charge - np.median(self.log_charges))
-        return hits | {"stamp_ps": (hits["stamp_ps"] - delay_ps).astype(np.float32)}
+        number = as_type(hits["module"][:, None], "int64") * self.skew_ps.shape[1] + hits["channel"]
+        skew_ps, own_walk_ps = (look_up(x.ravel(), number) for x in (self.skew_ps, self.own_walk_ps))
+        knots = self.log_charges.tolist()
+        log_charge = library_of(number).log(hits["charge"].clip(min=1e-30)).clip(knots[0], knots[-1])
+        delay_ps = skew_ps + interpolate(log_charge, self.log_charges, self.walk_ps)
+        delay_ps = delay_ps + own_walk_ps * (log_charge - statistics.median(knots))
+        return hits | {"stamp_ps": as_type(hits["stamp_ps"] - delay_ps, "float32")}
 
 
 def fit_delays(detector: Detector, pairs: Examples) -> Delays:

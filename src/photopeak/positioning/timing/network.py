@@ -13,6 +13,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from photopeak._core.any_array import as_type, from_each_row, library_of, like, look_up, rising_order
 from photopeak._core.arrays import Array
 from photopeak._core.devices import torch_device
 from photopeak._core.training import State, Task, open_checkpoint, train
@@ -60,38 +61,36 @@ class StampNetwork(nn.Module):
 
 def _reference_ps(hits: Batch) -> Array:
     """The median stamp of the earliest few."""
-    stamps_ps = np.sort(hits["stamp_ps"], axis=1)[:, :_REFERENCE_HITS]
-    middle = (np.maximum(np.isfinite(stamps_ps).sum(axis=1), 1) - 1) // 2
-    return stamps_ps[np.arange(len(middle)), middle]
+    stamps_ps = from_each_row(hits["stamp_ps"], rising_order(hits["stamp_ps"], _REFERENCE_HITS))
+    middle = (library_of(stamps_ps).isfinite(stamps_ps).sum(axis=1).clip(min=1) - 1) // 2
+    return from_each_row(stamps_ps, middle[:, None])[:, 0]
 
 
 def _inputs(detector: Detector, hits: Batch, unit_ps: float) -> list[Tensor]:
-    """What `forward` takes, for events that all have a hit."""
-    solid, earliest = detector.solid, np.argsort(hits["stamp_ps"], axis=1, stable=True)[:, :_HITS]
-    stamps_ps, charge, channel = (
-        np.take_along_axis(hits[x], earliest, axis=1) for x in ("stamp_ps", "charge", "channel")
-    )
-    exists, sectors = charge > 0, solid.sector(hits["position"])
-    stamps = (stamps_ps - _reference_ps(hits)[:, None]) / np.float32(unit_ps)
-    rank = np.broadcast_to(np.arange(stamps.shape[1], dtype=np.float32), stamps.shape)
-    stamps = np.nan_to_num(stamps).clip(-100, 100)
-    log_charge, log_brightest = np.log(np.where(exists, charge, charge[:, :1])), np.log(hits["charge"][:, :1])
-    frames = solid.frames.astype(np.float32)[sectors].transpose(0, 2, 1)
-    places = detector.readout.positions.astype(np.float32)[channel]
-    offsets = (places - hits["position"][:, None].astype(np.float32)) @ frames
-    across = np.hypot(offsets[..., 0], offsets[..., 1])
+    """What `forward` takes. It means nothing for an event without a hit."""
+    xp, solid, position = library_of(hits["charge"]), detector.solid, as_type(hits["position"], "float32")
+    earliest = rising_order(hits["stamp_ps"], _HITS)
+    stamps_ps, charge, channel = (from_each_row(hits[x], earliest) for x in ("stamp_ps", "charge", "channel"))
+    exists, sectors = charge > 0, solid.sector(position)
+    stamps = xp.nan_to_num((stamps_ps - _reference_ps(hits)[:, None]) / unit_ps).clip(-100, 100)
+    log_rank = xp.zeros_like(stamps) + like(stamps, np.log1p(np.arange(stamps.shape[1], dtype=np.float32)))
+    log_charge, log_brightest = xp.log(xp.where(exists, charge, charge[:, :1])), xp.log(hits["charge"][:, :1])
+    frames = look_up(solid.frames.astype(np.float32).transpose(0, 2, 1), sectors)
+    squares = ((look_up(detector.readout.positions.astype(np.float32), channel) - position[:, None]) @ frames) ** 2
+    across = squares[..., 0] + squares[..., 1]
     of_hits = [
-        *(np.arcsinh(stamps), stamps.clip(-10, 10), np.log1p(rank)),
+        *(xp.arcsinh(stamps), stamps.clip(-10, 10), log_rank),
         *(log_charge, log_charge - log_brightest),
-        *(across, np.hypot(across, offsets[..., 2])),
+        *(xp.sqrt(across), xp.sqrt(across + squares[..., 2])),
     ]
-    local, sigma = solid.to_local(hits["position"], sectors), (hits["sigma"][:, None] @ np.abs(frames))[:, 0]
+    local, sigma = as_type(solid.to_local(position, sectors), "float32"), (hits["sigma"][:, None] @ abs(frames))[:, 0]
+    count = as_type(hits["charge"] > 0, "float32").sum(axis=1)
     of_events = [
-        *(np.abs(local[:, 0]), np.abs(local[:, 1]), local[:, 2], np.log(sigma[:, 2] + 0.1)),
-        *(np.log(np.maximum(hits["energy_kev"], 1)), np.log((hits["charge"] > 0).sum(axis=1)), log_brightest[:, 0]),
+        *(abs(local[:, 0]), abs(local[:, 1]), local[:, 2], xp.log(sigma[:, 2] + 0.1)),
+        *(xp.log(hits["energy_kev"].clip(min=1)), xp.log(count), log_brightest[:, 0]),
     ]
-    arrays = stamps, np.stack(of_hits, axis=-1), np.stack(of_events, axis=-1), exists
-    return [torch.from_numpy(array.astype(np.float32, copy=False)) for array in arrays]
+    arrays = stamps, xp.stack(of_hits, axis=-1), xp.stack(of_events, axis=-1), exists
+    return [torch.as_tensor(as_type(array, "float32")) for array in arrays]
 
 
 def load_network(arrays: dict[str, Array]) -> StampNetwork:
@@ -101,13 +100,16 @@ def load_network(arrays: dict[str, Array]) -> StampNetwork:
     return network
 
 
-def entrance_times(network: StampNetwork, detector: Detector, hits: Batch) -> tuple[Array, Array]:
+def entrance_times(network: StampNetwork, unit_ps: float, detector: Detector, hits: Batch) -> tuple[Array, Array]:
     """In ps, with their widths."""
-    unit_ps, inputs = float(network.unit_ps), _inputs(detector, hits, float(network.unit_ps))
-    with torch.inference_mode():
-        answers = [network(*part) for part in zip(*(x.split(_AT_ONCE) for x in inputs), strict=True)]
-    time, log_sigma = (torch.cat(parts).numpy() for parts in zip(*answers, strict=True))
-    return _reference_ps(hits) + unit_ps * time, unit_ps * np.exp(log_sigma)
+    xp, inputs = library_of(hits["charge"]), _inputs(detector, hits, unit_ps)
+    if xp is torch:
+        time, log_sigma = network(*inputs)
+    else:
+        with torch.inference_mode():
+            answers = [network(*part) for part in zip(*(x.split(_AT_ONCE) for x in inputs), strict=True)]
+        time, log_sigma = (torch.cat(parts).numpy() for parts in zip(*answers, strict=True))
+    return _reference_ps(hits) + unit_ps * time, unit_ps * xp.exp(log_sigma)
 
 
 def fit_network(detector: Detector, training: Examples, held: Examples, run: Run) -> tuple[Batch, dict[str, Any]]:

@@ -4,9 +4,10 @@ from typing import Any, Self
 
 import numpy as np
 
+from photopeak._core.any_array import as_type, library_of
 from photopeak._core.arrays import Array
 from photopeak._core.errors import InputError
-from photopeak.data.table import Batch, rows_in, take
+from photopeak.data.table import Batch
 from photopeak.detector.timing_constants import LIGHT_MM_PER_PS
 from photopeak.positioning.estimator import COVERAGE, TIMING, Estimator
 from photopeak.positioning.lab.calibrated import Calibrated
@@ -14,7 +15,7 @@ from photopeak.positioning.run import Run
 from photopeak.positioning.timing.analytic import best_weighting, weighted_means
 from photopeak.positioning.timing.calibration import Delays
 from photopeak.positioning.timing.examples import Examples
-from photopeak.positioning.timing.hits import depth_mm, gather_hits, has_hits
+from photopeak.positioning.timing.hits import check_stamps, depth_mm, gather_hits, has_hits
 from photopeak.positioning.windows import Windows
 
 _NETWORK = "network."
@@ -30,11 +31,11 @@ class Timer:
     def __init__(self, windows: Windows, arrays: dict[str, Array]) -> None:
         self._windows, self.arrays = windows, arrays
         self._delays = Delays(*(arrays[name] for name in Delays._fields))
-        self._network = None
+        self.network = None
         if weights := {name.removeprefix(_NETWORK): x for name, x in arrays.items() if name.startswith(_NETWORK)}:
             from photopeak.positioning.timing.network import load_network  # loads PyTorch
 
-            self._network = load_network(weights)
+            self.network = load_network(weights)
 
     @classmethod
     def of(cls, model: Estimator) -> Self | None:
@@ -47,34 +48,49 @@ class Timer:
         kept = {name: values for name, values in model.parameters.items() if TIMING not in name}
         model.parameters = kept | {prefix + name: values for name, values in self.arrays.items()}
 
-    def arrivals(self, singles: Batch, origin: str) -> Batch:
-        """`arrival_ps` and `arrival_sigma_ps` of positioned events, from their `charge` and `stamps_ps`."""
-        hits = gather_hits(self._windows, singles, origin)
-        rows = np.flatnonzero(has_hits(hits))
-        arrival_ps, sigma_ps = np.full((2, rows_in(hits)), np.nan, np.float32)
-        if len(rows):
-            if hits["module"].max() >= len(self._delays.skew_ps):
-                raise InputError(
-                    f"{origin} has events of module {hits['module'].max()}, and the model's timing knows only "
-                    f"{len(self._delays.skew_ps)} modules. Train it for this scanner."
-                )
-            entrance_ps, sigma_ps[rows] = self.entrances(take(hits, rows))
-            depth_ps = depth_mm(self._windows.detector.solid, hits["position"][rows]) / LIGHT_MM_PER_PS
-            arrival_ps[rows] = entrance_ps + depth_ps
-        return {"arrival_ps": arrival_ps, "arrival_sigma_ps": sigma_ps}
+    @property
+    def modules(self) -> int:
+        return len(self._delays.skew_ps)
+
+    @property
+    def tells_modules_apart(self) -> bool:
+        return bool(np.ptp([self._delays.skew_ps, self._delays.own_walk_ps], axis=1).any())
+
+    def check(self, singles: Batch, origin: str) -> None:
+        """Whether `arrivals` can take these events."""
+        check_stamps(singles, origin)
+        if "module" in singles and (last := singles["module"].max(initial=0)) >= self.modules:
+            raise InputError(
+                f"{origin} has events of module {last}, and the model's timing knows only {self.modules} modules. "
+                "Train it for this scanner."
+            )
+
+    def arrivals(self, singles: Batch) -> Batch:
+        """`arrival_ps` and `arrival_sigma_ps` of positioned events, from their `charge` and `stamps_ps`.
+
+        They are NaN for an event without a stamp.
+        """
+        hits = gather_hits(self._windows, singles)
+        with np.errstate(divide="ignore", invalid="ignore"):
+            entrance_ps, sigma_ps = self.entrances(hits)
+        depth_ps = depth_mm(self._windows.detector.solid, hits["position"]) / LIGHT_MM_PER_PS
+        found = {"arrival_ps": entrance_ps + depth_ps, "arrival_sigma_ps": sigma_ps}
+        where = library_of(sigma_ps).where
+        return {name: where(has_hits(hits), as_type(values, "float32"), np.nan) for name, values in found.items()}
 
     def entrances(self, hits: Batch) -> tuple[Array, Array]:
         """When events that have hits crossed the entrance, and the half-width of each one's 68% interval, in ps."""
         hits = self._delays.removed_from(hits)
-        if self._network is None:
-            means = weighted_means(hits, float(self.arrays["power"][0]))
-            time_ps, sigma_ps = means[:, int(self.arrays["stamps"][0]) - 1], np.ones(len(means))
+        if self.network is None:
+            time_ps = weighted_means(hits, float(self.arrays["power"][0]))[:, int(self.arrays["stamps"][0]) - 1]
+            sigma_ps = library_of(time_ps).ones_like(time_ps)
         else:
             from photopeak.positioning.timing.network import entrance_times
 
-            time_ps, sigma_ps = entrance_times(self._network, self._windows.detector, hits)
-        factor, power = self.arrays["width"]
-        return time_ps - self.arrays["offset_ps"][0], factor * sigma_ps * _relative_energy(hits) ** power
+            unit_ps = float(self.arrays[f"{_NETWORK}unit_ps"][0])
+            time_ps, sigma_ps = entrance_times(self.network, unit_ps, self._windows.detector, hits)
+        factor, power = self.arrays["width"].tolist()
+        return time_ps - float(self.arrays["offset_ps"][0]), factor * sigma_ps * _relative_energy(hits) ** power
 
 
 def fit_timer(
@@ -112,7 +128,7 @@ def _fit_formula(delays: Delays, examples: Examples, only_first: bool) -> tuple[
 
 
 def _relative_energy(hits: Batch) -> Array:
-    return np.maximum(hits["energy_kev"], 1) / 511
+    return hits["energy_kev"].clip(min=1) / 511
 
 
 def _fit_width(held: Examples, time_ps: Array, sigma_ps: Array) -> tuple[float, float]:
