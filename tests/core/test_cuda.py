@@ -1,5 +1,7 @@
 """What can be checked of the GPU path without a GPU."""
 
+import contextlib
+import ctypes
 import os
 import re
 import subprocess
@@ -9,7 +11,6 @@ from importlib.util import find_spec
 from pathlib import Path
 from types import SimpleNamespace
 
-import numba
 import numpy as np
 import pytest
 
@@ -40,28 +41,65 @@ def test_the_kernels_give_the_cpus_results_in_the_cuda_simulator():
     assert finished.returncode == 0 and "skipped" not in finished.stdout, finished.stdout + finished.stderr
 
 
+@pytest.fixture
+def launches(monkeypatch):
+    """numba-cuda's own path, with only the driver replaced: copying, compiling, linking and packing the arguments."""
+    from cuda.core._kernel_arg_handler import ParamHolder
+    from numba.cuda import dispatcher
+    from numba.cuda.cudadrv import devices, driver, runtime
+
+    memory, launched = [], []
+
+    def allocate(size):
+        memory.append(np.zeros(size, np.uint8))
+        return driver.MemoryPointer(context, driver.binding.CUdeviceptr(memory[-1].ctypes.data), size)
+
+    def load(cubin, *_):
+        assert cubin.code.startswith(b"\x7fELF")
+        module = SimpleNamespace(initialized=True)
+        return SimpleNamespace(get_function=lambda name: SimpleNamespace(kernel=name, module=module))
+
+    def to_device(target, source, size, stream=0):
+        ctypes.memmove(target.device_ctypes_pointer.value, driver.host_pointer(source, readonly=True), size)
+
+    def to_host(target, source, size, stream=0):
+        ctypes.memmove(driver.host_pointer(target), source.device_ctypes_pointer.value, size)
+
+    def launch(stream, config, kernel, *arguments):
+        ParamHolder(arguments)
+        launched.append(kernel)
+
+    device = SimpleNamespace(compute_capability=(8, 6), id=0)
+    context = SimpleNamespace(device=device, memalloc=allocate, create_module_image=load)
+    for owner, name, stand_in in (
+        (devices, "get_context", lambda *_: context),
+        (devices._runtime, "ensure_context", contextlib.nullcontext),
+        (runtime.runtime, "get_version", lambda: (13, 0)),
+        (driver, "_to_core_stream", lambda stream: stream),
+        (driver, "host_to_device", to_device),
+        (driver, "device_to_host", to_host),
+        (dispatcher, "get_current_device", lambda: device),
+        (dispatcher, "LaunchConfig", dict),
+        (dispatcher, "launch", launch),
+    ):
+        monkeypatch.setattr(owner, name, stand_in)
+    return launched
+
+
 @needs_numba_cuda
-def test_every_kernel_compiles_to_ptx(monkeypatch):
-    from numba import cuda
+def test_every_kernel_is_compiled_linked_and_launched(monkeypatch, launches):
+    from numba.core.caching import NullCache
+    from numba.cuda.dispatcher import CUDADispatcher
 
     from photopeak.reconstruction.operators import cuda_projector
 
-    compiled = {}
-
-    def compile_instead(kernel, threads, *arguments):
-        signature = tuple(map(numba.typeof, arguments))
-        compiled[kernel.py_func] = cuda.compile_ptx(kernel.py_func, signature, cc=(8, 0))[0]
-
-    # Numba asks the GPU which architecture to compile callees for.
-    monkeypatch.setattr("numba.cuda.dispatcher.get_current_device", lambda: SimpleNamespace(compute_capability=(8, 0)))
-    monkeypatch.setattr(cuda, "to_device", np.copy)
-    monkeypatch.setattr(cuda, "device_array", np.zeros)
-    monkeypatch.setattr(light_table, "cached_table", lambda name, make: np.zeros((1, 1024), np.uint16))
-    paths = sorted(SOURCE.rglob("cuda_*.py"))
+    paths, kernels = sorted(SOURCE.rglob("cuda_*.py")), {}
     for path in paths:
         module = import_module(".".join(path.relative_to(SOURCE.parent).with_suffix("").parts))
-        monkeypatch.setattr(module, "launch", compile_instead)
-        monkeypatch.setattr(module, "to_host", np.copy)
+        kernels |= {name: value for name, value in vars(module).items() if isinstance(value, CUDADispatcher)}
+    for kernel in kernels.values():  # a cached kernel has no PTX to look at
+        monkeypatch.setattr(kernel, "_cache", NullCache())
+    monkeypatch.setattr(light_table, "cached_table", lambda name, make: np.zeros((1, 1024), np.uint16))
 
     gpu, detector = cuda_kernels(), photopeak.load_detector("annpet")
     for optics in ("trace", "table"):
@@ -73,8 +111,8 @@ def test_every_kernel_compiles_to_ptx(monkeypatch):
     cuda_projector.CudaProjector(Grid((4, 4, 4), np.ones(3), np.zeros(3)), 1).forward(
         np.ones((4, 4, 4)), [Block.of(np.ones((1, 6)))]
     )
-    assert len(compiled) == sum(path.read_text().count("@cuda_kernel") for path in paths)
-    by_name = {function.__name__: ptx for function, ptx in compiled.items()}
+    assert len(set(launches)) == sum(path.read_text().count("@cuda_kernel") for path in paths)
+    by_name = {name: "".join(kernel.inspect_asm().values()) for name, kernel in kernels.items()}
     for name in ("_trace", "_count"):  # most GPUs are 64 times slower in float64
         assert "sqrt.rn.f32" in by_name[name] and not re.search(r"(add|mul|fma|div|cvt)\S*\.f64", by_name[name])
     assert "atom.global.add.u32" in by_name["_trace"]
