@@ -50,19 +50,23 @@ def pet_problem(lines: TableLike, detector: DetectorLike | None = None, **option
 
 
 def _pet(options: ReconstructOptions) -> Image | Sinogram:
-    from photopeak.workflows.pet.corrections import reconstruct_pet  # each kind loads its own kernels
-
     check_choice("isotope", options.isotope or "none", [*POSITRONS, "none"])
     path = output_path(options.output, options.force, Sinogram if options.pet_method == "sinogram" else Image)
     given = options.lines
     origin = str(given) if isinstance(given, str | Path) else "the input"
-    data: Lines | Sinogram
+    made: Image | Sinogram
     if isinstance(given, Sinogram) or origin.lower().endswith(tuple(suffixes_for(Sinogram))):
+        from photopeak.reconstruction.pet.sinogram_input import from_sinogram  # each kind loads only its own kernels
+
         options.check_for_sinogram(origin)
-        data = obtain(given, Sinogram)
+        made = from_sinogram(obtain(given, Sinogram), options, origin)
     else:
-        data = obtain(given, Lines)
-    return deliver(reconstruct_pet(data, options, origin), path)
+        from photopeak.workflows.pet.corrections import reconstruct_pet
+
+        made = reconstruct_pet(obtain(given, Lines), options, origin)
+    if isinstance(made, Image) and not made.values.max() > 0:
+        raise InputError(f"{origin}: the image would be blank. Check the units and the frame, and any --field-mm.")
+    return deliver(made, path)
 
 
 def _sky(options: ReconstructOptions, matrix: RecordLike) -> SkyMap:

@@ -7,8 +7,9 @@ import numpy as np
 
 from photopeak._core.arrays import Array
 from photopeak._core.errors import InputError
+from photopeak._core.parallel import ordered_map
 from photopeak.data.image import Grid, Image
-from photopeak.data.sinogram import Sinogram
+from photopeak.data.sinogram import Segment, Sinogram
 from photopeak.detector.placement import FieldOfView
 from photopeak.options.reconstruct import ReconstructOptions
 from photopeak.reconstruction.mlem import mlem
@@ -28,8 +29,9 @@ _MOST_MLEM_BINS = 30_000_000
 def from_sinogram(sinogram: Sinogram, options: ReconstructOptions, origin: str) -> Image:
     """In the sinogram's units per mm."""
     method, threads = options.pet_method, options.threads
-    views = np.any([(np.abs(segment.values) > 0).any(axis=(0, 2)) for segment in sinogram.segments], axis=0)
-    if not views.any() or any(np.isinf(segment.values).any() for segment in sinogram.segments):
+    largest = np.max(list(ordered_map(_largest_of_views, sinogram.segments, threads)), axis=0)
+    views = largest > 0
+    if not views.any() or np.isinf(largest).any():
         raise InputError(f"{origin}: the sinogram is blank, or holds infinite values. Check its data file.")
     radius = sinogram.offsets_mm[-1]
     if not sinogram.bin_mm < radius < sinogram.radius_mm - sinogram.bin_mm:
@@ -54,6 +56,12 @@ def from_sinogram(sinogram: Sinogram, options: ReconstructOptions, origin: str) 
         return Image(sart_stack(sinogram, slope, grid, options), grid, info)
     refuse_gap(widest_gap_deg(sinogram.angles_rad[views], 180) - 180 / len(views), origin)
     return Image(fbp(up_to(sinogram, slope) if method == "fbp" else rebin(sinogram, slope), grid, threads), grid, info)
+
+
+def _largest_of_views(segment: Segment) -> Array:
+    """In size. NaN counts as 0."""
+    low, high = (extreme.reduce(segment.values, axis=0, initial=0) for extreme in (np.fmin, np.fmax))
+    return np.maximum(-low, high).max(axis=1)
 
 
 def _grid(sinogram: Sinogram, options: ReconstructOptions) -> Grid:
