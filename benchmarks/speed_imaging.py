@@ -1,9 +1,12 @@
 """Cases of speed.py: reconstruction beside libparallelproj, STIR, scikit-image and dense NumPy."""
 
+import compileall
 import ctypes
 import os
 import subprocess
 from dataclasses import replace
+from functools import partial
+from pathlib import Path
 
 import numpy as np
 from scipy.interpolate import CubicSpline
@@ -15,7 +18,7 @@ from timing import call, command
 import photopeak
 from photopeak.data.image import Grid
 from photopeak.data.sinogram import Segment, Sinogram
-from photopeak.reconstruction.mlem import mlem
+from photopeak.reconstruction.mlem import mlem, mlem_updates
 from photopeak.reconstruction.operators.projector import Block, LineProjector, neighbour_order
 from photopeak.reconstruction.pet.binning import bin_lines
 from photopeak.reconstruction.pet.sart import sart as our_sart
@@ -24,6 +27,12 @@ from photopeak.reconstruction.pet.sart import sart as our_sart
 def _ring_points(random, count):
     angle = random.uniform(0, 2 * np.pi, count)
     return np.column_stack([35 * np.cos(angle), 35 * np.sin(angle), random.uniform(-36, 36, count)]).astype("f4")
+
+
+def _one_and_two(work):
+    """The best seconds of three calls with one thread and with two, taken in turn, after one to warm up."""
+    seconds = [[call(work, threads=threads)[0] for threads in (1, 2)] for _ in range(4)]
+    return np.min(seconds[1:], axis=0)
 
 
 def projector(bench):
@@ -39,14 +48,13 @@ def projector(bench):
             return call(function, *(x.ctypes for x in arrays), ctypes.c_longlong(len(lines)), shape.ctypes)[0]
 
     for order, lines in (("sorted", ends[neighbour_order(ends)]), ("unsorted", ends)):
-        integrals, blocks, seconds = np.zeros(len(lines), "f4"), [Block.of(lines)], []
+        integrals, blocks = np.zeros(len(lines), "f4"), [Block.of(lines)]
         peer = theirs(library.joseph3d_fwd, lines, image, integrals)
         peer += theirs(library.joseph3d_back, lines, 0 * image, integrals)
-        for threads in (1, 2):
-            ours = LineProjector(grid, threads)
-            apart = np.abs(ours.forward(image, blocks)[0] - integrals).mean() / integrals.mean()
-            ours.back_ratio(image, blocks, 0, 50)
-            seconds.append(call(mlem, lambda x, ours=ours, b=blocks: ours.back_ratio(x, b), image, 2)[0] / 2)
+        ours = {threads: LineProjector(grid, threads) for threads in (1, 2)}
+        apart = np.abs(ours[1].forward(image, blocks)[0] - integrals).mean() / integrals.mean()
+        updates = {n: mlem_updates(partial(own.back_ratio, blocks=blocks), image) for n, own in ours.items()}
+        seconds = _one_and_two(lambda threads, updates=updates: next(updates[threads]))
         print(
             f"MLEM iteration, {order} lines: libparallelproj {peer:.2f} s, ours {seconds[0]:.2f} s = "
             f"{peer / seconds[0]:.1f}x; two threads {seconds[0] / seconds[1]:.2f}x one; integrals {apart:.2%} apart"
@@ -72,9 +80,12 @@ def fbp(bench):
     settings = {"OMP_NUM_THREADS": "1", "STIR_CONFIG_DIR": str(next(bench.stir.glob("share/STIR-*/config")))}
     options = {"cwd": bench.scratch, "check": True, "capture_output": True, "env": os.environ | settings}
     peer = call(subprocess.run, [bench.stir / "bin/FBP3DRP", "fbp.par"], **options)[0]
-    photopeak.reconstruct(sinogram, method="fbp")
-    (one, ours), (two, _) = (call(photopeak.reconstruct, sinogram, method="fbp", threads=n) for n in (1, 2))
-    whole = command("reconstruct", sinogram, "--method", "fbp", "--threads", 1, "-o", image).seconds
+    ours = photopeak.reconstruct(sinogram, method="fbp")
+    one, two = _one_and_two(partial(photopeak.reconstruct, sinogram, method="fbp"))
+    # As installing does. Under PYTHONDONTWRITEBYTECODE every start would compile the sources.
+    compileall.compile_dir(Path(photopeak.__file__).parent, quiet=1)
+    words = "reconstruct", sinogram, "--method", "fbp", "--threads", 1, "-o", image, "--force"
+    whole = np.median([command(*words, OMP_NUM_THREADS="1").seconds for _ in range(3)])
     print(
         f"3D FBP: STIR {peer:.1f} s; command {whole:.2f} s = {peer / whole:.1f}x; Python {one:.2f} s = "
         f"{peer / one:.1f}x; two threads {one / two:.2f}x one"
@@ -87,6 +98,15 @@ def fbp(bench):
             f"  {name}, {found.grid.shape} voxels: large ball {parts[0].mean():.3f} +- {parts[0].std():.3f}; over "
             f"it, small ball {parts[1].mean() / parts[0].mean():.3f}, outside {parts[2].mean() / parts[0].mean():.3f}"
         )
+
+
+def threads(_):
+    """Whole Python calls, on a million lines from a cylinder in AnnPET."""
+    source = {"kind": "cylinder", "radius_mm": 15, "length_mm": 40}
+    lines = photopeak.convert(photopeak.simulate("annpet", source, 2_500_000, optics="none"), pairs=True)
+    for name, options in (("FBP", {"method": "fbp"}), ("five MLEM iterations", {"iterations": 5})):
+        one, two = _one_and_two(partial(photopeak.reconstruct, lines, mu_map="none", **options))
+        print(f"{len(lines):,} lines, {name}: {one:.2f} s; two threads {one / two:.2f}x one")
 
 
 def sart(_):

@@ -1,10 +1,14 @@
+import tracemalloc
+
 import numpy as np
 import pytest
 
 from photopeak.data.image import Grid
+from photopeak.data.sinogram import Segment, Sinogram
 from photopeak.reconstruction.mlem import mlem
 from photopeak.reconstruction.operators.projector import Block, LineProjector, line_integrals
 from photopeak.reconstruction.operators.psf import ERROR_SHARES, ERROR_WIDTHS, ROW_SCALES_MM, ROWS, psf_weights
+from photopeak.reconstruction.pet.fbp import fbp
 
 GRID = Grid((40, 51, 30), np.array([1.0, 0.7, 1.3]), np.array([-20.0, -17, -19]))
 BLURS = np.array([[1, 0, 0], [0.2, 0.5, 0.3], [0, 0, 1]])
@@ -71,6 +75,40 @@ def test_back_projection_is_the_adjoint_also_for_rays_that_clip_or_miss(psfs):
     assert np.vdot(x, projector.back([weights], [block])) == pytest.approx(along_x @ weights, rel=1e-5)
     in_subsets = sum(projector.back_ratio(x, [block], subset, 3) for subset in range(3))
     assert np.vdot(y, in_subsets) == pytest.approx(np.sum(along_y / (along_x + block.additive), dtype=float), rel=1e-5)
+
+
+def with_peak_bytes(work):
+    tracemalloc.start()
+    try:
+        return work(), tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
+def test_64_threads_project_as_one_does_without_an_image_each():
+    grid, random = Grid((120, 40, 40), np.array([0.4, 1, 1]), np.array([-24.0, -20, -20])), np.random.default_rng(2)
+    lines = random_lines(150_000, 20)[0]
+    tof = np.column_stack([random.uniform(-9, 9, len(lines)), random.choice([0, 4], len(lines))])
+    block = Block.of(lines, tof)._replace(psfs=random.integers(3, size=len(lines), dtype="u1"))
+    block.additive[:], image = random.random(len(lines)), random.uniform(0.5, 1, grid.shape).astype("f4")
+
+    def project(threads):
+        projector = LineProjector(grid, threads, BLURS)
+        projector.piece_lines = 1000  # so that there are pieces for all
+        return projector.back([block.additive], [block]), projector.back_ratio(image, [block], 1, 2)
+
+    alone, (shared, peak) = project(1), with_peak_bytes(lambda: project(64))
+    assert all(np.abs(a - b).max() < 1e-4 * a.max() for a, b in zip(alone, shared, strict=True))
+    # Eight copies, which their slabs' borders and the coarser levels double; and the lines' ratios.
+    assert peak < 32 * image.nbytes
+
+
+def test_64_threads_filter_and_backproject_onto_one_image():
+    random, grid = np.random.default_rng(0), Grid((200, 200, 15), np.array([0.1, 0.1, 1]), np.array([-10.0, -10, -7]))
+    segments = [Segment(k, k, random.random((15 - abs(k), 128, 21), "f4")) for k in (-1, 0, 1)]
+    sinogram = Sinogram(segments, 1.0, 35.0, 1.0, 15)
+    alone, (shared, peak) = fbp(sinogram, grid, 1), with_peak_bytes(lambda: fbp(sinogram, grid, 64))
+    assert np.array_equal(alone, shared) and peak < 8 * alone.nbytes
 
 
 def test_each_line_is_blurred_by_its_own_errors_and_the_positrons():

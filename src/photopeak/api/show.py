@@ -21,7 +21,6 @@ from photopeak.formats.base.channel_map import FileSettings
 from photopeak.options.simulation import ShowOptions
 from photopeak.report.geometry_figure import draw_detector
 from photopeak.report.saving import picture_path, save_figure
-from photopeak.report.sky_figures import read_panorama
 from photopeak.report.style import png
 from photopeak.report.summary import describe_detector
 from photopeak.workflows.files import Stored, read_stored
@@ -56,7 +55,11 @@ def show(options: ShowOptions) -> Shown:
     elif options.set:
         raise InputError(f"--set changes a detector, and {name} is none. Leave it out.")
     else:
-        panorama = None if options.panorama is None else read_panorama(input_file(options.panorama))
+        panorama = None
+        if options.panorama is not None:
+            from photopeak.report.sky_figures import read_panorama  # loads most of SciPy
+
+            panorama = read_panorama(input_file(options.panorama))
         summary, figure = describe_stored(subject, panorama)
     if path is None:
         path = _pictures_folder() / (re.sub(r"[^\w-]+", "-", name)[:60] + ".png")

@@ -2,8 +2,6 @@
 
 from functools import cache
 
-import periodictable
-
 from photopeak._core.errors import InputError
 
 HEAVIEST = 92
@@ -12,6 +10,8 @@ HEAVIEST = 92
 @cache
 def mass_fractions(formula: str, key: str = "formula") -> dict[int, float]:
     """Mass fraction by atomic number, for a formula such as Lu1.8Y0.2SiO5."""
+    import periodictable  # slow to import
+
     fractions: dict[int, float] = {}
     try:
         for atom, fraction in periodictable.formula(formula).mass_fraction.items():

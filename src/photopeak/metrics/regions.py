@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 from scipy import ndimage
-from scipy.spatial import KDTree
 
 from photopeak._core.arrays import Array
 from photopeak._core.errors import InputError
@@ -72,6 +71,8 @@ def _sphere_values(image: Image, sphere: Volume, host: Volume) -> tuple[float, A
 
 def rod_contrast(image: Image, rods: Rods) -> list[dict[str, Any]]:
     """Peaks are the values at the rods' centres, and valleys those half way between neighbours."""
+    from scipy.spatial import KDTree  # slow to import
+
     grid = image.grid
     apart = np.abs(grid.centres(2) - rods.centre_mm[2])
     plane = image.values[..., apart <= max(_CENTRAL_SHARE * rods.length_mm / 2, apart.min())].mean(axis=2, dtype=float)

@@ -3,7 +3,7 @@
 from typing import Any
 
 import numpy as np
-from scipy import ndimage, optimize
+from scipy import ndimage
 
 from photopeak._core.arrays import Array
 from photopeak.data.image import Image
@@ -87,6 +87,8 @@ def nu4_resolution(image: Image, top: Array) -> dict[str, Any]:
 
 def gaussian_fwhm(image: Image, top: Array) -> Array:
     """Of Gaussians fitted to the three profiles, within one FWHM of the peak."""
+    from scipy.optimize import least_squares  # slow to import
+
     widths = []
     for profile in nu4_profiles(image, top)[1]:
         centre, width = profile_peak(profile, _top(profile))
@@ -97,7 +99,7 @@ def gaussian_fwhm(image: Image, top: Array) -> Array:
 
         if np.isfinite(width):
             start, values = [1, centre, width / _FWHM_PER_SIGMA], profile[near] / profile[near].max()
-            width = _FWHM_PER_SIGMA * abs(optimize.least_squares(misfit, start, args=(near, values)).x[2])
+            width = _FWHM_PER_SIGMA * abs(least_squares(misfit, start, args=(near, values)).x[2])
         widths.append(width)
     return image.grid.voxel_mm * widths
 

@@ -19,7 +19,6 @@ from photopeak.report.event_figures import draw_events, draw_lines
 from photopeak.report.geometry_figure import draw_detector
 from photopeak.report.image_figures import draw_image
 from photopeak.report.sinogram_figure import draw_sinogram
-from photopeak.report.sky_figures import draw_sky
 from photopeak.report.summary import describe_info
 from photopeak.workflows.files import Stored
 
@@ -63,6 +62,8 @@ def describe_stored(thing: Stored, panorama: Array | None = None) -> tuple[dict[
 
 def _draw_record(record: Record, panorama: Array | None) -> Figure:
     if isinstance(record, SkyMap):  # the first, if there are several
+        from photopeak.report.sky_figures import draw_sky  # loads most of SciPy
+
         sources, verdict = record.info.get("sources", []), record.info.get("verdict")
         if record.image.ndim > 2:
             sources, verdict = sources and sources[0], verdict and verdict[0]

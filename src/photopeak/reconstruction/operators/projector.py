@@ -21,7 +21,7 @@ FORWARD, BACK, RATIO = range(3)
 LEAST_INTEGRAL = 1e-25  # a line with less is not explained at all, and has no ratio
 LINES_PER_SUM = 1_000_000  # many more terms would be lost in a float32 sum
 _MOST_COPIES, _MOST_SCRATCH_BYTES = 8, 2**31  # of a back projection, however many threads work on it
-_FEWEST_SHARED_VOXELS = 500_000  # fewer are copied before a thread could start
+_VOXELS_PER_COPIER = 500_000  # fewer are copied before a thread could start
 _NO_PSF = np.ones((1, 1), f32)
 # A line's steps on one level.
 _STRETCH = np.dtype([("first", "u8"), ("last", "u8"), ("a", "u8"), ("b", "u8"), ("weight", "f4")], align=True)
@@ -134,13 +134,18 @@ class LineProjector:
         levels = [np.ascontiguousarray(image, f32)]
         while len(levels) < len(self._grids):
             levels.append(reduce(levels[-1]))
+        workers = self._copiers(workers)
 
         def copy(worker: int) -> None:
             for level, inner in zip(levels, self._image.levels, strict=True):
                 planes = share_of(len(level), worker, workers)
                 inner[planes] = level[planes]
 
-        on_each_thread(copy, workers if self._image.voxels.size > _FEWEST_SHARED_VOXELS else 1)
+        on_each_thread(copy, workers)
+
+    def _copiers(self, workers: int) -> int:
+        """How many of them share a pass over the image."""
+        return min(workers, 1 + self._image.voxels.size // _VOXELS_PER_COPIER)
 
     def _form_teams(self, pieces: Sequence[Piece]) -> int:
         """Returns the threads that they take."""
@@ -155,6 +160,7 @@ class LineProjector:
     def _back_project(self, job: int, pieces: Sequence[Piece]) -> Array:
         copies, slabs = len(self._teams), len(self._teams[0])
         totals = [np.empty(grid.shape, f32) for grid in self._grids]
+        collectors = self._copiers(copies * slabs)
         at_once = copies * max(LINES_PER_SUM // self.piece_lines, 1)
 
         def project(start: int, worker: int) -> None:
@@ -162,22 +168,21 @@ class LineProjector:
             self._teams[team][slab].voxels.fill(0)
             self._sum(job, pieces[start : start + at_once][team::copies], self._teams[team][slab])
 
-        def collect(start: int, workers: int, worker: int) -> None:
+        def collect(start: int, worker: int) -> None:
             """A part of each slab, from all teams."""
             for slab in range(slabs):
                 for k, total in enumerate(totals):
                     onto = total[self._teams[0][slab].planes[k]]
-                    part = share_of(len(onto), worker, workers)
+                    part = share_of(len(onto), worker, collectors)
                     for team in self._teams:
                         if start == 0 and team is self._teams[0]:
                             onto[part] = team[slab].levels[k][part]
                         else:
                             onto[part] += team[slab].levels[k][part]
 
-        collectors = copies if self._image.voxels.size > _FEWEST_SHARED_VOXELS else 1
         for start in range(0, max(len(pieces), 1), at_once):
             on_each_thread(partial(project, start), copies * slabs)
-            on_each_thread(partial(collect, start, collectors), collectors)
+            on_each_thread(partial(collect, start), collectors)
         for k in reversed(range(1, len(totals))):
             expand_onto(totals[k], totals[k - 1])
         return totals[0]

@@ -38,7 +38,9 @@ def correct(
     def table(function: LineFunction) -> Array:
         return function(endpoints.reshape(-1, 6)).reshape(endpoints.shape[:-1])
 
-    endpoints = np.stack(list(ordered_map(lambda d: bin_lines(sinogram, d, heights, angles, offsets), differences, threads)))
+    endpoints = np.stack(
+        list(ordered_map(lambda d: bin_lines(sinogram, d, heights, angles, offsets), differences, threads))
+    )
     # The share of a decay's directions, and the area, that one ring difference of a bin takes in.
     slopes = sinogram.slopes(differences[:, None, None, None], offsets)
     opening = sinogram.slopes(1, offsets) * (1 + slopes**2) ** -1.5 / (2 * len(sinogram.angles_rad))

@@ -25,7 +25,7 @@ from photopeak.reconstruction.pet.field import interpolation
 
 _CLIMB_PLANES = 0.6  # the most that a line climbs between two samples along it
 _ESTIMATE_BLUR_PLANES = 2.0  # how far rebinning may misplace a line, for the image that is reprojected
-_BATCH_BYTES = 2**24  # of the views that a thread filters before all add them to the image
+_BATCH_BYTES = 2**23  # of the views that a thread filters before all add them to the image
 _MOST_SCRATCH_BYTES, _SCRATCH_VIEWS = 2**31, 5  # a view's transforms take so many times its own size
 
 
@@ -120,7 +120,7 @@ class _Plan:
         """
         image, places = np.zeros((len(x), len(y), self._turning_shape[2]), f32), (x.astype(f32), y.astype(f32))
         view_bytes = 4 * (self.planes * self._secants.size + math.prod(self._turning_shape))
-        each = max(_BATCH_BYTES // view_bytes, 1)
+        each = max(_BATCH_BYTES // view_bytes, 2)
         most = 1 + _MOST_SCRATCH_BYTES // ((each + _SCRATCH_VIEWS) * view_bytes)
         workers = min(self._threads, len(self._views), most)
         rounds = math.ceil(len(self._views) / (each * workers))
@@ -130,7 +130,7 @@ class _Plan:
             own = share_of(views.stop - views.start, worker, workers)
             completed = self._completed(slice(views.start + own.start, views.start + own.stop), estimate)
             for data, onto in zip(completed, turning[own], strict=True):
-                onto.view(c64)[..., : len(self.frequencies)] = self._backprojected(data).T
+                onto.view(c64)[..., : len(self.frequencies)] = np.moveaxis(self._backprojected(data), 0, 2)
 
         def add(views: slice, worker: int) -> None:
             scratch = np.empty((2, len(y)), f32)
@@ -150,7 +150,8 @@ class _Plan:
             for view, onto in zip(self._views[views], data, strict=True):
                 turning = np.zeros(self._turning_shape, f32)
                 project_view(estimate, view, self._ring, turning)
-                spectra = self._forward @ np.ascontiguousarray(turning.view(c64).T[: len(self.frequencies)])
+                by_frequency = np.moveaxis(turning.view(c64), 2, 0)[: len(self.frequencies)]
+                spectra = self._forward @ np.ascontiguousarray(by_frequency).mT
                 np.multiply(fft.irfft(spectra, self.planes, axis=0), self._secants, out=onto)
         for k, (segment, resampling) in enumerate(zip(self._sinogram.segments, self._resampling, strict=True)):
             if resampling is None:
@@ -160,10 +161,10 @@ class _Plan:
         return data
 
     def _backprojected(self, data: Array) -> Array:
-        """[frequency, place, bin]"""
+        """[frequency, bin, place]"""
         bins, spectra = data.shape[2], np.zeros((len(self.frequencies), data.shape[1], self._padded), c64)
         # NumPy's FFTs stay in single precision only if they scale, so each does, and the filter undoes it.
         fft.rfft(data, axis=0, norm="forward", out=spectra[..., :bins])
         fft.fft(spectra, norm="ortho", out=spectra)
         spectra *= self._filter
-        return self._back @ fft.ifft(spectra, norm="ortho", out=spectra)[..., :bins]
+        return fft.ifft(spectra, norm="ortho", out=spectra)[..., :bins].mT @ self._back.mT
