@@ -18,7 +18,7 @@ from photopeak.reconstruction.pet.sensitivity import LineFunction
 _MOST_VIEWS, _MOST_OFFSETS, _MOST_PLANES = 241, 161, 101
 _WITHIN_BIN = (np.outer(np.arange(13), [1, 8]) % 13 + 0.5) / 13 - 0.5  # in angle and offset: a Fibonacci lattice
 # The slow part follows the scanner's shape, so finer bins round a small subject need no closer nodes.
-_HEIGHTS_PER_RADIUS, _OFFSETS_PER_RADIUS = 60, 12
+_HEIGHTS_PER_RADIUS, _OFFSETS_PER_RADIUS = 100, 12
 _SLOW_OFFSETS, _SLOW_VIEWS = 17, (13, 61)
 _SLOW_LINES, _SLOW_LINES_PER_COUNT = 3_000_000, 10  # beyond that, the counts' own noise hides any gain
 _SLOPES = 2, 32  # the fewest and the most in a segment
