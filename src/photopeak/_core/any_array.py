@@ -37,7 +37,8 @@ def from_each_row(values: Any, columns: Any) -> Any:
     if not isinstance(values, np.ndarray):
         columns = columns.long()
         return values.gather(1, columns if values.ndim == 2 else columns[:, :, None].expand(-1, -1, values.shape[2]))
-    places = columns + values.shape[1] * np.arange(len(values))[:, None]  # twice as fast as take_along_axis
+    places = columns.astype(np.intp)  # twice as fast as take_along_axis
+    places += values.shape[1] * np.arange(len(values))[:, None]
     return values.reshape(-1, *values.shape[2:]).take(places, axis=0)
 
 

@@ -7,6 +7,7 @@ import torch
 
 from photopeak._core.errors import InputError
 from photopeak._core.parallel import thread_count
+from photopeak._core.processor import has_bfloat16
 
 
 @contextmanager
@@ -24,8 +25,8 @@ def torch_device(name: str, threads: int | None) -> Iterator[torch.device]:
 
 
 def has_half_precision(device: torch.device) -> bool:
-    """Whether 16-bit matrix products are faster there. CPUs without the instructions emulate them, slowly."""
-    return device.type == "cuda" or bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+    """Whether 16-bit matrix products are faster there."""
+    return device.type == "cuda" or has_bfloat16()
 
 
 def mixed_precision(device: torch.device, is_wanted: bool = True) -> torch.autocast:

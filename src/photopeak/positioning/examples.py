@@ -10,13 +10,14 @@ from photopeak.data.table import Batch, concatenate, take
 from photopeak.positioning.windows import Windows
 
 FEWEST_EXAMPLES = 100
+_LARGEST = float(np.finfo(np.float32).max)
 LABELS = ["origin", *(prefix + name for prefix in ("", "partner_") for name in TRUTH)]
 
 
 def root_shares(window: Array) -> tuple[Array, Array]:
     """Each slot's root share of the light, whose noise is about equal everywhere; and the total."""
-    window = as_type(window, "float32").clip(min=0)
-    total = window.sum(axis=1).clip(min=1e-20)
+    window = as_type(window, "float32").clip(0, _LARGEST)  # NumPy clips three times as fast with both bounds
+    total = library_of(window).einsum("ij->i", window).clip(min=1e-20)
     window *= (window.shape[1] / total)[:, None]
     return library_of(window).sqrt(window), total
 

@@ -17,6 +17,7 @@ from photopeak.detector.readout import Panel
 from photopeak.detector.symmetry import channel_images, match_rows, mirror_signs
 
 _REACH_IN_THICKNESSES = 2.5  # beyond the cone of direct light, and beyond most Compton scatters
+_SMALL_REACH_IN_THICKNESSES = 1.5  # that cone alone, for a dense crystal on optical grease
 _LIT_ADVANTAGE = 3.0  # too little to raise a ripple of reflected light above a real peak
 _HALF_WIDTHS = 3, 8  # the least and the most sensors on each side of the centre
 
@@ -28,12 +29,17 @@ class Windows:
         half_width: int | None = None,
         conditioned: bool = False,
         faces: Sequence[str] | None = None,
+        is_small: bool = False,
     ) -> None:
-        """Light that is `conditioned` has lost its pedestal. With `faces`, only their sensors are read."""
+        """Light that is `conditioned` has lost its pedestal. With `faces`, only their sensors are read.
+
+        A block's windows may be small, for speed. A ring's must also tell two gamma rays apart.
+        """
         self.detector = detector
         solid, readout = detector.solid, detector.readout
         pitch = detector.description.sensor.pitch_mm
-        wanted = math.ceil(_REACH_IN_THICKNESSES * (solid.thickness + solid.guide_mm) / pitch)
+        reach = _SMALL_REACH_IN_THICKNESSES if is_small and not readout.is_ring else _REACH_IN_THICKNESSES
+        wanted = math.ceil(reach * (solid.thickness + solid.guide_mm) / pitch)
         self.half_width = half_width or int(np.clip(wanted, *_HALF_WIDTHS))
 
         for face in faces or []:

@@ -55,7 +55,7 @@ def trained_model(
     if labelled and options.source is not None and not with_twin:
         raise InputError("source: training takes either event files or a source to simulate. Give one.")
     faces = [options.faces] if isinstance(options.faces, str) else options.faces
-    windows = Windows(detector, conditioned=is_measured, faces=faces)
+    windows = Windows(detector, conditioned=is_measured, faces=faces, is_small=options.size == "small")
     if is_measured and len(windows.read) < detector.channels:
         raise InputError("faces: measured events are calibrated with all their sensors. Leave it out.")
 

@@ -11,6 +11,7 @@ from threadpoolctl import threadpool_limits
 from photopeak._core.any_array import library_of
 from photopeak._core.arrays import Array
 from photopeak._core.gpu.choice import is_worth_asking
+from photopeak._core.processor import has_bfloat16
 from photopeak.data.table import Batch
 from photopeak.positioning.estimator import Estimator
 from photopeak.positioning.networks.numpy_network import NumpyNetwork
@@ -50,7 +51,7 @@ class Network(Estimator):
     @contextmanager
     def running(self, device: str) -> Iterator[None]:
         self.rows_at_once, self._device = _VALUES_AT_ONCE // self._width, None
-        if not is_worth_asking(device) and self._width <= _WIDEST_IN_FLOAT32:
+        if not is_worth_asking(device) and (self._width <= _WIDEST_IN_FLOAT32 or not has_bfloat16()):
             with threadpool_limits(1, "blas"):
                 yield
             return

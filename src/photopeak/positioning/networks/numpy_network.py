@@ -10,10 +10,10 @@ from photopeak._core.arrays import Array
 from photopeak.positioning.networks.wiring import PARTS, Wiring, count_blocks
 from photopeak.positioning.windows import Windows
 
-# NumPy has no erf. A least-squares fit gives erf(x / sqrt 2) as tanh(x p(x^2)); these are p's, highest power first.
-# The activation is then right to 3e-5.
-_ERF_AS_TANH = -0.00035873236, 0.037050345, 0.79745847
-_SATURATED = 36.0  # x^2 beyond which erf is 1 in single precision
+# NumPy has no erf. A least-squares fit gives the normal distribution as 1 / (1 + exp(x p(x^2))); these are p's,
+# highest power first. The activation is then right to 3e-5.
+_NORMAL_AS_LOGISTIC = 0.00071746472, -0.07410069, -1.59491694
+_SATURATED = 6.0  # beyond which that is 0 or 1 in single precision
 _EPSILON = 1e-5  # PyTorch's, in its layer norm
 
 
@@ -50,18 +50,16 @@ class NumpyNetwork(Wiring):
         return x
 
     def gelu(self, x: Array) -> Array:
-        squares = np.square(x)
-        np.minimum(squares, _SATURATED, out=squares)
-        y = squares * _ERF_AS_TANH[0]
-        for coefficient in _ERF_AS_TANH[1:-1]:
-            y += coefficient
-            y *= squares
-        y += _ERF_AS_TANH[-1]
-        y *= x
-        np.tanh(y, out=y)
+        bounded = x.clip(-_SATURATED, _SATURATED)
+        squares = np.square(bounded)
+        y = squares * _NORMAL_AS_LOGISTIC[0]
+        y += _NORMAL_AS_LOGISTIC[1]
+        y *= squares
+        y += _NORMAL_AS_LOGISTIC[2]
+        y *= bounded
+        np.exp(y, out=y)
         y += 1
-        x *= 0.5
-        x *= y
+        x /= y
         return x
 
     def detached(self, x: Array) -> Array:

@@ -81,7 +81,8 @@ class Wiring(ABC):
         brightness = xp.log(total).clip(low, high) - high + 1
         x = self.light(xp.concatenate([shares - self.slot_mean, brightness[:, None]], axis=1))
         kind, start, working = self.kind_of[anchor], self.start, x.dtype  # only the running sum needs single precision
-        x = x + self.kind(kind) + self.column(self.told_column[anchor] * tell)
+        x = x + self.kind(kind)
+        x += self.column(self.told_column[anchor] * tell)
         for inner, outer in zip(self.inner, self.outer, strict=True):
             x = x + outer(self.gelu(inner(self.normalised(x, working))))
         with self.single_precision():  # half precision would round to 0.01 mm
