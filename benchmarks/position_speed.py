@@ -61,11 +61,9 @@ def small(arguments, folder):
         model = folder / f"{size}.safetensors"
         photopeak.train("block", source="beam", optics="table", size=size, minutes=arguments.minutes, output=model)
         found = photopeak.position(model, test, pairs=False)
-        is_whole = test["deposit_kev"] > 510
-        print(f"--size {size}: {np.abs(found['position'] - test['first_position']).mean():.4f} mm;", end=" ")
-        print(
-            f"half of the 511 keV events lie within {np.diff(np.quantile(found['energy_kev'][is_whole], [0.25, 0.75]))[0]:.1f} keV"
-        )
+        low, high = np.quantile(found["energy_kev"][test["deposit_kev"] > 510], [0.12, 0.88])  # a normal peak's FWHM
+        error = np.abs(found["position"] - test["first_position"]).mean()
+        print(f"--size {size}: {error:.4f} mm; energy resolution {(high - low) / 511:.1%}")
         for path, count, runs in zip(files, arguments.events, arguments.runs, strict=True):
             print(f"  {count:,} events: {rates(model, path, count, runs)}")
         for int8 in (False, True):

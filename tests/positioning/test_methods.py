@@ -1,9 +1,13 @@
 """The other positioning methods, and the training loop."""
 
+from functools import partial
+
 import numpy as np
 import pytest
+import timm
 import torch
 from conftest import EXAMPLES
+from timm.models.efficientnet import _gen_efficientnet
 from torch import nn
 
 import photopeak
@@ -68,16 +72,30 @@ def test_each_timm_network_takes_five_faces(method):
         assert _body(method, 5).eval()(torch.zeros(2, 5, 32, 32)).shape == (2, 3)
 
 
-def test_a_dr_cnn_learns(tmp_path, training, held):
+def test_a_dr_cnn_learns(monkeypatch, tmp_path, training, held):
+    monkeypatch.setattr("photopeak.positioning.networks.drcnn._FEATURES", 8)  # or a step takes a second
     few, path = training.select(np.arange(len(training)) < 2200), tmp_path / "model.safetensors"
-    photopeak.train(BLOCK, few, method="drcnn5", steps=60, minutes=100, output=path)
+    photopeak.train(BLOCK, few, method="drcnn10", steps=60, minutes=100, output=path)
     assert error(path, held) < 0.8 * guessing(held)
 
 
-@pytest.mark.parametrize("method", ["resnet18", "convnext_tiny", "efficientnet_b0"])
-def test_each_timm_family_trains_and_positions(training, held, method):
-    model = photopeak.train(BLOCK, training.select(np.arange(len(training)) < 400), method=method, steps=1, minutes=100)
-    assert np.isfinite(photopeak.position(model, held["light"][held["deposit_kev"] > 200][:20])["position"]).all()
+@pytest.mark.parametrize(
+    ("method", "narrowed"),
+    [
+        ("resnet18", {"channels": (16, 16, 32, 32)}),
+        ("convnext_tiny", {"dims": (16, 16, 32, 32), "depths": (1, 1, 2, 1)}),
+        ("efficientnet_b0", {"channel_multiplier": 0.25, "depth_multiplier": 0.25}),
+    ],
+)
+def test_each_timm_family_learns(monkeypatch, tmp_path, training, held, method, narrowed):
+    """A narrow member of it, since the published ones take seconds for each step."""
+    if method == "efficientnet_b0":  # whose own function fixes the multipliers
+        monkeypatch.setattr(timm, "create_model", lambda name, **given: _gen_efficientnet(name, **given, **narrowed))
+    else:
+        monkeypatch.setattr(timm, "create_model", partial(timm.create_model, **narrowed))
+    few, path = training.select(np.arange(len(training)) < 2200), tmp_path / "model.safetensors"
+    photopeak.train(BLOCK, few, method=method, steps=40, minutes=100, output=path)
+    assert error(path, held) < 0.7 * guessing(held)
 
 
 def test_a_users_own_network(tmp_path, training, held):

@@ -16,7 +16,7 @@ LABELS = ["origin", *(prefix + name for prefix in ("", "partner_") for name in T
 
 def root_shares(window: Array) -> tuple[Array, Array]:
     """Each slot's root share of the light, whose noise is about equal everywhere; and the total."""
-    window = as_type(window, "float32").clip(0, _LARGEST)  # NumPy clips three times as fast with both bounds
+    window = as_type(window, "float32").clip(0.0, _LARGEST)  # with both bounds NumPy is three times as fast
     total = library_of(window).einsum("ij->i", window).clip(min=1e-20)
     window *= (window.shape[1] / total)[:, None]
     return library_of(window).sqrt(window), total

@@ -40,19 +40,28 @@ class Muon(torch.optim.Optimizer):
 
     @torch.no_grad()
     def step(self, closure: Any = None) -> Any:
-        a, b, c = _NEWTON_SCHULZ
         for group in self.param_groups:
             gradient = torch.stack([matrix.grad.flatten(1) for matrix in group["params"]])
             momentum = self.state[group["params"][0]].setdefault("momentum", torch.zeros_like(gradient))
-            x = gradient.lerp_(momentum.lerp_(gradient, 1 - _MOMENTUM), _MOMENTUM)
-            x /= x.norm(dim=(1, 2), keepdim=True) + 1e-12
-            x = x.bfloat16() if x.is_cpu and has_half_precision(x.device) else x
-            is_tall = x.shape[1] > 2 * x.shape[2]  # its transpose then gives the same for much less work
-            x = x.mT if is_tall else x
-            for _ in range(5):
-                gram = x @ x.mT
-                x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=b, alpha=c), x, beta=a)
-            for matrix, update in zip(group["params"], x.mT if is_tall else x, strict=True):
-                matrix.mul_(1 - group["lr"] * group["weight_decay"]).sub_(
-                    update.reshape(matrix.shape), alpha=group["lr"]
-                )
+            updates = gradient.lerp_(momentum.lerp_(gradient, 1 - _MOMENTUM), _MOMENTUM)
+            if group["params"][0].ndim > 2:  # where a picture has shrunk to a pixel, most taps see only padding
+                is_used = updates.any(dim=1).any(dim=0)
+                updates[..., is_used] = _orthogonal(updates[..., is_used]).float()
+            else:
+                updates = _orthogonal(updates)
+            for matrix, update in zip(group["params"], updates, strict=True):
+                matrix.mul_(1 - group["lr"] * group["weight_decay"])
+                matrix.sub_(update.reshape(matrix.shape), alpha=group["lr"])
+
+
+def _orthogonal(x: Tensor) -> Tensor:
+    """A stack of matrices, with their singular values brought near 1. It overwrites them."""
+    a, b, c = _NEWTON_SCHULZ
+    x /= x.norm(dim=(1, 2), keepdim=True) + 1e-12
+    x = x.bfloat16() if x.is_cpu and has_half_precision(x.device) else x
+    is_tall = x.shape[1] > 2 * x.shape[2]  # its transpose then gives the same for much less work
+    x = x.mT if is_tall else x
+    for _ in range(5):
+        gram = x @ x.mT
+        x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=b, alpha=c), x, beta=a)
+    return x.mT if is_tall else x

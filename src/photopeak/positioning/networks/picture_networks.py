@@ -42,8 +42,8 @@ _ANNPET = _Recipe(6, 2, 128, 1e-4, 0.1, 0)
 _ON_CHIP = _Recipe(3, 1, 256, 3e-4, 0.0, 32)  # its Table 7. These networks shrink a picture 32 times.
 _AT_ONCE = 256
 _SECOND_WEIGHT = 0.1  # of the second interaction, which `position` does not report
-_GPU_BATCH = 1024  # a GPU takes hardly longer for these than for the papers' batches
-_FAST_RATE = 0.3  # of the default network's, which is far shallower
+# Muon's step costs as much as some hundred examples, and a GPU takes hardly longer for these than for fewer.
+_LARGE_BATCH, _CORE_MINUTES_FOR_LARGE_BATCH = 512, 30
 
 
 def _recipe(method: str) -> _Recipe:
@@ -61,6 +61,8 @@ class _Scaled(nn.Module):
     def __init__(self, method: str, pictures: Pictures, own: nn.Module | None) -> None:
         super().__init__()
         self.body = _body(method, pictures.shape[0]) if own is None else copy.deepcopy(own)
+        if own is None:  # a fifth faster. A user's network might view its tensors in the usual order.
+            self.body.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.shape, outputs = pictures.shape, _recipe(method).outputs
         self.register_buffer("filled", torch.from_numpy(pictures.filled), persistent=False)
         for name, values in (
@@ -105,6 +107,7 @@ class _Learner(Learner):
         self._windows, self._recipe, self._start = windows, _recipe(method), run.start
         self._pictures, self.batch_size = Pictures(windows, self._recipe.least_side), self._recipe.batch_size
         self._as_published = run.as_published or method == OWN_METHOD
+        self._core_minutes = run.core_minutes
         with torch.random.fork_rng([]):
             torch.default_generator.manual_seed(run.seed)
             self.network = _Scaled(method, self._pictures, run.module)
@@ -133,7 +136,8 @@ class _Learner(Learner):
         if not list(network.parameters()):
             raise InputError("method: the network has no parameters to train. Give another.")
         if not self._as_published:
-            self.batch_size = self.batch_size if device.type == "cpu" else _GPU_BATCH
+            if device.type != "cpu" or self._core_minutes >= _CORE_MINUTES_FOR_LARGE_BATCH:
+                self.batch_size = _LARGE_BATCH
             # Neither the first layer nor the last, nor a convolution that keeps its channels apart.
             weights = [p for p in network.parameters() if p.ndim > 1]
             return muon_optimisers(network, [p for p in weights[1:-1] if p.shape[1] > 1])
@@ -150,7 +154,7 @@ class _Learner(Learner):
         return misses[:, :3].abs().mean() + _SECOND_WEIGHT * misses[:, 3:].abs().sum() / misses.numel()
 
     def rate(self, share: float) -> float:
-        return 1.0 if self._as_published else _FAST_RATE * trapezoid(share)
+        return 1.0 if self._as_published else trapezoid(share)
 
     def errors(self, batch: Examples) -> Tensor:
         return (self.network(batch["light"]) - batch["target"])[:, :3]
