@@ -157,14 +157,14 @@ def _rounded_up(steps: u64) -> u64:
 
 
 @inline
-def _keep_step(path: Span, k: u64, weight: f32, steps: Steps, first: u64) -> None:
+def _keep_step(path: Span, k: int, weight: f32, steps: Steps, first: u64) -> None:
     steps.voxel[first + k], u, v = crossing(path, k)
     at, parts = u64(4) * (first + k), corner_weights(weight, u, v)
     steps.weights[at], steps.weights[at + u64(1)], steps.weights[at + u64(2)], steps.weights[at + u64(3)] = parts
 
 
 @inline
-def _kept_weights(steps: Steps, k: u64) -> tuple[f32, f32, f32, f32]:
+def _kept_weights(steps: Steps, k: int) -> tuple[f32, f32, f32, f32]:
     at = u64(4) * k
     return steps.weights[at], steps.weights[at + u64(1)], steps.weights[at + u64(2)], steps.weights[at + u64(3)]
 

@@ -162,7 +162,8 @@ class _Plan:
 
     def _backprojected(self, data: Array) -> Array:
         """[frequency, bin, place]"""
-        bins, spectra = data.shape[2], np.zeros((len(self.frequencies), data.shape[1], self._padded), c64)
+        bins = data.shape[2]
+        spectra: Array = np.zeros((len(self.frequencies), data.shape[1], self._padded), c64)
         # NumPy's FFTs stay in single precision only if they scale, so each does, and the filter undoes it.
         fft.rfft(data, axis=0, norm="forward", out=spectra[..., :bins])
         fft.fft(spectra, norm="ortho", out=spectra)
