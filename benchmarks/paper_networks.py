@@ -2,7 +2,7 @@
 
     python benchmarks/paper_networks.py FOLDER GEANT4_FOLDER [RUN ...]    # annpet.h5 and onchip.h5, from geant4/
 
-That takes 14 core-hours. A GPU can take the same steps in minutes: `--pace` times a few steps on one core of this
+That takes 12.5 core-hours. A GPU can take the same steps in minutes: `--pace` times a few steps on one core of this
 machine, and `--device cuda` then takes as many as the budget would buy there.
 FOLDER gets the models, a result for each run, and curves.png. Finished runs are not repeated.
 """
@@ -77,14 +77,16 @@ def geant4_events(folder, name):
 
 def result_of(name, arguments):
     run, folder = RUNS[name], arguments.folder
-    options = {"device": arguments.device, "threads": 1}
+    run = run._replace(core_hours=arguments.hours or run.core_hours)
+    options = {"device": arguments.device, "threads": 1, "optics": "table"}
     if arguments.device == "cuda":
         pace = json.loads((folder / f"{name}-pace.json").read_text())
         options["steps"] = int(LEARNING_SHARE * run.core_hours * 3600 / pace)
     model = train(run, output=folder / f"{name}.safetensors", force=True, **options)
     found = photopeak.position(model, geant4_events(arguments.geant4, run.detector), pairs=False)
     errors = photopeak.measure("position", found, threshold_kev=THRESHOLD_KEV[run.detector])
-    return {key: model.info[key] for key in ("steps", "examples", "seconds", "curve")} | {"geant4": errors}
+    result = {key: model.info[key] for key in ("steps", "examples", "seconds", "curve")}
+    return result | {"core_hours": run.core_hours, "geant4": errors}
 
 
 def draw_curves(results, path):
@@ -93,7 +95,7 @@ def draw_curves(results, path):
         for name, result in results.items():
             if RUNS[name].detector == detector:
                 examples, errors = np.transpose(result["curve"])
-                axes.plot(RUNS[name].core_hours * examples / examples[-1], errors, ".-", label=name)
+                axes.plot(result["core_hours"] * examples / examples[-1], errors, ".-", label=name)
         axes.set(title=detector, xlabel="Core-hours", ylabel="Error on held-out events (mm)", ylim=(0, 2.5))
         axes.legend()
     figure.savefig(path, dpi=90)
@@ -105,6 +107,7 @@ def main():
     parser.add_argument("geant4", type=Path)
     parser.add_argument("runs", nargs="*", metavar="RUN", help=f"{', '.join(RUNS)}; by default all")
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
+    parser.add_argument("--hours", type=float, help="core-hours for each run, in place of its budget")
     parser.add_argument("--pace", action="store_true")
     arguments, results = parser.parse_args(), {}
     arguments.folder.mkdir(exist_ok=True)
