@@ -17,7 +17,6 @@ from timing import call, command
 
 import photopeak
 
-CALIBRATED = Path(__file__).parents[1] / "tests" / "data" / "format-1" / "calibrated.safetensors"
 ONLINE_BATCH = 1000
 
 
@@ -79,8 +78,12 @@ def onnx(_, folder):
         name: photopeak.train(name, source="beam", examples=3000, steps=200, minutes=1)
         for name in ("annpet", "onchip", "block", "anger", "imager4pi")
     }
-    for name, model in (models | {"calibrated": photopeak.load(CALIBRATED)}).items():
-        light = photopeak.simulate(model.detector, "beam", 3000)["light"]
+    gains = np.random.default_rng(0).uniform(2, 3, 64).astype(np.float32)
+    flood = photopeak.simulate("block", "beam", 10_000, seed=1)["light"].reshape(-1, 64) * gains + 20
+    models["a lab's block"] = photopeak.train("block", floods=[photopeak.Events({"light": flood})], minutes=0.5)
+    for name, model in models.items():
+        light = photopeak.simulate(model.detector, "beam", 3000)["light"].reshape(3000, -1)
+        light = light * gains + 20 if name == "a lab's block" else light
         ours = photopeak.position(model, light, pairs=False)["position"]
         apart = np.linalg.norm(in_onnx_runtime(model, light, folder)[0] - ours, axis=1)
         print(
