@@ -135,6 +135,7 @@ def main():
     imaging = (
         speed_imaging.projector,
         speed_imaging.fbp,
+        speed_imaging.threads,
         speed_imaging.sart,
         speed_imaging.many_lines,
         speed_imaging.sky,

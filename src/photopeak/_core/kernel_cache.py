@@ -11,6 +11,8 @@ from collections.abc import Callable
 from typing import Any
 
 import numba
+from numba.core.caching import FunctionCache
+from numba.core.runtime import rtsys
 from numba.core.serialize import dumps
 
 from photopeak._core.cache import cache_folder, read_entry, write_entry
@@ -29,6 +31,16 @@ def keep_compiled(dispatcher: Any, numba_cache: Any, compiler: str = "") -> None
     class Cache(numba_cache):  # type: ignore[misc]
         _impl_class = Packing
 
+        def load_overload(self, signature: Any, context: Any) -> Any:
+            if numba_cache is not FunctionCache:
+                return super().load_overload(signature, context)
+            # Numba would first import all that compiling needs, with SciPy's linear algebra and every package that
+            # extends it. That takes longer than most commands do. Finished code needs only the run-time library.
+            rtsys.initialize(context)
+            return self._load_overload(signature, context)
+
+    if numba_cache is FunctionCache:  # the same again, before it looks at the arguments' types
+        dispatcher._compilation_chain_init_hook = lambda: None
     dispatcher._cache = Cache(dispatcher.py_func)
     dispatcher._cache._cache_file = _Entries(dispatcher.py_func, compiler)
 

@@ -4,7 +4,6 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
-from scipy import ndimage
 
 from photopeak._core.arrays import Array
 from photopeak._core.errors import InputError
@@ -94,6 +93,8 @@ def resample(image: Image, grid: Grid) -> Array:
 
 def smoothed(values: Array, weights: Array, sigma_voxels: float) -> Array:
     """A Gaussian's weighted mean, so that nothing leaks in or out where the weights are 0."""
+    from scipy import ndimage  # slow to import, and a sinogram does not need it
+
     total, weight = (ndimage.gaussian_filter(x, sigma_voxels, mode="constant") for x in (values * weights, weights))
     return np.divide(total, weight, out=np.zeros_like(total), where=weights > 0)
 

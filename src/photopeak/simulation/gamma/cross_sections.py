@@ -1,5 +1,6 @@
 """Gamma-ray tables for any material, from the atomic data that scripts/make_atomic_data.py collects."""
 
+import inspect
 from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
@@ -39,6 +40,10 @@ class GammaTables(NamedTuple):
 @inline
 def energy_bin(kev: float) -> int:
     return (int(np.float32(kev).view(np.int32)) >> _BIN_SHIFT) - _FIRST_BIN
+
+
+# For Python, where a call of the above would start the compiler in every run.
+plain_energy_bin = inspect.unwrap(energy_bin)
 
 
 @cache

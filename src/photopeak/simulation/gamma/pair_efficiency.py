@@ -14,7 +14,7 @@ from photopeak.simulation.base.constants import ELECTRON_KEV
 from photopeak.simulation.base.matter import Matter, compile_matter, turn_gantry
 from photopeak.simulation.base.rays import chord, may_hit, move_to_module, turn_to_module
 from photopeak.simulation.base.vectors import Vector, along, dot
-from photopeak.simulation.gamma.cross_sections import COMPTON, PROCESSES, RAYLEIGH, energy_bin, gamma_tables
+from photopeak.simulation.gamma.cross_sections import COMPTON, PROCESSES, RAYLEIGH, gamma_tables, plain_energy_bin
 
 _JOB_LINES = 50_000
 _AGAIN = 1.3  # how much more of the crystal a photon meets once scattered forwards, being softer and aslant
@@ -25,7 +25,7 @@ _FAR = 5.0  # from a side, in mean sideways paths
 
 def attenuation_per_mm(materials: list[Material]) -> Array:
     """At 511 keV."""
-    return gamma_tables(materials).attenuation[energy_bin(ELECTRON_KEV)]
+    return gamma_tables(materials).attenuation[plain_energy_bin(ELECTRON_KEV)]
 
 
 def _scatters(threshold_kev: float) -> tuple[Array, Array]:
@@ -58,7 +58,7 @@ class PairEfficiency:
 
     def __init__(self, detector: Detector, threshold_kev: float, threads: int | None) -> None:
         self._matter, self._threads = compile_matter(detector, []), threads
-        tables, e = gamma_tables(list(detector.description.materials.values())), energy_bin(ELECTRON_KEV)
+        tables, e = gamma_tables(list(detector.description.materials.values())), plain_energy_bin(ELECTRON_KEV)
         shares = np.diff(tables.cumulative[:, e], prepend=0)
         attenuation = tables.attenuation[e] * (1 - shares[:, RAYLEIGH::PROCESSES].sum(axis=1))
         self._per_cell = attenuation[self._matter.cells["material"]] * self._matter.cells["scintillates"]
@@ -66,7 +66,7 @@ class PairEfficiency:
         own = shares[material]
         cosine, weak = _scatters(threshold_kev)
         self._weak = float(own[COMPTON::PROCESSES].sum() / (1 - own[RAYLEIGH::PROCESSES].sum()) * weak.sum())
-        bins = [energy_bin(ELECTRON_KEV / (2 - c)) for c in cosine.tolist()]
+        bins = [plain_energy_bin(ELECTRON_KEV / (2 - c)) for c in cosine.tolist()]
         thickness_mm = float(np.ptp(detector.solid.local_bounds[:, 2]))
         self._sides = _sides(
             detector.solid, _sideways_mm(cosine, weak, tables.attenuation[bins, material], thickness_mm)

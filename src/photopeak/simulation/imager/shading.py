@@ -12,7 +12,7 @@ from scipy.signal import fftconvolve
 from photopeak._core.arrays import Array
 from photopeak._core.jit import inline, kernel
 from photopeak.simulation.base.rays import clip
-from photopeak.simulation.gamma.cross_sections import energy_bin, gamma_tables
+from photopeak.simulation.gamma.cross_sections import gamma_tables, plain_energy_bin
 from photopeak.simulation.imager.far_field import DEPTH_SLICES, FarField
 
 _MARGIN_MM = 0.25  # as far as a bar's end can stick out
@@ -23,7 +23,7 @@ class Shading:
     def __init__(self, field: FarField) -> None:
         lattice, description = field.lattice, field.detector.description
         materials = [description.scintillator, description.materials[lattice.filler]]
-        crystal, filler = gamma_tables(materials).attenuation[energy_bin(field.line_kev)]
+        crystal, filler = gamma_tables(materials).attenuation[plain_energy_bin(field.line_kev)]
         self._geometry = lattice.pitch, lattice.pixel / 2, float(field.size_mm[2]), float(crystal), float(filler)
         self._spread = field.spread
         # Grazing rays stream along the gaps and over the ends, so those get as many rays as all the rest.

@@ -39,28 +39,20 @@ _LEAST_REMAINING = 1e-9  # thirty half-lives
 _NO_GATE_NS = 1.0
 
 
-def reconstruct_pet(data: Lines | Sinogram, options: ReconstructOptions, origin: str) -> Image | Sinogram:
-    if isinstance(data, Sinogram):
-        from photopeak.reconstruction.pet.sinogram_input import from_sinogram
-
-        image = from_sinogram(data, options, origin)
+def reconstruct_pet(lines: Lines, options: ReconstructOptions, origin: str) -> Image | Sinogram:
+    frames, acquisition, info = _read_frames(lines, options)
+    if options.pet_method == "mlem":
+        values, grid, own = mlem_image(frames, options)
     else:
-        frames, acquisition, info = _read_frames(data, options)
-        if options.pet_method == "mlem":
-            values, grid, own = mlem_image(frames, options)
-        else:
-            from photopeak.reconstruction.pet import analytic
+        from photopeak.reconstruction.pet import analytic
 
-            if options.pet_method == "sinogram":
-                sinogram = analytic.whole_sinogram(frames[0], options, info)
-                return replace(sinogram, acquisition=acquisition)
-            make = analytic.plane_image if options.plane else analytic.binned_image
-            values, grid, own = make(frames, options, origin)
-        own |= {"voxel_mm": float(grid.voxel_mm.min()), "field_mm": grid.box.T.ravel().round(3).tolist()}
-        image = Image(np.stack(values, axis=-1) if acquisition.frames_s else values[0], grid, info | own, acquisition)
-    if not image.values.max() > 0:
-        raise InputError(f"{origin}: the image would be blank. Check the units and the frame, and any --field-mm.")
-    return image
+        if options.pet_method == "sinogram":
+            sinogram = analytic.whole_sinogram(frames[0], options, info)
+            return replace(sinogram, acquisition=acquisition)
+        make = analytic.plane_image if options.plane else analytic.binned_image
+        values, grid, own = make(frames, options, origin)
+    own |= {"voxel_mm": float(grid.voxel_mm.min()), "field_mm": grid.box.T.ravel().round(3).tolist()}
+    return Image(np.stack(values, axis=-1) if acquisition.frames_s else values[0], grid, info | own, acquisition)
 
 
 def problem_from_lines(lines: Lines, options: ReconstructOptions) -> PetProblem:
