@@ -30,9 +30,10 @@ class _WholePath(nn.Module):
         super().__init__()
         self._model, self._timer, self._module = model, timer, module
         self.network, self.timing = network.in_torch.cpu(), timer.network if timer else None
-        self.inputs, self.outputs = (_TIMED_INPUTS, _TIMED_OUTPUTS) if timer else (("light",), OUTPUTS)
+        self.inputs = _TIMED_INPUTS if timer else ("light",)
+        self.outputs = _TIMED_OUTPUTS if timer else OUTPUTS
 
-    def forward(self, light: Tensor, stamps_ps: Tensor | None = None) -> tuple[Any, ...]:
+    def forward(self, light: Tensor, stamps_ps: Any = None) -> tuple[Any, ...]:
         batch: dict[str, Any] = {"light": light}
         ((model, _, conditioned),) = self._model.by_module(batch, "light")
         anchors = model.anchors(conditioned)

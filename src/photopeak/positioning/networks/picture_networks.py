@@ -62,7 +62,7 @@ class _Scaled(nn.Module):
         super().__init__()
         self.body = _body(method, pictures.shape[0]) if own is None else copy.deepcopy(own)
         if own is None:  # a fifth faster. A user's network might view its tensors in the usual order.
-            self.body.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+            self.body.to(memory_format=torch.channels_last)
         self.shape, outputs = pictures.shape, _recipe(method).outputs
         self.register_buffer("filled", torch.from_numpy(pictures.filled), persistent=False)
         for name, values in (
