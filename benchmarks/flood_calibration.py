@@ -1,9 +1,15 @@
 """Calibration from a flood alone, on detectors whose light no twin of their description can express.
 
     python benchmarks/flood_calibration.py [--minutes 2] [--label-minutes 1] [--readout plain] [NAME ...]
+        [--geant4 FILE ...]
 
 Prints the mean absolute error across the face, of events that left over 200 keV, for the flood's model and for two
-that were given the same 10,000 events with their labels. Minutes are of this process's processor time.
+that were given the same 10,000 events with their labels. Minutes are of this process's processor time. The detectors
+`geant4` and `geant4-anger` take their light from FILE, which this command makes. Seeds 3 and 4 give events enough.
+
+    python benchmarks/geant4/run.py block 16000 SEED FILE --set pde=1 --set photons_per_mev=5000 \\
+        --set resolution_scale=1.5 --set thickness=10 --set guide_thickness=1.5 --set front_cover=esr \\
+        --set front_reflectivity=0.985 --set side_cover=paint --set side_reflectivity=0.4
 """
 
 import argparse
@@ -12,9 +18,11 @@ import warnings
 from pathlib import Path
 from typing import NamedTuple
 
+import h5py
 import numpy as np
 
 import photopeak
+from photopeak.data.table import concatenate, take
 
 FLOOD_EVENTS, TEST_EVENTS = 10_000, 10_000
 
@@ -34,6 +42,7 @@ class Block(NamedTuple):
     described_sides: str
     pieces: tuple[int, int] = 1, 1  # slabs or pixels, whose light leaves through a guide
     signals: str = "sensors"
+    amplifiers: float = 0.0  # the spread of the gains of summed signals
     traced: dict | None = None  # with these settings the tracer gives the light, in place of a closed form
 
 
@@ -54,7 +63,14 @@ BLOCKS = {
     "pixels": Block(4, 6.4, 15, 1500, 0, 0, 0, 0.6, 0.05, "esr", pieces=(8, 8)),
     "rows": Block(8, 6.25, 12, 2500, 2, 65, 0.9, 0.3, 0.1, "black", signals="rows_columns"),
     "anger": Block(6, 4.2, 6, 2500, 2, 65, 0.9, 0.3, 0.1, "black", signals="anger"),
+    "camera": Block(8, 6.25, 10, 1000, 1, 55, 0.5, 0.0, 0.3, "teflon", signals="anger", amplifiers=0.05),
+    "pet-block": Block(4, 6.4, 15, 1500, 0, 0, 0, 0.6, 0.05, "esr", pieces=(8, 8), signals="anger", amplifiers=0.05),
 }
+GEANT4 = {
+    "geant4": Block(8, 6.25, 10, 0, 0, 0, 0, 0, 0, "teflon"),
+    "geant4-anger": Block(8, 6.25, 10, 0, 0, 0, 0, 0, 0, "teflon", signals="anger", amplifiers=0.05),
+}
+GEANT4_MIDDLE_MM = np.array([0, 67, 0], "f4")
 
 
 def description(block):
@@ -119,21 +135,38 @@ def closed_form(block, detector, truth, random):
     return light * (block.photoelectrons * kev / 511 * random.normal(1, 0.035, len(kev)))[:, None]
 
 
-def events(block, count, seed, readout="plain"):
-    """Readings, with gains spread by 10%, and their truth. The gamma rays are the simulator's."""
-    detector, random = photopeak.load_detector(description(block)), np.random.default_rng(seed)
+def simulated(block, count, seed):
     optics = "trace" if block.traced else "none"
     made = photopeak.simulate(description(block), "flood", count, optics=optics, set=block.traced, seed=seed, threads=1)
-    truth = made.select(np.isfinite(made["first_position"][:, 0])).read(slice(None))
+    return made.read(slice(None))
+
+
+def from_geant4(block, paths):
+    """The flood, and the rest."""
+    names, parts = {"light": "counts", "first_position": "first_position", "deposit_kev": "deposit"}, []
+    for path in paths:
+        with h5py.File(path) as file:
+            parts.append({ours: file[theirs][:] for ours, theirs in names.items()})
+    truth = concatenate(parts)
+    truth["light"] = truth["light"].reshape(-1, block.sensors**2)
+    truth["first_position"] += photopeak.load_detector(description(block)).solid.centre - GEANT4_MIDDLE_MM
+    return take(truth, slice(FLOOD_EVENTS)), take(truth, slice(FLOOD_EVENTS, None))
+
+
+def read_out(block, truth, seed, readout="plain"):
+    """Readings, with gains spread by 10%, and their truth."""
+    detector, random = photopeak.load_detector(description(block)), np.random.default_rng(seed)
+    truth = take(truth, np.isfinite(truth["first_position"][:, 0]))
     first, kev = truth["first_position"], truth["deposit_kev"]
-    if block.traced:
+    if not block.photoelectrons:
         expected = charge = truth["light"].astype(float)
     else:
         expected = closed_form(block, detector, truth, random)
         charge = random.poisson(expected) + random.normal(size=expected.shape) * np.sqrt(0.1 + 0.1 * expected)
     charge = charge * np.exp(np.random.default_rng(7).normal(0, 0.1, detector.channels))
     if detector.readout.matrix is not None:
-        charge = charge @ detector.readout.matrix.T
+        matrix = detector.readout.matrix
+        charge = charge @ matrix.T * np.exp(np.random.default_rng(8).normal(0, block.amplifiers, len(matrix)))
     bright = np.quantile(expected.max(axis=1), 0.8)
     if readout == "clipped":
         charge = np.minimum(charge, 0.7 * bright)
@@ -158,6 +191,7 @@ def errors(model, test):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", default=list(BLOCKS))
+    parser.add_argument("--geant4", type=Path, nargs="+", default=[])
     parser.add_argument("--minutes", type=float, default=2)
     parser.add_argument("--label-minutes", type=float, default=1)
     parser.add_argument("--readout", default="plain", choices=["plain", "clipped", "brightest", "tot", "log", "drift"])
@@ -167,8 +201,12 @@ def main():
     warnings.simplefilter("ignore", photopeak.PhotopeakWarning)
     time.monotonic = time.process_time  # so that a busy machine gives the same result
     for name in chosen.names:
-        block, options = BLOCKS[name], {"minutes": chosen.minutes, "threads": 1}
-        flood, test = (events(block, n, seed, chosen.readout) for seed, n in enumerate((FLOOD_EVENTS, TEST_EVENTS)))
+        block, options = (BLOCKS | GEANT4)[name], {"minutes": chosen.minutes, "threads": 1}
+        if name in GEANT4:
+            truths = from_geant4(block, chosen.geant4)
+        else:
+            truths = simulated(block, FLOOD_EVENTS, 0), simulated(block, TEST_EVENTS, 1)
+        flood, test = (read_out(block, truth, seed, chosen.readout) for seed, truth in enumerate(truths))
         model = photopeak.train(description(block), flood=flood["light"], **options)
         (error, covered), report = errors(model, test), model.info["modules"]["0"]
         expected = np.mean([report["expected_mae_mm"][axis] for axis in "xz"])

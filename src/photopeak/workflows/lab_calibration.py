@@ -128,7 +128,7 @@ def _sample(tables: list[Events], detector: Detector, seed: int) -> dict[int, Ba
 
 
 class _Simulation:
-    """The twin, with a perfect readout: the measured one's faults are put on afterwards."""
+    """The twin, with a perfect readout of each sensor: the measured one's sums and faults are put on afterwards."""
 
     def __init__(self, detector: Detector, setup: Setup, source: SourceLike | None, optics: str) -> None:
         self._setup, self._optics, self._detector = setup, optics, detector
@@ -145,6 +145,8 @@ class _Simulation:
     def _twin(self, settings: dict[str, Any]) -> Detector:
         tables = self._detector.tables()
         tables.pop("acquisition")
+        for sums in ("signals", "matrix"):
+            tables.get("readout", {}).pop(sums, None)
         for fault in ("gain_spread", "dead_channels", "dead_fraction", "threshold_pe", "electronic_noise_pe"):
             tables["sensor"].pop(fault, None)
         return load_detector(tables, settings)
@@ -155,7 +157,7 @@ class _Simulation:
         )
         size = min(simulator.chunk_primaries, -(-events // 4))
         batches = stream_events(simulator, events, self._setup.threads, chunk_primaries=size)
-        return np.concatenate([batch["light"] for batch in batches], dtype=np.float32)
+        return self._setup.multiplex(np.concatenate([batch["light"] for batch in batches], dtype=np.float32))
 
     def events(self, twin: Twin, seconds: float) -> TwinEvents:
         detector, threads = self._twin(twin.settings), self._setup.threads

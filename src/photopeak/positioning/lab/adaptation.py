@@ -71,6 +71,7 @@ class Adaptation:
         self._solid, self._sample = setup.channels.windows.detector.solid, readings[:_MOST_FOR_GAINS]
         detector = setup.channels.windows.detector
         self._can_learn = self._is_flood and can_model(detector) and not detector.description.layout_only
+        self._is_multiplexed = detector.readout.matrix is not None
         # Only the light response can confirm a curve.
         survey = survey_flood(setup.channels, self._sample, setup.kev, origin, may_bend=self._can_learn)
         self._conditioning = self._surveyed = survey.conditioning
@@ -101,7 +102,7 @@ class Adaptation:
 
     def train_on_twin(self, events: TwinEvents, deadline: float, start: Estimator | None) -> None:
         setup, twin = self._setup, events.twin
-        self._events, light = events, with_noise(events.flood["light"], twin.noise_pe, 0)
+        self._events, light = events, with_noise(setup.multiplex(events.flood["light"]), twin.noise_pe, 0)
         self._conditioning = equalise(
             self._conditioning, self._sample, setup.kev, light[: 2 * _MOST_FOR_GAINS], 6, True
         )
@@ -113,9 +114,12 @@ class Adaptation:
             "described": comparison.mismatch(twin.described),
             "twin": comparison.mismatch(light[:_MOST_COMPARED]),
         }
-        if self._can_learn and (self.info["mismatch"]["twin"] > _GOOD_MATCH or self._surveyed.curvature is not None):
+        # Only the light response can confirm a curve, or find the gains of sensors that are summed.
+        needs_response = self._is_multiplexed or self._surveyed.curvature is not None
+        if self._can_learn and (needs_response or self.info["mismatch"]["twin"] > _GOOD_MATCH):
             seconds = deadline - time.monotonic()
-            self._learn_response(events.flood | {"light": light * self._scale}, seconds)
+            on_sensors = events.flood["light"] if self._is_multiplexed else light
+            self._learn_response(events.flood | {"light": on_sensors * self._scale}, seconds)
             deadline = max(deadline, time.monotonic() + seconds / 2)
         self.info["light_response"] = "twin" if self._redrawn is None else "flood"
         self._record_patterns(twin)
@@ -132,7 +136,8 @@ class Adaptation:
         conditioning, flood = response.conditioning, take(flood, slice(2 * _MOST_COMPARED))
         light = response.light(flood)
         mismatch["learnt"] = Comparison(conditioning, self._sample[:_MOST_COMPARED], setup.kev).mismatch(light)
-        if mismatch["learnt"] >= mismatch["twin"]:
+        # A twin can match the few shapes that sums of sensors have, and yet put them in the wrong places.
+        if mismatch["learnt"] >= max(mismatch["twin"], _GOOD_MATCH * self._is_multiplexed):
             return
         self._conditioning, self._twin_flood = conditioning, flood | {"light": conditioning.censored(light)}
         self._redrawn, until = [], time.monotonic() + _REDRAWING * seconds
@@ -147,7 +152,7 @@ class Adaptation:
             yield from self._redrawn
             return
         for k, batch in enumerate(self._events.training):
-            light = with_noise(batch["light"], self._events.twin.noise_pe, k) * self._scale
+            light = with_noise(self._setup.multiplex(batch["light"]), self._events.twin.noise_pe, k) * self._scale
             yield batch | {"light": self._conditioning.censored(light)}
 
     def _record_patterns(self, twin: Twin) -> None:

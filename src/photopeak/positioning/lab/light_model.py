@@ -56,7 +56,7 @@ def _bending(knots: int) -> Array:
 class LightModel:
     """Places are in pitches across the face, from one corner, and their depth runs from 0 to 1."""
 
-    def __init__(self, detector: Detector) -> None:
+    def __init__(self, detector: Detector, with_depth: bool = True) -> None:
         solid, pitch = detector.solid, detector.description.sensor.pitch_mm
         low, high = (function(solid.hull @ solid.frames[0].T, axis=0) for function in (np.min, np.max))
         scale = np.array([pitch, pitch, solid.thickness])
@@ -67,7 +67,8 @@ class LightModel:
         self._is_round = isinstance(detector.description.crystal, Disc)
         # Sensors of one group share their functions.
         self._group = np.unique(self.sensors.round(3) * (self.pieces > 1), axis=0, return_inverse=True)[1].ravel()
-        self._sizes = sizes = _SIZES[len(self.free_axes)]
+        sizes = _SIZES[len(self.free_axes)]
+        self._sizes = sizes = sizes if with_depth else sizes._replace(depth_knots=2, depth_bins=1)
         self._by_distance = [_tents(sizes.distance_bins, knots) for knots in sizes.knots]
         self._by_depth = _tents(sizes.depth_bins, sizes.depth_knots)
         self._bins_shape = self.pieces.prod() * (self._group.max() + 1), sizes.depth_bins, sizes.distance_bins

@@ -6,6 +6,8 @@ positioned by the present response. Both are moved until they are spread as the 
 under each sensor, and along the crystal's edges. What is then left over in the measured light, less what is left over
 in the simulated, corrects the response and the gains. Errors of position, and gamma rays that scattered, bias both
 alike, and so cancel.
+
+A readout that gives little more than the light's centroid is matched in its spread across the whole face.
 """
 
 import time
@@ -30,7 +32,8 @@ from photopeak.positioning.lab.linearity import (
     noise_per_bend,
     with_pedestal_like,
 )
-from photopeak.positioning.lab.pieces import fair_handicaps
+from photopeak.positioning.lab.multiplexed import Signals
+from photopeak.positioning.lab.pieces import fair_handicaps, pieces_across
 from photopeak.positioning.lab.spectrum import find_photopeak
 
 _ROUNDS, _FEWEST_ROUNDS = 24, 8
@@ -39,6 +42,7 @@ _BAND = 2 / 3, 1.5  # of the photopeak: down to its Compton edge, since less lig
 _MOST_FITTED, _MOST_FITTED_CELLS = 6000, 2**20  # events, and their readings
 _FEWEST_MATCHED = 200
 _DEPTH_LAYERS, _QUANTILES = 3, np.linspace(0.005, 0.995, 17)
+_EDGES = 0.02, 0.98  # quantiles
 _EVEN_FLOOD = 0.25  # how far the rim's share of the events may differ from the twin's, in a flood that reaches it
 _TRIED_DEPTHS, _NEWTON_STEPS, _PROBE, _LONGEST_STEP = 5, 2, 0.08, 0.4  # lengths are those of the model's places
 _PRIOR_SPREAD = np.array([0.5, 0.5, 0.3], np.float32)  # of a step
@@ -54,6 +58,7 @@ class _Residuals(NamedTuple):
 
     score: Array  # for the model's knots
     gains: Array
+    amplifiers: Array | None  # the relative errors of a multiplexed readout's gains
     noise: Array  # the typical squared residual of readings, from the dim to the bright
     levels: Array  # their light
     top: float  # that of a typical event's brightest
@@ -66,7 +71,11 @@ class Response:
     """Light is in keV, for a flash of `kev`. `multiplex` gives the patterns of a readout that sums sensors."""
 
     def __init__(self, detector: Detector, kev: float, seed: int, multiplex: Callable[[Array], Array]) -> None:
-        self._model, self._matrix, self._multiplex = LightModel(detector), detector.readout.matrix, multiplex
+        matrix = detector.readout.matrix
+        self._signals = None if matrix is None else Signals(matrix, multiplex)
+        self._sees_width = self._signals is None or self._signals.tell_width
+        # In a centroid, one piece at another depth would pass for its neighbour.
+        self._model = LightModel(detector, with_depth=self._sees_width or pieces_across(detector).prod() == 1)
         self._kev, self._random = kev, np.random.default_rng(seed)
         self._kev_per_count, self._noise_variance, self._yield_variance = 1.0, 0.0, 0.0
         self._most = min(_MOST_FITTED, _MOST_FITTED_CELLS // detector.channels)
@@ -85,22 +94,27 @@ class Response:
         yields *= truth["deposit_kev"] / self._kev / self._kev_per_count
         counts = self._random.poisson(light * yields[:, None]).astype(np.float32)
         noise = self._random.standard_normal(light.shape, np.float32) * np.float32(np.sqrt(self._noise_variance))
-        return self._multiplex(counts * np.float32(self._kev_per_count) + noise)
+        return self._read(counts * np.float32(self._kev_per_count) + noise)
+
+    def _read(self, light: Array) -> Array:
+        return light if self._signals is None else self._signals.read(self.conditioning, light)
 
     def fit(
         self, conditioning: ChannelCalibration, readings: Array, twin: Batch, kev_per_count: float, seconds: float
     ) -> bool:
         """Returns whether there were events enough. `self.conditioning` is then the one that goes with the response.
 
-        `twin` is a simulated flood, with its light in keV. Where the `seconds` are short, it makes fewer rounds.
+        `twin` is a simulated flood, with the light on its sensors in keV. Where the `seconds` are short, it makes fewer rounds.
         """
         model, kev, self.conditioning = self._model, self._kev, conditioning
         readings = readings[: 4 * self._most]
+        if self._signals is not None:  # its patterns' unevenness is not the sensors'
+            self.conditioning = replace(conditioning, gain=1.0 * conditioning.live).with_peak_at(kev, readings)
         is_single = ~np.isfinite(twin["second_position"][:, 0]) & (twin["deposit_kev"] > 0.95 * kev)
         singles = take(twin, np.flatnonzero(is_single)[: self._most])
         if rows_in(singles) < _FEWEST_MATCHED:
             return False
-        self._start_from(singles, kev_per_count, conditioning(readings))
+        self._start_from(singles, kev_per_count, self.conditioning(readings))
         truth = {name: column for name, column in twin.items() if name != "light"}
         truth = take(truth, truth["deposit_kev"] > 0.2 * kev)
         start, last = time.monotonic(), _ROUNDS
@@ -123,7 +137,8 @@ class Response:
                     return False
                 # Those in the band are not even, where little light is collected at the edges.
                 true = model.places(rays["centroid"][own_rows])
-                wanted, own = self._correct(measured[rows], simulated[own_rows], true, turn < _FIRST_ROUNDS, damping)
+                by_shares = turn < _FIRST_ROUNDS or not self._sees_width
+                wanted, own = self._correct(measured[rows], simulated[own_rows], true, by_shares, damping)
                 # The response needs some rounds to follow each change of the curve.
                 may_bend = (
                     can_bend(self.conditioning) and turn % _ROUNDS_A_BEND == 0 and _ROUNDS_A_BEND < turn < last - 2
@@ -156,11 +171,11 @@ class Response:
         return np.flatnonzero((totals > _BAND[0]) & (totals < _BAND[1]))[: self._most]
 
     def _correct(
-        self, measured: Array, simulated: Array, true: Array, is_first: bool, damping: float
+        self, measured: Array, simulated: Array, true: Array, by_shares: bool, damping: float
     ) -> list[_Residuals]:
         model, found = self._model, []
         for light in (measured, simulated):
-            located = self._locate(light, true if is_first else None)
+            located = self._locate(light, true if by_shares else None)
             found.append(self._residuals(light, located, self._spread_like(located, true)))
         wanted, own = found
         # Each knot is weighed by both floods, so that no step is far too long where one of them has few events.
@@ -173,6 +188,8 @@ class Response:
         gains, row = wanted.gains / own.gains, self.conditioning.channels.piece_row
         gains /= (np.bincount(row, gains) / np.bincount(row))[row]
         self.conditioning = replace(self.conditioning, gain=self.conditioning.gain * gains ** (damping / 2))
+        if self._signals is not None:
+            self._signals.gains *= np.exp(damping / 2 * (wanted.amplifiers - own.amplifiers))
         variance = self._yield_variance + damping * (wanted.yield_variance - own.yield_variance)
         self._yield_variance = float(np.clip(variance, 0, self._peak_variance))
         return found
@@ -200,24 +217,25 @@ class Response:
         self._kev_per_count *= bright
         self._noise_variance = max(self._noise_variance * dim, (_LEAST_NOISE * self._kev_per_count) ** 2)
 
-    def _signals(self, light: Array) -> Array:
-        """All that a multiplexed readout knows of the light."""
-        return light if self._matrix is None else light @ np.abs(self._matrix.T, dtype=np.float32)
-
     def _brightness(self, of: Array, against: Array, light: Array) -> Array:
         """[event, 1]: the ratio of two sums, over the channels in which `light` is not clipped."""
         if (most := self.conditioning.most_light) is not None:
             of, against = of * (light < most), against * (light < most)
         return of.sum(axis=1, keepdims=True) / np.maximum(against.sum(axis=1, keepdims=True), 1e-9)
 
-    def _compared(self, light: Array, mean: Array) -> tuple[Array, Array, Array]:
-        """Each event's brightness against its `mean`; and [event, signal] the residuals at that, and their weights."""
+    def _compared(self, light: Array, mean: Array) -> tuple[Array, Array, Array, Callable[[Array], Array]]:
+        """Each event's brightness against its `mean`; [event, channel] the residuals at that, and their weights; and
+        a function that gives the part of any change in the light that the readout can see."""
         scale = self._brightness(light, mean, light)
         light = self.conditioning.completed(light, mean * scale)
         scale = light.sum(axis=1, keepdims=True) / np.maximum(mean.sum(axis=1, keepdims=True), 1e-9)
-        expected = self._signals(mean * scale)
-        floor = np.float32(self._noise_variance / self._kev_per_count + 0.3 * expected.mean())
-        return scale, self._signals(light) - expected, 1 / (expected + floor)
+        expected = mean * scale
+        weights = 1 / (expected + np.float32(self._noise_variance / self._kev_per_count + 0.3 * expected.mean()))
+        visible = np.asarray if self._signals is None else self._signals.visible_part(self.conditioning, weights)
+        return scale, visible(light - expected), weights, visible
+
+    def _unamplified(self, light: Array) -> Array:
+        return light if self._signals is None else self._signals.unamplified(self.conditioning, light)
 
     def _locate(self, light: Array, shared_like: Array | None) -> Array:
         """The likeliest of a grid of places, then Gauss-Newton steps from there.
@@ -229,7 +247,7 @@ class Response:
         nodes = ((np.indices(counts.astype(int).tolist()).reshape(3, -1).T + 0.5) / counts * model.size).astype(
             np.float32
         )
-        roots = np.sqrt(self.conditioning.censored(self._multiplex(model.mean(nodes))))
+        roots = np.sqrt(self.conditioning.censored(self._read(model.mean(nodes))))
         likeness = np.sqrt(light) @ (roots / np.maximum(np.linalg.norm(roots, axis=1, keepdims=True), 1e-9)).T
         if shared_like is not None and model.pieces.prod() > 1:
             piece, count = model.piece_of(nodes), model.pieces.prod()
@@ -237,19 +255,20 @@ class Response:
             best = np.column_stack([likeness[:, piece == k].max(axis=1) for k in range(count)])
             likeness += fair_handicaps(best, np.bincount(model.piece_of(shared_like), minlength=count))[piece]
         places, axes = nodes[likeness.argmax(axis=1)], [*model.free_axes, 2]
+        light = self._unamplified(light)
         prior = np.diag(self._kev_per_count / _PRIOR_SPREAD[axes] ** 2)
         for _ in range(_NEWTON_STEPS):
             places = model.inside(places)
             mean = model.mean(places)
-            scale, residuals, weights = self._compared(light, mean)
-            if (most := self.conditioning.most_light) is not None and self._matrix is None:
+            scale, residuals, weights, visible = self._compared(light, mean)
+            if (most := self.conditioning.most_light) is not None and self._signals is None:
                 weights *= (light < most) | (residuals > 0)  # a clipped reading says only that it is no less
             slopes = []
             for axis in axes:
                 probe = np.where(places[:, [axis]] < model.size[axis] / 2, _PROBE, -_PROBE).astype(np.float32)
                 moved = model.mean(places + probe * np.eye(3, dtype=np.float32)[axis])
                 moved *= self._brightness(mean, moved, light)
-                slopes.append(self._signals(moved - mean) * (scale / probe))
+                slopes.append(visible(moved - mean) * (scale / probe))
             jacobian = np.stack(slopes, axis=1)
             weighed = jacobian * weights[:, None]
             step = np.linalg.solve(weighed @ jacobian.transpose(0, 2, 1) + prior, weighed @ residuals[..., None])
@@ -258,16 +277,16 @@ class Response:
 
     def _residuals(self, light: Array, located: Array, places: Array) -> _Residuals:
         """The noise shows where the events were `located`, and the mean light at the `places` they were moved to."""
-        model = self._model
+        model, light = self._model, self._unamplified(light)
         mean = model.mean(located)
-        scale, residuals, weights = self._compared(light, mean)
-        misses, expected = residuals**2 * weights, self._signals(mean * scale)
+        scale, residuals, weights, _ = self._compared(light, mean)
+        misses, expected = residuals**2 * weights, mean * scale
         # Gamma rays that scattered far fit badly, and count less.
         badness = np.sum(misses, axis=1, keepdims=True)
         trust = 1 / (1 + badness / (2 * np.median(badness) + 1e-9))
         trust /= trust.mean()
         # Under a threshold, the noise cannot be seen.
-        seen = expected >= self._signals(self.conditioning.least_light)
+        seen = expected >= self.conditioning.least_light
         level = np.searchsorted(np.quantile(expected[seen][:100_000], _LEVELS), expected[seen])
         counts, squares, levels = (
             np.bincount(level, (trust**2 * values)[seen], len(_LEVELS) + 1) + 1e-9
@@ -277,21 +296,24 @@ class Response:
         spread = np.diff(np.quantile(scale, [0.5, 0.8413]))[0]  # below the peak lies the Compton edge
 
         mean = model.mean(places)
-        scale, residuals, weights = self._compared(light, mean)
-        expected = self._signals(mean)
-        weighted = (residuals + _BRIGHTNESS_SHARE * (scale - 1).clip(-0.5, 0.5) * expected) * weights * trust
-        if self._matrix is not None:  # back to the sensors
-            sharing = (np.abs(self._matrix) / np.maximum(np.abs(self._matrix).sum(axis=0), 1e-9)).astype(np.float32)
-            weighted, weights = weighted @ sharing, 1 / (mean + 0.3 * mean.mean())
+        scale, residuals, weights, _ = self._compared(light, mean)
+        residuals = (residuals + _BRIGHTNESS_SHARE * (scale - 1).clip(-0.5, 0.5) * mean) * trust
+        weighted = residuals * weights
+        amplifiers = None
+        if self._signals is not None:
+            amplifiers = self._signals.gain_errors(self.conditioning, mean, residuals, weights)
         gains = 1 + np.sum(weighted * mean, axis=0) / (np.sum(weights * mean**2, axis=0) + 1)
         gains = gains.clip(0.5, 2)
         score, noise = model.score(places, weighted), squares / counts
-        return _Residuals(score, gains / gains.mean(), noise, levels / counts, top, spread**2, places, weights)
+        gains /= gains.mean()
+        return _Residuals(score, gains, amplifiers, noise, levels / counts, top, spread**2, places, weights)
 
     def _spread_like(self, places: Array, reference: Array) -> Array:
         """Only the spread under one sensor is matched, so the source need not light the crystal evenly."""
         moved, free = places.copy(), self._model.pieces == 1
         moved[:, 2] = _matched(places[:, 2], reference[:, 2])
+        if not self._sees_width:
+            return self._spread_across(moved, reference)
         edges = np.quantile(reference[:, 2], np.linspace(0, 1, _DEPTH_LAYERS + 1)[1:-1])
         layer, own_layer = (np.searchsorted(edges, x[:, 2:]) for x in (reference, moved))
         (offset, side, on_rim), (its_offset, _, its_rim) = self._under_sensors(moved), self._under_sensors(reference)
@@ -300,6 +322,19 @@ class Response:
             for rim in (False, True)[: 1 + reaches_rim]:
                 own, its = (own_layer == k) & (on_rim == rim) & free, (layer == k) & (its_rim == rim) & free
                 moved[:, :2][own] += side[own] * (_matched(offset[own], its_offset[its]) - offset[own])
+        return moved
+
+    def _spread_across(self, places: Array, reference: Array) -> Array:
+        """A centroid alone has no scale but the flood's. So the edges are centred, and the spread from the middle is
+        matched. A flux that slopes across the crystal changes neither."""
+        moved, free = places.copy(), self._model.free_axes
+        offsets, wanted = (
+            x[:, free] - np.quantile(x[:, free], _EDGES, axis=0).mean(axis=0) for x in (places, reference)
+        )
+        middle = self._model.size[free] / 2
+        if free:
+            distances = _matched((np.abs(offsets) / middle).ravel(), (np.abs(wanted) / middle).ravel())
+            moved[:, free] = middle * (1 + np.sign(offsets) * distances.reshape(offsets.shape))
         return moved
 
     def _under_sensors(self, places: Array) -> tuple[Array, Array, Array]:
