@@ -211,7 +211,8 @@ def main():
         (error, covered), report = errors(model, test), model.info["modules"]["0"]
         expected = np.mean([report["expected_mae_mm"][axis] for axis in "xz"])
         print(f"{name}: flood alone {error:.3f} mm, expected {expected:.3f} mm, {covered:.1%} within sigma")
-        found = {key: report[key] for key in ("mismatch", "charge_compression", "gain_drift") if key in report}
+        keys = "mismatch", "sensor_offset_mm", "charge_compression", "gain_drift"
+        found = {key: report[key] for key in keys if key in report}
         print(f"  {found}", flush=True)
         if chosen.pictures:
             photopeak.show(model, output=chosen.pictures / f"{name}-{chosen.readout}.png", force=True)

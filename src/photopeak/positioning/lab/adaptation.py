@@ -78,6 +78,7 @@ class Adaptation:
         self._corrections = Corrections.none()
         self._twin_flood: Batch | None = None
         self._redrawn: list[Batch] | None = None  # the twin's events with the flood's own light response
+        self._needs_offset = np.ones(3, bool)  # along each axis; where it does not, an estimate would be only noise
         self.info: dict[str, Any] = {"dead_channels": survey.dead.tolist(), "hot_channels": survey.hot.tolist()}
         if (ceiling := survey.conditioning.ceiling) is not None:
             self.info["clipped_channels"] = np.flatnonzero(np.isfinite(ceiling)).tolist()
@@ -140,6 +141,7 @@ class Adaptation:
         if mismatch["learnt"] >= max(mismatch["twin"], _GOOD_MATCH * self._is_multiplexed):
             return
         self._conditioning, self._twin_flood = conditioning, flood | {"light": conditioning.censored(light)}
+        self._needs_offset[corrections.face_axes(self._solid)] = ~response.follows_crystal
         self._redrawn, until = [], time.monotonic() + _REDRAWING * seconds
         for batch in self._events.training:
             self._redrawn.append(batch | {"light": conditioning.censored(response.light(batch))})
@@ -186,7 +188,7 @@ class Adaptation:
         offset = np.zeros(3)
         if self._is_flood:
             both = self._estimate(self._conditioning(self._readings)), found
-            offset = corrections.sensor_offset(
+            offset = self._needs_offset * corrections.sensor_offset(
                 self._solid, *(b["position"][self._in_window(b["energy_kev"])] for b in both)
             )
             self.info["sensor_offset_mm"] = offset.tolist()

@@ -49,7 +49,7 @@ class Signals:
         return matrix, np.linalg.inv(covariance)
 
     def visible_part(self, conditioning: ChannelCalibration, weights: Array) -> Callable[[Array], Array]:
-        """A function of changes in the light [event, sensor]: the least changes, by `weights`, with the same signals."""
+        """For changes in the light [event, sensor], it gives the least ones by `weights` that have their signals."""
         matrix, precision = self._weighed(conditioning, weights)
         return lambda change: (precision @ (change @ matrix.T)[..., None])[..., 0] @ matrix / weights
 

@@ -76,6 +76,8 @@ class Response:
         self._sees_width = self._signals is None or self._signals.tell_width
         # In a centroid, one piece at another depth would pass for its neighbour.
         self._model = LightModel(detector, with_depth=self._sees_width or pieces_across(detector).prod() == 1)
+        # Across the face: the axes along which places are found in the crystal's frame, and not in the sensors'.
+        self.follows_crystal = (self._model.pieces > 1) | (not self._sees_width)
         self._kev, self._random = kev, np.random.default_rng(seed)
         self._kev_per_count, self._noise_variance, self._yield_variance = 1.0, 0.0, 0.0
         self._most = min(_MOST_FITTED, _MOST_FITTED_CELLS // detector.channels)
@@ -104,7 +106,7 @@ class Response:
     ) -> bool:
         """Returns whether there were events enough. `self.conditioning` is then the one that goes with the response.
 
-        `twin` is a simulated flood, with the light on its sensors in keV. Where the `seconds` are short, it makes fewer rounds.
+        `twin` is a simulated flood, with its sensors' light in keV. Short `seconds` make for fewer rounds.
         """
         model, kev, self.conditioning = self._model, self._kev, conditioning
         readings = readings[: 4 * self._most]
