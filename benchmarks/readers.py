@@ -3,7 +3,8 @@
     python benchmarks/readers.py [--size 1] [NAME ...]
 
 Both are whole processes on one thread, timed by the processor. `convert` also checks what it reads, turns hits into
-patterns and writes an .h5 file. It needs 1 GB in the temporary folder.
+patterns and writes an .h5 file. The last column leaves out both start-ups: it compares what the larger file adds to
+each. It needs 1 GB in the temporary folder.
 """
 
 import argparse
@@ -120,22 +121,24 @@ def main():
     parser.add_argument("names", nargs="*", default=list(CASES))
     parser.add_argument("--size", type=float, default=1)
     chosen = parser.parse_args()
-    print("| File | MB | Memory at a tenth and at all of it, GB | convert, s | Bare read, s | Its speed |")
-    print("|---|---|---|---|---|---|")
+    print("| File | MB | GB at a tenth, and at all of it | convert, s | Bare read, s | Its speed | Beyond start-up |")
+    print("|---|---|---|---|---|---|---|")
     for name in chosen.names:
         columns, cells, bare = CASES[name]
         with tempfile.TemporaryDirectory() as folder:
-            path, memory = Path(folder, name), []
+            path, memory, ours, theirs = Path(folder, name), [], [], []
+            words = "convert", path, "-o", Path(folder, "out.h5"), "--force"
+            detector = ["--detector", "block"] if columns is hits else []
+            script = [sys.executable, "-c", f"path = {str(path)!r}; {bare}"]
             for share in (0.1, 1):
                 write(path, columns(int(share * cells * chosen.size)))
-                words = "convert", path, "-o", Path(folder, "out.h5"), "--force"
-                detector = ["--detector", "block"] if columns is hits else []
-                ours, timed = processor_seconds(command, *words, *detector, **ONE_THREAD)
+                seconds, timed = processor_seconds(command, *words, *detector, **ONE_THREAD)
+                ours.append(seconds)
                 memory.append(f"{timed.gb:.2f}")
-            script = [sys.executable, "-c", f"path = {str(path)!r}; {bare}"]
-            theirs = processor_seconds(subprocess.run, script, check=True, env=os.environ | ONE_THREAD)[0]
-            cells = name, f"{path.stat().st_size / 1e6:.0f}", ", ".join(memory), f"{ours:.1f}", f"{theirs:.1f}"
-            print("|", " | ".join(cells), f"| {theirs / ours:.0%} |", flush=True)
+                theirs.append(processor_seconds(subprocess.run, script, check=True, env=os.environ | ONE_THREAD)[0])
+            cells = name, f"{path.stat().st_size / 1e6:.0f}", ", ".join(memory), f"{ours[1]:.1f}", f"{theirs[1]:.1f}"
+            speeds = theirs[1] / ours[1], (theirs[1] - theirs[0]) / (ours[1] - ours[0])
+            print("|", " | ".join([*cells, *(f"{speed:.0%}" for speed in speeds)]), "|", flush=True)
 
 
 if __name__ == "__main__":

@@ -220,6 +220,12 @@ def test_a_workbooks_cover_sheet_is_passed_over():
         assert photopeak.load("a.xlsx")["endpoints"][:, 0].tolist() == [7, 8]
 
 
+def test_gates_text_without_names_is_not_taken_for_light():
+    np.savetxt("gateCoincidences.dat", np.random.default_rng(0).normal(0, 50, (20, 46)))
+    with pytest.raises(InputError, match="GATE's ASCII output"):
+        photopeak.load("gateCoincidences.dat")
+
+
 def test_petsys_text_with_a_gap_in_its_first_row_is_not_taken_for_light():
     rows = [f"2\t{k % 2}\t{10**6 * (k // 2) + k}\t{2.5 if k else 'nan'}\t{k % 2}\n" for k in range(30)]
     Path("a.dat").write_text("".join(rows))
@@ -239,6 +245,16 @@ def test_a_multiplexed_readouts_signals_become_the_patterns_that_the_simulator_g
     np.savez("hits.npz", event_id=event, channel=channel, charge=read.ravel())
     for name in ("dense.npy", "hits.npz"):
         assert np.allclose(photopeak.convert(name, **options)["light"], Multiplexer(matrix).patterns(light), atol=0.01)
+
+
+@pytest.mark.parametrize("by", ["event_id", "time_ns"])
+def test_a_hit_that_comes_late_finds_its_event_after_others_were_written(by):
+    light = np.random.default_rng(0).uniform(1, 9, (80_000, 4)).astype("f4")
+    event, channel = np.roll(np.indices(light.shape).reshape(2, -1), -1, axis=1)  # the first hit is last
+    np.savez("hits.npz", channel=channel, charge=light[event, channel], **{by: 100 * event})
+    Path("map.csv").write_text("channel,sensor\n0,0\n1,1\n2,2\n3,3\n")
+    found = photopeak.convert("hits.npz", map="map.csv", output="out.h5")
+    assert np.array_equal(found["light"], light) and found.info["hits"] == light.size
 
 
 @pytest.mark.parametrize("name", ["a.csv.gz", "a.parquet", "a.feather"])

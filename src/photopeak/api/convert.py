@@ -1,5 +1,6 @@
 """The `convert` command."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ from photopeak.data.table import Table
 from photopeak.detector.model import load_detector
 from photopeak.detector.schema import MOST_MODULES
 from photopeak.formats.base.channel_map import FileSettings
+from photopeak.formats.base.hits import OutOfOrder
 from photopeak.formats.joining import files_in, join
 from photopeak.formats.native.tables import as_table
 from photopeak.formats.registry import output_path, read_unless_table
@@ -44,13 +46,21 @@ def convert(options: ConvertOptions) -> Any:
     if len(names) == len(options.inputs):
         paths = files_in(names, options.map, options.gains, options.positions)
         path = output_path(options.output, options.force, Events, Lines)
-        stream = join(paths, settings, options.positions, from_names=True)
+        try:  # most hit lists are in order, and need not be sorted through a temporary file
+            stream = join(paths, replace(settings, trusts_order=True), options.positions, from_names=True)
+            return _delivered(stream, path, settings, options)
+        except OutOfOrder:
+            stream = join(paths, settings, options.positions, from_names=True)
     elif len(options.inputs) == 1 and options.positions is None:
         path = output_path(options.output, options.force, Events, Lines)
         stream = Stream.of(obtain(options.inputs[0], Table, settings))
     else:
         raise InputError("convert joins files and labels them, but takes objects one at a time. Save them first.")
-    stream = converted(stream, detector, options, path)
+    return _delivered(stream, path, settings, options)
+
+
+def _delivered(stream: Stream, path: Path | None, settings: FileSettings, options: ConvertOptions) -> Any:
+    stream = converted(stream, settings.detector, options, path)
     if path is None:
         made = as_table(stream)
         sign(made.info)

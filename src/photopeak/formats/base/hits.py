@@ -85,7 +85,9 @@ def read_hits(
         if "event" in columns:
             numbered = Jobs(info, "event", "channel").kept_apart(checked())
             return _whole_events(numbered, origin) if settings.trusts_order else _by_number(numbered, origin)
-        hits = checked() if is_nearly_sorted or settings.trusts_order else sorted_rows(checked(), "time")
+        # Without a unit, the first hits must tell the gap between events, and only sorted ones can.
+        is_trusted = is_nearly_sorted or (settings.trusts_order and ns is not None)
+        hits = checked() if is_trusted else sorted_rows(checked(), "time")
         return by_time(hits, None if ns is None else settings.group_ns / ns, origin, unit, info)
 
     return gather(origin, grouped, settings, unit, info)

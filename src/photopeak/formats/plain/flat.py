@@ -3,6 +3,7 @@
 import gzip
 import itertools
 import json
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import nullcontext
 from pathlib import Path
@@ -11,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from photopeak._core.arrays import Array
+from photopeak._core.errors import InputError
 from photopeak._core.files import replacing
 from photopeak.data.jobs import Jobs
 from photopeak.data.stream import Stream
@@ -24,6 +26,7 @@ from photopeak.formats.daq import petsys
 from photopeak.formats.plain.columns import HEADINGS, SECOND_TIME, bare_column, find_table
 
 _WHOLE = "event_id", "module", "event_class", "delayed"
+_GATE_TEXT = re.compile(r".*(Hits|Singles|Coincidences|[Dd]elay)(_\d+)?\.dat(\.gz)?")  # as GATE names them
 _FEWEST_INDEXED = 8  # rows that count up by one, for a column without a name to be their index
 
 
@@ -50,6 +53,11 @@ def _read_bare(origin: str, sheet: Sheet, columns: list[int], settings: FileSett
         if is_enough and first[0] in (0, 1) and np.all(np.diff(first) == 1):
             columns, info["columns_left_out"] = columns[1:], ["the first, which counts the rows"]
     kind, name = bare_column((len(columns),))
+    if name == "light" and len(columns) != settings.expected_channels and _GATE_TEXT.fullmatch(origin):
+        raise InputError(
+            f"{origin} seems to be GATE's ASCII output, whose columns have no names. Use its ROOT output, or add a row "
+            "of the branches' names. If it holds light patterns, give --detector."
+        )
     return Stream(kind, ({name: _side_by_side(values)} for _, values in sheet.cells(columns)), origin, info)
 
 

@@ -188,9 +188,10 @@ class Adaptation:
         offset = np.zeros(3)
         if self._is_flood:
             both = self._estimate(self._conditioning(self._readings)), found
-            offset = self._needs_offset * corrections.sensor_offset(
+            offset = corrections.sensor_offset(
                 self._solid, *(b["position"][self._in_window(b["energy_kev"])] for b in both)
             )
+            offset[~self._needs_offset] = 0
             self.info["sensor_offset_mm"] = offset.tolist()
         self._corrections = self._corrections._replace(shift=offset.reshape(1, 1, 1, 3), energy_curve=curve)
 
