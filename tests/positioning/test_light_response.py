@@ -13,8 +13,10 @@ from photopeak.positioning.lab.light_model import LightModel, can_model
 from photopeak.positioning.lab.pieces import piece_cells
 from photopeak.positioning.lab.spectrum import find_photopeak
 from photopeak.positioning.windows import Windows
+from photopeak.simulation.readout.multiplexer import Multiplexer
 
 DETECTOR = photopeak.load_detector(EXAMPLES / "two-blocks.toml")
+ANGER = photopeak.load_detector(EXAMPLES / "two-blocks.toml", {"readout.signals": "anger"})
 SLABS, PIXELS = (photopeak.load_detector(EXAMPLES / f"{name}.toml") for name in ("slabs", "light-sharing"))
 
 
@@ -43,6 +45,12 @@ def surveyed(readings, detector=DETECTOR):
     return survey_flood(Neighbourhood(Windows(detector, conditioned=True)), readings, 511, "flood", True).conditioning
 
 
+def position_error(light, true, templates, places):
+    """The mean absolute one across the face, of the template that is most like each pattern."""
+    roots = np.sqrt(templates / templates.sum(axis=1, keepdims=True), dtype="f4")
+    return np.abs(places[np.argmax(np.sqrt(light.clip(0)) @ roots.T, axis=1)] - true)[:, ::2].mean()
+
+
 @pytest.mark.parametrize(
     ("detector", "power", "haze", "readout"),
     [
@@ -50,25 +58,40 @@ def surveyed(readings, detector=DETECTOR):
         (DETECTOR, 4.5, 0.3, "time over threshold"),
         (SLABS, 5, 0.2, "linear"),
         (PIXELS, 2.2, 0.1, "linear"),
+        (ANGER, 4.5, 0.4, "summed"),
     ],
-    ids=["block", "time over threshold", "slabs", "pixels"],
+    ids=["block", "time over threshold", "slabs", "pixels", "anger"],
 )
 def test_the_flood_corrects_a_wrong_light_response(detector, power, haze, readout, monkeypatch):
     monkeypatch.setattr(response, "_MOST_FITTED", 2500)
     monkeypatch.setattr(response, "_ROUNDS", 12)
+    matrix = detector.readout.matrix
+    patterns = np.asarray if matrix is None else Multiplexer(matrix).patterns
+
+    def read(charge):
+        if readout == "summed":  # through four unequal amplifiers
+            return patterns((charge @ matrix.T * [1.1, 1, 1, 0.9]) @ np.linalg.pinv(matrix).T)
+        return 7 * charge if readout == "linear" else np.log(np.maximum(charge, 1))
+
     twin, charge = flood(0, 10_000, 3.2, 0.05, detector)[0], flood(1, 4000, power, haze, detector)[0]["light"]
-    readings = 7 * charge if readout == "linear" else np.log(np.maximum(charge, 1))
-    learnt = response.Response(detector, 511, 0, np.asarray)
+    learnt, readings = response.Response(detector, 511, 0, patterns), read(charge)
     assert learnt.fit(surveyed(readings, detector), readings, twin, 0.25, np.inf)
-    (truth, wanted), described = flood(2, 500, power, haze, detector), flood(2, 500, 3.2, 0.05, detector)[1]
-    light = np.mean([learnt.light(truth) for _ in range(30)], axis=0)
-    # So few events and rounds leave more where the curve must be found too, or each slab has functions of its own.
-    left = 2 / 3 if readout != "linear" or detector is SLABS else 1 / 2
-    assert np.abs(light - wanted).mean() < left * np.abs(described - wanted).mean()
-    assert (learnt.conditioning.curvature is None) == (readout == "linear")
-    dim, bright = (np.mean(learnt.conditioning(readings)[np.abs(charge / level - 1) < 0.1]) for level in (10, 100))
-    # A strong bend is found in steps of a tenth of this one. Left as it is, time over threshold would give 0.3.
-    assert np.log10(bright / dim) == pytest.approx(1, abs=0.1)
+    assert (learnt.conditioning.curvature is None) == (readout != "time over threshold")
+
+    (flashes, wanted), described = flood(2, 6000, power, haze, detector), flood(2, 6000, 3.2, 0.05, detector)[1]
+    test = flood(3, 2000, power, haze, detector)[0]
+    light, true, places = test["light"], test["first_position"], flashes["first_position"]
+    found = learnt.light(flashes | {"deposit_kev": 1000 * flashes["deposit_kev"]}).clip(0)  # too bright for noise
+    wanted, described = patterns(wanted).clip(0), patterns(described).clip(0)
+    error = position_error(learnt.conditioning(read(light)), true, found, places)
+    # A flood alone is to come within 25% of the truth's error. So many events measure each error to 2%.
+    assert error < 1.25 * position_error(patterns(light), true, wanted, places)
+    if readout != "time over threshold":  # whose light has the curve's error too
+        assert np.abs(found / 1000 - wanted).mean() < np.abs(described - wanted).mean() / 2
+    if readout != "summed":
+        dim, bright = (np.mean(learnt.conditioning(readings)[np.abs(charge / level - 1) < 0.1]) for level in (10, 100))
+        # A strong bend is found in steps of a tenth of this one. Left as it is, time over threshold would give 0.3.
+        assert np.log10(bright / dim) == pytest.approx(1, abs=0.1)
 
 
 @pytest.mark.parametrize("name", ["two-blocks", "cylinder", "slabs", "light-sharing"])
