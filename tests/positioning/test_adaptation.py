@@ -15,6 +15,7 @@ from photopeak.positioning.lab.stage import fit_stage, hold_out, number_beams
 from photopeak.positioning.lab.voxels import Voxels
 from photopeak.positioning.networks import loop
 from photopeak.positioning.windows import Windows
+from photopeak.workflows import lab_calibration
 
 DESCRIBED = EXAMPLES / "two-blocks.toml"
 HIDDEN = {"materials.LYSO.photons_per_mev": 20_000, "surfaces.teflon.reflectivity": 0.85, "crystal.roughness_deg": 6}
@@ -96,6 +97,8 @@ def test_a_flood_alone_gives_a_model_as_good_as_the_truth_does(tmp_path, flood, 
     )
     path = tmp_path / "model.safetensors"
     monkeypatch.setattr(twin, "_MOST_TRACED", 1000)  # only the photons' statistics tell the light yield
+    monkeypatch.setattr(lab_calibration, "_MOST_TWIN_EVENTS", 40_000)  # tracing them takes most of the time
+    monkeypatch.setattr(loop, "_MOST_EPOCHS", 8)
     options = {"source": "flood", "optics": "trace"}  # a brief calibration's light table is too noisy to match
     model = photopeak.train(DESCRIBED, flood=known["light"][:10_000], minutes=1000, output=path, **options)
     monkeypatch.setattr(loop, "_MOST_EPOCHS", 12)  # as many examples
