@@ -90,7 +90,9 @@ def adapt(
             steps.train_on_twin(events, end - reserve, first if shares_twin else None)
             first = first or steps.estimator
             end = max(end, time.monotonic() + reserve / 2)
-            if min(steps.info["mismatch"]["twin"], steps.info["mismatch"].get("learnt", np.inf)) > _POOR_MATCH:
+            # Beams strike only some places under each sensor, so a scan differs even from a perfect twin's flood.
+            mismatch = steps.info["mismatch"]
+            if floods and min(mismatch["twin"], mismatch.get("learnt", np.inf)) > _POOR_MATCH:
                 warn(f"{origin}: the twin matches poorly. Check [faces] and the picture of `show`.")
         if module in scanned and (held := steps.learn_from_scan(scanned[module], _named(scans), end)):
             steps.info["validation"] = beam_errors(
