@@ -14,8 +14,9 @@ from photopeak.positioning.lab.spectrum import find_photopeak
 from photopeak.positioning.lab.voxels import Voxels
 
 _EVENTS_IN_A_PEAK = 300  # which set how far the energy map is smoothed
-_RIM_SHARE = 0.1  # of the crystal's width, on each side
-_USUAL_SENSOR_OFFSET_MM, _RIM_ERROR_MM, _MOST_SENSOR_OFFSET_MM = 0.4, 0.1, 1.5
+# A rim must hold the blur of the edge, and any more only adds counting noise. The share is of the crystal's width.
+_RIM_MM, _MOST_RIM_SHARE = 2.5, 0.1
+_RIM_ERROR_MM, _MOST_SENSOR_OFFSET_MM = 0.1, 1.5
 _FEWEST_IN_A_MEDIAN, _MOST_MEDIANS = 20, 600
 _BESIDE_THE_BEAM_MM = 0.75
 
@@ -71,18 +72,20 @@ def sensor_offset(solid: Solid, measured: Array, twin: Array) -> Array:
     offset = np.zeros(3)
     for axis, (low, high) in zip(face_axes(solid), solid.local_bounds.T, strict=False):
         half = (high - low) / 2
+        edge = 1 - min(_RIM_MM / half, 2 * _MOST_RIM_SHARE)
         (left, right, error), (twin_left, twin_right, _) = (
-            half * _rim_widths((points[:, axis] - solid.centre[axis]) / half) for points in (measured, twin)
+            half * _rim_widths((points[:, axis] - solid.centre[axis]) / half, edge) for points in (measured, twin)
         )
         found, missing = (left - twin_left - right + twin_right) / 2, twin_left - left + twin_right - right
-        if max(abs(found), abs(missing)) < _MOST_SENSOR_OFFSET_MM:  # or the flood did not reach the edges
-            offset[axis] = found / (1 + (error**2 + _RIM_ERROR_MM**2) / _USUAL_SENSOR_OFFSET_MM**2)
+        reaches_edges = max(abs(found), abs(missing)) < _MOST_SENSOR_OFFSET_MM
+        chance = error**2 + _RIM_ERROR_MM**2
+        if reaches_edges and found**2 > chance:  # what chance would give of its square is taken off
+            offset[axis] = found * (1 - chance / found**2)
     return offset
 
 
-def _rim_widths(x: Array) -> Array:
-    """How wide each rim of -1 < x < 1 would be at the density inside it, and the error of half their difference."""
-    edge = 1 - 2 * _RIM_SHARE
+def _rim_widths(x: Array, edge: float) -> Array:
+    """How wide each rim, edge < |x| < 1, would be at the density inside it, and the error of half their difference."""
     inner = x[np.abs(x) < edge]
     count = max(len(inner), 1)
     slope = np.clip(3 * inner.sum() / count / edge**2, -0.9, 0.9)
