@@ -58,7 +58,7 @@ class _Residuals(NamedTuple):
 
     score: Array  # for the model's knots
     gains: Array
-    amplifiers: Array | None  # the relative errors of a multiplexed readout's gains
+    amplifiers: Array  # the relative errors of a multiplexed readout's gains
     noise: Array  # the typical squared residual of readings, from the dim to the bright
     levels: Array  # their light
     top: float  # that of a typical event's brightest
@@ -301,7 +301,7 @@ class Response:
         scale, residuals, weights, _ = self._compared(light, mean)
         residuals = (residuals + _BRIGHTNESS_SHARE * (scale - 1).clip(-0.5, 0.5) * mean) * trust
         weighted = residuals * weights
-        amplifiers = None
+        amplifiers = np.zeros(0)
         if self._signals is not None:
             amplifiers = self._signals.gain_errors(self.conditioning, mean, residuals, weights)
         gains = 1 + np.sum(weighted * mean, axis=0) / (np.sum(weights * mean**2, axis=0) + 1)
