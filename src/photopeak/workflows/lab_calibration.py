@@ -90,7 +90,9 @@ def adapt(
             steps.train_on_twin(events, end - reserve, first if shares_twin else None)
             first = first or steps.estimator
             end = max(end, time.monotonic() + reserve / 2)
-            if min(steps.info["mismatch"]["twin"], steps.info["mismatch"].get("learnt", np.inf)) > _POOR_MATCH:
+            # Beams strike only some places under each sensor, so a scan differs even from a perfect twin's flood.
+            mismatch = steps.info["mismatch"]
+            if floods and min(mismatch["twin"], mismatch.get("learnt", np.inf)) > _POOR_MATCH:
                 warn(f"{origin}: the twin matches poorly. Check [faces] and the picture of `show`.")
         if module in scanned and (held := steps.learn_from_scan(scanned[module], _named(scans), end)):
             steps.info["validation"] = beam_errors(
@@ -128,7 +130,7 @@ def _sample(tables: list[Events], detector: Detector, seed: int) -> dict[int, Ba
 
 
 class _Simulation:
-    """The twin, with a perfect readout: the measured one's faults are put on afterwards."""
+    """The twin, with a perfect readout of each sensor: the measured one's sums and faults are put on afterwards."""
 
     def __init__(self, detector: Detector, setup: Setup, source: SourceLike | None, optics: str) -> None:
         self._setup, self._optics, self._detector = setup, optics, detector
@@ -145,6 +147,8 @@ class _Simulation:
     def _twin(self, settings: dict[str, Any]) -> Detector:
         tables = self._detector.tables()
         tables.pop("acquisition")
+        for sums in ("signals", "matrix"):
+            tables.get("readout", {}).pop(sums, None)
         for fault in ("gain_spread", "dead_channels", "dead_fraction", "threshold_pe", "electronic_noise_pe"):
             tables["sensor"].pop(fault, None)
         return load_detector(tables, settings)
@@ -155,7 +159,7 @@ class _Simulation:
         )
         size = min(simulator.chunk_primaries, -(-events // 4))
         batches = stream_events(simulator, events, self._setup.threads, chunk_primaries=size)
-        return np.concatenate([batch["light"] for batch in batches], dtype=np.float32)
+        return self._setup.multiplex(np.concatenate([batch["light"] for batch in batches], dtype=np.float32))
 
     def events(self, twin: Twin, seconds: float) -> TwinEvents:
         detector, threads = self._twin(twin.settings), self._setup.threads
