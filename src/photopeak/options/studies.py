@@ -60,7 +60,10 @@ class RunOptions(Options):
     scale: Annotated[
         Any, Option("quick takes minutes and medium about an hour. full is the paper's, for a GPU.", words=str)
     ] = "quick"
-    timing: Timed = None
+    timing: Annotated[
+        bool | None,
+        Option("Also report the coincidence time resolution.", usual="at 511 keV, if the timing constants are known"),
+    ] = None
     set: Set = None
     seed: Seed = 0
     threads: Threads = None

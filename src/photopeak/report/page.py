@@ -8,6 +8,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from matplotlib.figure import Figure
 
 from photopeak.report.style import CLASS_LABELS, METHOD_LABELS, png
+from photopeak.report.summary import plus_minus
 
 
 def render_page(
@@ -27,6 +28,7 @@ def render_page(
     environment.filters |= {
         "mm": lambda value: "\N{EN DASH}" if value is None else f"{value:.2f}",
         "cell": _cell,
+        "plus_minus": plus_minus,
         "count": "{:,}".format,
         "percent": "{:.1%}".format,
         "short": lambda value: f"{value:.4g}",

@@ -1,8 +1,16 @@
-"""Short descriptions of detectors and files."""
+"""Short descriptions of detectors, files and measured values."""
 
+import math
 from typing import Any
 
 from photopeak.detector.model import Detector
+
+
+def plus_minus(value: float, error: float) -> str:
+    """Both to the error's first digit, or to its second if the first is 1."""
+    decimals = -math.floor(math.log10(error / 2)) if error > 0 else 1
+    value, error = round(value, decimals), round(error, decimals)
+    return f"{value:,.{max(decimals, 0)}f} \N{PLUS-MINUS SIGN} {error:,.{max(decimals, 0)}f}"
 
 
 def describe_info(info: dict[str, Any]) -> dict[str, Any]:

@@ -31,6 +31,7 @@ _FEWEST_LINES_FOR_A_TABLE = 10_000
 class Chain:
     space: Workspace
     detector: Detector
+    beam: SourceLike  # what the source "beam" stands for
     methods: tuple[str, ...]
     points_mm: list[tuple[float, float, float]] | None  # of the point sources
     scale: Scale
@@ -38,9 +39,12 @@ class Chain:
     threads: int
     device: str
 
-    def simulate(self, source: SourceLike, events: int, **options: Any) -> Any:
+    def simulate(self, source: SourceLike, events: int, detector: Detector | None = None, **options: Any) -> Any:
         shared: dict[str, Any] = {"seed": self.seed, "threads": self.threads, "device": self.device}
-        return photopeak.simulate(self.detector, source, events, **shared | options)
+        return photopeak.simulate(detector or self.detector, self._source(source), events, **shared | options)
+
+    def _source(self, source: SourceLike) -> SourceLike:
+        return self.beam if source == "beam" else source
 
     def position(self, model: Estimator | Path, events: Any, **options: Any) -> Any:
         return photopeak.position(model, events, threads=self.threads, device=self.device, **options)
@@ -50,7 +54,8 @@ class Chain:
 
     def train(self, name: str, method: str, source: str, minutes: float, **options: Any) -> Path:
         options |= {"seed": self.seed, "threads": self.threads, "device": self.device}
-        train = partial(photopeak.train, self.detector, method=method, source=source, minutes=minutes, **options)
+        options |= {"method": method, "source": self._source(source), "minutes": minutes}
+        train = partial(photopeak.train, self.detector, **options)
         return self.space.step(f"{name}.safetensors", f"Training {method} on --source {source}", train)
 
     def model(self, method: str, source: str = "fov") -> Path:

@@ -1,5 +1,6 @@
 """Measure what a run made, and lay it out as a page."""
 
+import json
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +23,8 @@ from photopeak.report.image_figures import draw_projections
 from photopeak.report.page import render_page
 from photopeak.report.style import CLASS_LABELS, METHOD_LABELS
 from photopeak.report.summary import describe_detector, describe_info
+from photopeak.studies.datasheet.bench import Bench
+from photopeak.studies.datasheet.sheet import DATASHEET, SPECTRUM, headline
 from photopeak.studies.study import Study
 from photopeak.workflows.files import obtain
 
@@ -30,25 +33,29 @@ _EXAMPLE_ROWS = 2000
 
 def gather_results(
     folder: Path,
-    detector: Detector,
+    bench: Bench,
     study: Study,
     points: list[tuple[float, float, float]] | None,
     sections: dict[str, Any],
 ) -> tuple[dict[str, Any], str]:
     """The results as plain data, and the report."""
-    figures: dict[str, Any] = {"geometry": draw_detector(detector)}
+    detector, sheet = bench.detector, json.loads((folder / DATASHEET).read_text())
+    figures: dict[str, Any] = {"geometry": draw_detector(detector), "pulse_heights": folder / SPECTRUM}
     events = obtain(folder / "beam-events.h5", Events)
     patterns = _example_patterns(events)
     results: dict[str, Any] = {"detector": describe_detector(detector), "beam": describe_info(events.info)}
-    results["beam"]["energy_kev"] = float(np.quantile(events["deposit_kev"], 0.99))  # the photopeak
-    results |= _positioning(folder, detector, study, results["beam"]["energy_kev"], figures)
-    results["headline"] = {f"{m}_mae_mm": results["positioning"][m]["mae_mm"]["mean"] for m in study.methods}
+    results["beam"]["energy_kev"] = bench.line_kev
+    results |= {"datasheet": sheet, "headline": headline(sheet)}
+    if not bench.has_one_sensor:
+        results |= _positioning(folder, detector, study, bench.line_kev, figures)
+        results["headline"] |= {f"{m}_mae_mm": results["positioning"][m]["mae_mm"]["mean"] for m in study.methods}
     if points:
         results["imaging"] = _imaging(folder, study, np.array(points), figures)
         results["headline"] |= {f"{m}_line_miss_mm": results["imaging"][m]["median_miss_mm"] for m in study.methods}
         if detector.solid.is_ring:
             patterns |= _pair_pattern(obtain(folder / "point-events.h5", Events))
-    figures["patterns"] = draw_patterns(detector, patterns)
+    if not bench.has_one_sensor:
+        figures["patterns"] = draw_patterns(detector, patterns)
     if study.published_mae_mm:
         results["published"] = {"source": study.citation, "mae_mm": study.published_mae_mm}
     results = plain(results | {"sections": sections, "photopeak_version": photopeak.__version__})

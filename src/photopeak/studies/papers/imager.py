@@ -24,6 +24,9 @@ from photopeak.metrics.imager import measure_sky
 from photopeak.metrics.matrix_error import count_error, response_ssim
 from photopeak.options.imager import NETWORKS, CalibrateOptions
 from photopeak.options.studies import RunOptions
+from photopeak.studies.datasheet.bench import Bench
+from photopeak.studies.datasheet.imager import measure_imager_datasheet
+from photopeak.studies.datasheet.sheet import DATASHEET
 from photopeak.studies.papers import imager_scales as paper
 from photopeak.studies.papers.imager_scales import EXPERIMENTS, SCALES, SHOWN_SOURCES, ImagerScale
 from photopeak.studies.workspace import Workspace
@@ -33,6 +36,7 @@ _FIRST_UNIT = 101
 _FILES = [
     "report.html",
     "results.json",
+    DATASHEET,
     *(
         f"{isotope}-{name}"
         for isotope in paper.ISOTOPES
@@ -60,8 +64,11 @@ def run_imager(detector: Detector, is_paper: bool, folder: Path, options: RunOpt
     for isotope in paper.ISOTOPES:
         _Steps(space, detector, isotope, scale, seed, threads, options.device).run()
 
-    from photopeak.studies.papers.imager_results import gather_results  # loads Matplotlib
+    from photopeak.studies.papers.imager_results import gather_results, image_widths_deg  # loads Matplotlib
 
+    widths = {isotope: image_widths_deg(folder, isotope) for isotope in paper.ISOTOPES}
+    datasheet = partial(measure_imager_datasheet, Bench(detector), widths, scale.iterations, seed, threads)
+    space.step(DATASHEET, "Datasheet", datasheet)
     results, page = gather_results(folder, detector.name, is_paper, run)
     return space.finish(results, page)
 

@@ -16,6 +16,7 @@ from photopeak.options.imager import NETWORKS
 from photopeak.report import calibration_figures as draw
 from photopeak.report.page import render_page
 from photopeak.report.sky_figures import draw_sky_grid
+from photopeak.studies.datasheet.sheet import DATASHEET, headline
 from photopeak.studies.papers import imager_scales as paper
 from photopeak.studies.papers.imager_scales import EXPERIMENTS, SHOWN_SOURCES
 from photopeak.workflows.files import obtain_record
@@ -44,17 +45,29 @@ def gather_results(folder: Path, name: str, is_paper: bool, run: dict[str, Any])
             for i, found in isotopes.items()
         },
     )
-    headline = {
+    errors = {
         f"{isotope}_{method}_error": found["inter"][method]["error"]
         for isotope, found in isotopes.items()
         for method in ("full", "gaussian", *NETWORKS, "reference", "shortest")
     }
-    results = run | {"headline": headline, "isotopes": isotopes, "time_shares": paper.TIME_SHARES}
+    sheet = json.loads((folder / DATASHEET).read_text())
+    results = run | {
+        "headline": headline(sheet) | errors,
+        "datasheet": sheet,
+        "isotopes": isotopes,
+        "time_shares": paper.TIME_SHARES,
+    }
     if is_paper:
         results["published"] = {"source": paper.CITATION, "ssim": paper.PUBLISHED_SSIM}
     results = plain(results | {"photopeak_version": photopeak.__version__})
     title = "Calibrating a 4\N{GREEK SMALL LETTER PI} gamma imager from a short scan" if is_paper else name
     return results, render_page(results | {"labels": LABELS}, figures, title=title, template="imager.html")
+
+
+def image_widths_deg(folder: Path, isotope: str) -> Array:
+    """The FWHM of each test source, with the default's matrix of the second unit."""
+    repeats = _load(folder / f"{isotope}-inter-results.npz")[0]["default"]
+    return np.array([repeat["fwhm_deg"] for repeat in repeats], float).mean(axis=0)
 
 
 def _load(path: Path) -> tuple[dict[str, Any], dict[str, Array]]:
