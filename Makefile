@@ -1,5 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# The demo names a release, since pip then takes its CPU build wherever one is on offer. The tests take the newest.
+DEMO_TORCH ?= torch==2.13.0
 
 .PHONY: compat demo docs test
 
@@ -29,7 +31,7 @@ $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
 .venv/installed: pyproject.toml | $(BIN)/python
-	$(BIN)/pip install --quiet --editable .
+	$(BIN)/pip install --quiet --editable . $(if $(wildcard .venv/installed*),,'$(DEMO_TORCH)')
 	touch $@
 
 .venv/installed-dev: pyproject.toml | $(BIN)/python

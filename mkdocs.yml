@@ -8,6 +8,8 @@ validation:
 theme:
   name: readthedocs
   highlightjs: false # it would be fetched from elsewhere
+extra_css:
+  - manual.css
 hooks:
   - scripts/manual_pages.py
 nav:
@@ -32,6 +34,7 @@ nav:
       - files.md
       - scale.md
   - Reference:
+      - methods.md
       - options.md
       - api.md
   - Evidence:

@@ -2,16 +2,26 @@
 
 import html
 import inspect
+import io
 import re
+import zipfile
 from pathlib import Path
 
 import typer
+from latex2mathml.converter import convert
 from mkdocs.structure.files import File
 
 import photopeak
 from photopeak.cli.commands import COMMANDS, add_commands
 
 ROOT = Path(__file__).parents[1]
+OUTSIDE_LINK = r"\]\(\.\./([^)]*)\)"
+STYLE = """
+.rst-content table.docutils td { white-space: normal; }
+.wy-nav-content { max-width: 60rem; }
+math[display="block"] { margin: 0 0 24px; padding: 4px 0; overflow-x: auto; }
+math { font-size: 1.1em; }
+"""
 
 
 def on_files(files, config):
@@ -21,14 +31,38 @@ def on_files(files, config):
         "options.md": options_page(),
         "api.md": api_page(),
     }
-    for name, text in pages.items():
-        files.append(File.generated(config, name, content=text.replace("](docs/", "](")))
+    contents = {name: text.replace("](docs/", "](") for name, text in pages.items()} | {"manual.css": STYLE}
+    for page in ROOT.glob("docs/*.md"):
+        contents |= {download_name(path): download(ROOT / path) for path in re.findall(OUTSIDE_LINK, page.read_text())}
+    for name, content in contents.items():
+        files.append(File.generated(config, name, content=content))
     return files
 
 
-def on_page_markdown(markdown, **_):
-    """The site does not hold the repository's other files, so a link to one gives its path instead."""
-    return re.sub(r"\[([^]]*)\]\(\.\./([^)]*)\)", r"\1 (`\2`)", markdown)
+def on_page_markdown(markdown, page, **_):
+    """Links to the repository's other files lead to copies, so that the site needs no clone beside it."""
+    markdown = re.sub(OUTSIDE_LINK, lambda link: f"]({download_name(link[1])})", markdown)
+    return with_mathml(markdown) if "\n$$\n" in markdown else markdown
+
+
+def download_name(path):
+    return f"files/{path}.zip" if (ROOT / path).is_dir() else f"files/{path}" + ".txt" * path.endswith(".md")
+
+
+def download(path):
+    if path.is_file():
+        return path.read_bytes()
+    packed = io.BytesIO()
+    with zipfile.ZipFile(packed, "w", zipfile.ZIP_DEFLATED) as archive:
+        for file in sorted(filter(Path.is_file, path.iterdir())):
+            archive.write(file, file.relative_to(path.parent))
+    return packed.getvalue()
+
+
+def with_mathml(markdown):
+    """Equations are LaTeX between dollar signs. Browsers draw MathML themselves, with no script from elsewhere."""
+    markdown = re.sub(r"\$\$(.+?)\$\$", lambda math: convert(math[1], display="block"), markdown, flags=re.DOTALL)
+    return re.sub(r"\$(.+?)\$", lambda math: convert(math[1]), markdown)
 
 
 def options_page():
@@ -47,10 +81,10 @@ def options_page():
 
 
 def api_page():
-    lines = ["# Python reference"]
+    lines = ["# Python reference", "", "Units are mm, keV, ns and degrees, unless a name ends in another."]
     for name in [*COMMANDS, *(name for name in dir(photopeak) if name not in COMMANDS)]:
         thing = getattr(photopeak, name)
-        lines += ["", f"## {name}", "", *described(f"photopeak.{name}", thing)]
+        lines += ["", f"## {name}", "", *described(f"photopeak.{name}", thing), *contents_of(thing)]
         for method_name, method in inspect.getmembers(thing, inspect.isfunction) if inspect.isclass(thing) else ():
             if not method_name.startswith("_") and inspect.getdoc(method):
                 lines += ["", *described(f"{name}.{method_name}", method)]
@@ -66,3 +100,12 @@ def described(name, thing):
     summary, _, parameters = (inspect.getdoc(thing) or "").partition("\nParameters\n----------\n")
     listed = re.sub(r"^(\S.*)\n +", r"- `\1`: ", html.escape(parameters, quote=False), flags=re.MULTILINE)
     return [f"**`{call}`**", "", summary, "", listed]
+
+
+def contents_of(thing):
+    """A table's columns with their units, or the fields that a class explains in comments."""
+    if hasattr(thing, "COLUMNS"):
+        rows = [f"| `{name}` | {column.units} | {column.meaning} |" for name, column in thing.COLUMNS.items()]
+        return ["", "| Column | Unit | Holds |", "|---|---|---|", *rows]
+    fields = re.findall(r"^    (\w+): .*  # (.*)", inspect.getsource(thing), re.MULTILINE)
+    return ["", *(f"- `{name}`: {comment}" for name, comment in fields if inspect.isclass(thing))]

@@ -21,21 +21,36 @@ def first_table(section):
     return next(iter(section["tables"].values()))
 
 
-def test_the_annpet_study_writes_its_report_and_resumes(tmp_path):
-    results = photopeak.run("annpet", output=tmp_path, scale=TINY)
+def test_the_annpet_study_makes_the_papers_images_and_resumes(tmp_path, monkeypatch):
+    study = dataclasses.replace(
+        annpet.ANNPET,
+        points_mm=[(5.0, 0.0, z) for z in (0.0, 18.0)],
+        imaging=(annpet_experiments.resolution, phantoms.nu4_sensitivity),
+    )
+    monkeypatch.setattr(annpet, "ANNPET", study)
+    monkeypatch.setattr(annpet_experiments, "_BINS_MM", (1.0, 0.5))
+    scale = dataclasses.replace(TINY, lines=4000)
+    results = photopeak.run("annpet", output=tmp_path, scale=scale)
+    sections = results["sections"]
+    axial = {row["Positions"]: row["Axial"] for row in first_table(sections["resolution"]) if row["Bin (mm)"] == "0.5"}
+    assert axial["True positions"] < axial["Centre of mass"]
+    # A centimetre of LYSO stops under 70% of the photons that cross it, even obliquely, and 73% meet the ring.
+    assert 5 < first_table(sections["nu4_sensitivity"])[0]["Peak"] < 100 * 0.73 * 0.7**2
+    assert 5 < results["headline"]["sensitivity_percent"] < first_table(sections["nu4_sensitivity"])[0]["Peak"]
+
     page = (tmp_path / "report.html").read_text("utf-8")
     assert json.loads((tmp_path / "results.json").read_text()) == results
     assert results["provenance"]["settings"]["study"] == "annpet"
     assert f"{results['headline']['network_mae_mm']:.2f} mm" in page and "Published" in page
-    assert page.count('src="data:image/png') == 6 and not re.search(r'(src|href)="(?!data:)', page)
+    assert page.count('src="data:image/png') == 11 and not re.search(r'(src|href)="(?!data:)', page)
 
     kept = (tmp_path / "network-fov.safetensors").read_bytes()
     for name in ("report.html", "com-image.nii"):
         (tmp_path / name).unlink()
-    assert photopeak.run("annpet", output=tmp_path, scale=TINY) == results
+    assert photopeak.run("annpet", output=tmp_path, scale=scale) == results
     assert (tmp_path / "network-fov.safetensors").read_bytes() == kept and (tmp_path / "report.html").exists()
     with pytest.raises(photopeak.InputError, match="not from a run with these settings"):
-        photopeak.run("annpet", output=tmp_path, scale=TINY, seed=1)
+        photopeak.run("annpet", output=tmp_path, scale=scale, seed=1)
 
 
 def test_a_lone_block_gets_a_report_in_which_its_name_stays_text(tmp_path, heads):
@@ -44,21 +59,6 @@ def test_a_lone_block_gets_a_report_in_which_its_name_stays_text(tmp_path, heads
     page = (tmp_path / "report.html").read_text("utf-8")
     assert "imaging" not in results and "Published" not in page
     assert "&lt;b&gt;$a^$&lt;/b&gt;" in page and "<b>$a" not in page
-
-
-def test_the_annpet_papers_images(tmp_path, monkeypatch):
-    study = dataclasses.replace(
-        annpet.ANNPET,
-        points_mm=[(5.0, 0.0, z) for z in (0.0, 18.0)],
-        imaging=(annpet_experiments.resolution, phantoms.nu4_sensitivity),
-    )
-    monkeypatch.setattr(annpet, "ANNPET", study)
-    monkeypatch.setattr(annpet_experiments, "_BINS_MM", (1.0, 0.5))
-    sections = photopeak.run("annpet", output=tmp_path, scale=dataclasses.replace(TINY, lines=4000))["sections"]
-    axial = {row["Positions"]: row["Axial"] for row in first_table(sections["resolution"]) if row["Bin (mm)"] == "0.5"}
-    assert axial["True positions"] < axial["Centre of mass"]
-    # A centimetre of LYSO stops under 70% of the photons that cross it, even obliquely, and 73% meet the ring.
-    assert 5 < first_table(sections["nu4_sensitivity"])[0]["Peak"] < 100 * 0.73 * 0.7**2
 
 
 def test_the_onchip_study(tmp_path):

@@ -10,7 +10,8 @@ def plus_minus(value: float, error: float) -> str:
     """Both to the error's first digit, or to its second if the first is 1."""
     decimals = -math.floor(math.log10(error / 2)) if error > 0 else 1
     value, error = round(value, decimals), round(error, decimals)
-    return f"{value:,.{max(decimals, 0)}f} \N{PLUS-MINUS SIGN} {error:,.{max(decimals, 0)}f}"
+    sign = "\N{NO-BREAK SPACE}\N{PLUS-MINUS SIGN}\N{NO-BREAK SPACE}"
+    return sign.join(f"{number:,.{max(decimals, 0)}f}" for number in (value, error))
 
 
 def describe_info(info: dict[str, Any]) -> dict[str, Any]:

@@ -11,7 +11,6 @@ from photopeak._core.arrays import Array
 from photopeak.data.acquisition import Acquisition
 from photopeak.data.events import BACKGROUND, Events
 from photopeak.data.table import Batch, take
-from photopeak.detector.sources import Beam
 from photopeak.metrics.crystal_identification import crystal_identification
 from photopeak.metrics.position_error import LOCAL_AXES, local_errors
 from photopeak.positioning.windows import Windows
@@ -23,7 +22,7 @@ from photopeak.studies.datasheet.entry import Entry, histogram_fwhm, measured, s
 SPATIAL, DEPTH = ("spatial_fwhm_mm", "Spatial resolution"), ("depth_fwhm_mm", "Depth resolution")
 ENERGY, TIME = ("energy_fwhm_percent", "Energy resolution"), ("ctr_fwhm_ps", "Time resolution")
 _SIGNIFICANCE = 5.0
-_FEWEST_FOR_A_GAIN = 30  # events of one crystal; their mean then adds under 2% to the peak's width
+_FEWEST_IN_A_PEAK = 30  # a gain from the mean of so many events adds under 2% to the peak's width
 
 
 def without_positions(bench: Bench) -> list[Entry]:
@@ -74,35 +73,44 @@ def _width(key: str, quantity: str, places: Array, errors: Array) -> Entry:
 
 
 def energy_entry(bench: Bench, events: Events, positions: Batch | None, picture: Path) -> Entry:
-    """Of the summed light. A model's energy would flatter it, since that has learnt where the beam's line is."""
+    """With the corrections that a laboratory makes. `positions` are of the same events, and the fit is drawn."""
     rows = events.read(slice(None), ["deposit_kev", "fates", "origin"])
-    charge = np.concatenate(
-        [
-            batch["light"].reshape(len(batch["light"]), -1).sum(axis=1, dtype=float)
-            for batch in events.batches(["light"])
-        ]
-    )
+    lights = (batch["light"] for batch in events.batches(["light"]))
+    charge = np.concatenate([light.reshape(len(light), -1).sum(axis=1, dtype=float) for light in lights])
     charge -= Windows(bench.bare).pedestal * bench.detector.channels
-    is_whole = np.abs(rows["deposit_kev"] - bench.line_kev) < 1
-    how = f"FWHM of the summed light at {bench.line_kev:.4g} keV"
-    # Saturation bends the scale, and so narrows a peak. A laboratory straightens it with several lines.
-    slope, sensor = 1.0, bench.detector.description.sensor
-    if sensor.noise and sensor.kind == "sipm" and is_whole.sum() > 2:
+    is_kept = _is_from_the_beam(rows)
+    is_whole = is_kept & (np.abs(rows["deposit_kev"] - bench.line_kev) < 1)
+    if is_whole.sum() < _FEWEST_IN_A_PEAK:
+        photopeak.measure("spectrum", events, output=picture, force=True)
+        return Entry(*ENERGY, f"Only {is_whole.sum()} events leave all of their {bench.line_kev:.4g} keV.")
+    how, slope, sensor = f"FWHM at {bench.line_kev:.4g} keV", 1.0, bench.detector.description.sensor
+    if sensor.noise and sensor.kind == "sipm":
+        # Saturation bends the scale, and so narrows a peak. A laboratory straightens it with several lines.
         photons = rows["fates"][is_whole, DETECTED].astype(float)
         slope = np.polyfit(photons, charge[is_whole], 1)[0] * photons.mean() / charge[is_whole].mean()
         how += ", corrected for saturation"
-    if positions is not None and (bench.is_pixelated(0) or bench.is_pixelated(1)):
-        charge /= _crystal_gains(bench, charge, positions["position"], is_whole)
-        how += ", with a gain for each crystal"
 
-    source = events.acquisition.phantom or Beam(kind="beam", energy_kev=bench.line_kev)
-    summed = Events({"light": charge[_is_from_the_beam(rows), None]}, acquisition=Acquisition(phantom=source))
-    peaks = photopeak.measure("spectrum", summed, output=picture, force=True)["peaks"]
-    own = [peak for peak in peaks if bench.in_window(np.array(peak["line_kev"]))]
-    if not own:
-        return Entry(*ENERGY, f"The summed light shows no peak at {bench.line_kev:.4g} keV.")
-    peak = min(own, key=lambda peak: abs(peak["line_kev"] - bench.line_kev))
-    return measured(*ENERGY, f"{how}.", (peak["fwhm"], peak["fwhm_error"]), "%", 100 / slope)
+    def width(column: str, signals: Array, output: Path | None) -> tuple[float, float] | None:
+        """In percent, with its error, of the fitted peak that lies where the whole deposits do."""
+        spectrum = Events({column: signals[is_kept]}, acquisition=Acquisition(phantom=events.acquisition.phantom))
+        low, high = np.nanquantile(signals[is_whole], [0.1, 0.9])
+        for peak in photopeak.measure("spectrum", spectrum, output=output, force=True)["peaks"]:
+            if low < peak["centre"] < high:
+                return 100 * peak["fwhm"] / slope, 100 * peak["fwhm_error"] / slope
+        return None
+
+    if positions is None:
+        found = width("light", charge[:, None], picture)
+    elif bench.is_pixelated(0) or bench.is_pixelated(1):
+        gains = _crystal_gains(bench, charge, positions["position"], is_whole)
+        found, how = width("light", (charge / gains)[:, None], picture), f"{how}, with a gain for each crystal"
+    else:
+        found, plain = width("energy_kev", positions["energy_kev"], picture), width("light", charge[:, None], None)
+        how += ", with the network's gain for each position. The summed light has "
+        how += f"{plus_minus(*plain)} %" if plain else "no clear peak"
+    if found is None:
+        return Entry(*ENERGY, f"There is no clear peak at {bench.line_kev:.4g} keV. See the spectrum below.")
+    return measured(*ENERGY, f"{how}.", found, "%")
 
 
 def _crystal_gains(bench: Bench, charge: Array, estimated: Array, is_whole: Array) -> Array:
@@ -111,7 +119,7 @@ def _crystal_gains(bench: Bench, charge: Array, estimated: Array, is_whole: Arra
     crystal = np.unique(pieces, axis=0, return_inverse=True)[1].ravel()
     counts, sums = np.bincount(crystal, is_whole), np.bincount(crystal, charge * is_whole)
     gains = sums / np.maximum(counts, 1) * counts.sum() / sums.sum()
-    return np.where(counts >= _FEWEST_FOR_A_GAIN, gains, 1)[crystal]
+    return np.where(counts >= _FEWEST_IN_A_PEAK, gains, 1)[crystal]
 
 
 def time_entry(section: Mapping[str, Any] | None, why_not: str) -> Entry:
