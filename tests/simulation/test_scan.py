@@ -128,6 +128,7 @@ def test_a_direction_needs_two_angles(cli):
 
 def test_the_study_runs_and_resumes(tmp_path, capsys, monkeypatch):
     monkeypatch.setattr(imager_scales, "TEST_DIRECTIONS", imager_scales.TEST_DIRECTIONS[::12])
+    monkeypatch.setattr(imager_scales, "TIME_SHARES", (0.1, 1.0))
     for module in (imager, imager_results):
         monkeypatch.setattr(module, "SHOWN_SOURCES", (0, 1, 2))
     scale = ImagerScale(6.0, 5000, 10, 1, 9, 10.0, 4, 2e-3, 0.005)
@@ -137,6 +138,8 @@ def test_the_study_runs_and_resumes(tmp_path, capsys, monkeypatch):
         assert found["inter"]["full"]["error"] == pytest.approx(1, abs=0.05)
         assert found["inter"]["reference"]["error"] < found["inter"]["raw"]["error"]
     assert Path(results["report"]).read_text().count("<img") == 13
+    # No array counts more than the photons that meet it.
+    assert 0 < results["headline"]["Cs-137_effective_area_cm2"] < results["headline"]["Tc-99m_effective_area_cm2"] < 3.4
     capsys.readouterr()
     resumed = photopeak.run("imager4pi", output=tmp_path, scale=scale, set=SMALL)
     assert resumed | {"provenance": None} == results | {"provenance": None}  # it read other files

@@ -8,8 +8,8 @@ import re
 import pytest
 
 import photopeak
-from photopeak.studies import sweep
-from photopeak.studies.papers import annpet, annpet_experiments, phantoms
+from photopeak.studies import run, sweep
+from photopeak.studies.papers import annpet, annpet_experiments, onchip_images, phantoms
 from photopeak.studies.scales import Scale
 
 pytestmark = pytest.mark.usefixtures("brief_training")
@@ -17,11 +17,21 @@ TINY = Scale(test_events=3000, beam_minutes=0.05, imaging_minutes=0.05, point_ev
 BRIEF = {"method": "com", "examples": 2000, "test_events": 1500, "source": "beam"}
 
 
+@pytest.fixture
+def dim_light(monkeypatch):
+    """The papers' presets with a sixth of their light, or less. Tracing it would take most of the time."""
+    monkeypatch.setattr(
+        run,
+        "load_detector",
+        lambda name, _=None: photopeak.load_detector(name, {"materials.LYSO.photons_per_mev": 5000}),
+    )
+
+
 def first_table(section):
     return next(iter(section["tables"].values()))
 
 
-def test_the_annpet_study_makes_the_papers_images_and_resumes(tmp_path, monkeypatch):
+def test_the_annpet_study_makes_the_papers_images_and_resumes(tmp_path, dim_light, monkeypatch):
     study = dataclasses.replace(
         annpet.ANNPET,
         points_mm=[(5.0, 0.0, z) for z in (0.0, 18.0)],
@@ -61,7 +71,8 @@ def test_a_lone_block_gets_a_report_in_which_its_name_stays_text(tmp_path, heads
     assert "&lt;b&gt;$a^$&lt;/b&gt;" in page and "<b>$a" not in page
 
 
-def test_the_onchip_study(tmp_path):
+def test_the_onchip_study(tmp_path, dim_light, monkeypatch):
+    monkeypatch.setattr(onchip_images, "_FRAMES", 2)
     results = photopeak.run("onchip", output=tmp_path, scale=dataclasses.replace(TINY, lines=3000))
     assert set(results["positioning"]) == {"network", "centroid"}
     thin, thick = first_table(results["sections"]["sensitivity"])

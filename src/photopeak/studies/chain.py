@@ -69,6 +69,10 @@ class Chain:
         options |= {"seed": self.seed, "threads": self.threads, "device": self.device, "source": "beam"}
         return photopeak.sweep(self.detector, vary, output=self.space.folder / f"section-{name}", **options)["points"]
 
+    @property
+    def optics_of_lines(self) -> str:
+        return "table" if self.scale.lines >= _FEWEST_LINES_FOR_A_TABLE else "trace"
+
     def lines(
         self,
         source: SourceLike,
@@ -81,12 +85,11 @@ class Chain:
         loaded: dict[str, Any] = {
             name: photopeak.load(path) for name, path in (models or {"network": self.model("network")}).items()
         }
-        optics = "table" if self.scale.lines >= _FEWEST_LINES_FOR_A_TABLE else "trace"
         parts: dict[str, list[Batch]] = {name: [] for name in (*loaded, "true")}
         size, made, simulated, primaries = count, 0, 0, 0
         for k in itertools.count(1):
             size = min(max(size, 500), _EVENTS_AT_ONCE)
-            events = self.simulate(source, size, optics=optics, seed=self.seed ^ (k << 20), **options)
+            events = self.simulate(source, size, optics=self.optics_of_lines, seed=self.seed ^ (k << 20), **options)
             found = [self.position(model, events, threshold_kev=threshold_kev) for model in loaded.values()]
             truth = events.read(slice(None), [name for name in events.names if name != "light"])
             true = true_lines(truth, self.detector, threshold_kev)[0]
@@ -106,8 +109,9 @@ class Chain:
             position = partial(self.position, self.model(method, "beam"), events, pairs=False)
             self.space.step(f"{method}-positions.h5", f"Positioning by {method}", position)
 
-    def run_imaging(self, points: list[tuple[float, float, float]]) -> None:
-        simulate = partial(self.simulate, {"kind": "points", "points_mm": points}, self.scale.point_events)
+    def run_imaging(self, points: list[tuple[float, float, float]], optics: str) -> None:
+        source = {"kind": "points", "points_mm": points}
+        simulate = partial(self.simulate, source, self.scale.point_events, optics=optics)
         events = self.space.step("point-events.h5", "Simulating point sources", simulate)
         for method in self.methods:
             position = partial(self.position, self.model(method), events)

@@ -1,6 +1,8 @@
 """Measure what a run made, and lay it out as a page."""
 
 import json
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -37,8 +39,8 @@ def gather_results(
     study: Study,
     points: list[tuple[float, float, float]] | None,
     sections: dict[str, Any],
-) -> tuple[dict[str, Any], str]:
-    """The results as plain data, and the report."""
+) -> tuple[dict[str, Any], Callable[[], str]]:
+    """The results as plain data, and what renders the report."""
     detector, sheet = bench.detector, json.loads((folder / DATASHEET).read_text())
     figures: dict[str, Any] = {"geometry": draw_detector(detector), "pulse_heights": folder / SPECTRUM}
     events = obtain(folder / "beam-events.h5", Events)
@@ -60,7 +62,9 @@ def gather_results(
         results["published"] = {"source": study.citation, "mae_mm": study.published_mae_mm}
     results = plain(results | {"sections": sections, "photopeak_version": photopeak.__version__})
     figures |= {name: folder / name for section in sections.values() for name in section["figures"].values()}
-    return results, render_page(results | {"baseline": study.baseline}, figures, title=study.title, remark=study.remark)
+    return results, partial(
+        render_page, results | {"baseline": study.baseline}, figures, title=study.title, remark=study.remark
+    )
 
 
 def _positioning(

@@ -59,8 +59,8 @@ def run(options: RunOptions) -> dict[str, Any]:
     threads = thread_count(options.threads)
     chain = Chain(space, bench.bare, bench.beam, methods, points, scale, seed, threads, options.device)
     chain.run_positioning()
-    if points:
-        chain.run_imaging(points)
+    if points:  # a paper's images build the light table anyway
+        chain.run_imaging(points, chain.optics_of_lines if recipe.imaging else "trace")
     sections = {experiment.__name__: chain.run_experiment(experiment) for experiment in recipe.experiments(scale)}
     space.step(DATASHEET, "Datasheet", partial(measure_datasheet, bench, chain, sections.get("timing"), why_untimed))
 

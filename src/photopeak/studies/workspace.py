@@ -70,12 +70,14 @@ class Workspace:
         self._refuse_foreign(path)
         return path.exists()
 
-    def finish(self, results: dict[str, Any], page: str) -> dict[str, Any]:
+    def finish(self, results: dict[str, Any], page: Callable[[], str]) -> dict[str, Any]:
+        """The `page` is rendered only if it is missing, since its pictures take seconds."""
         results = results | {"report": str(self.folder / "report.html")}
         sign(results)
-        for name, text in (("results.json", json.dumps(results, indent=1)), ("report.html", page)):
-            if not (self.folder / name).exists():
-                write_text(self.folder / name, text)
+        if not (self.folder / "results.json").exists():
+            write_text(self.folder / "results.json", json.dumps(results, indent=1))
+        if not (self.folder / "report.html").exists():
+            write_text(self.folder / "report.html", page())
         return results
 
     def _name(self, path: Path) -> str | None:

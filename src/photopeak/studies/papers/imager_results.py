@@ -1,6 +1,8 @@
 """Gather what the imager study made, and lay it out as a page."""
 
 import json
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -34,7 +36,9 @@ LABELS = {
 }
 
 
-def gather_results(folder: Path, name: str, is_paper: bool, run: dict[str, Any]) -> tuple[dict[str, Any], str]:
+def gather_results(
+    folder: Path, name: str, is_paper: bool, run: dict[str, Any]
+) -> tuple[dict[str, Any], Callable[[], str]]:
     figures: dict[str, Any] = {}
     isotopes = {isotope: _gather(folder, isotope, figures) for isotope in paper.ISOTOPES}
     figures["times"] = draw.draw_error_against_time(
@@ -61,7 +65,7 @@ def gather_results(folder: Path, name: str, is_paper: bool, run: dict[str, Any])
         results["published"] = {"source": paper.CITATION, "ssim": paper.PUBLISHED_SSIM}
     results = plain(results | {"photopeak_version": photopeak.__version__})
     title = "Calibrating a 4\N{GREEK SMALL LETTER PI} gamma imager from a short scan" if is_paper else name
-    return results, render_page(results | {"labels": LABELS}, figures, title=title, template="imager.html")
+    return results, partial(render_page, results | {"labels": LABELS}, figures, title=title, template="imager.html")
 
 
 def image_widths_deg(folder: Path, isotope: str) -> Array:
