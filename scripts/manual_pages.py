@@ -62,7 +62,9 @@ def download(path):
 def with_mathml(markdown):
     """Equations are LaTeX between dollar signs. Browsers draw MathML themselves, with no script from elsewhere."""
     markdown = re.sub(r"\$\$(.+?)\$\$", lambda math: convert(math[1], display="block"), markdown, flags=re.DOTALL)
-    return re.sub(r"\$(.+?)\$", lambda math: convert(math[1]), markdown)
+    # Without the span, Markdown takes an equation that starts a line for a block.
+    markdown = re.sub(r"\$(.+?)\$", lambda math: f"<span>{convert(math[1])}</span>", markdown)
+    return re.sub(r"<mi>(ln|sin|cos)</mi>", r'<mo form="prefix" lspace="0.1em" rspace="0.15em">\1</mo>', markdown)
 
 
 def options_page():

@@ -78,7 +78,7 @@ class Counter:
         sigma = self.energy_fwhm / FWHM_PER_SIGMA * np.sqrt(self.bench.line_kev * kev)
         kev = np.random.default_rng(self.seed).normal(kev, sigma)
         low, high = self.bench.window_kev(line_kev)
-        return rows | {"ends": np.sum((kev >= low) & (kev <= high), axis=0)}, events.acquisition.decays or 1
+        return rows | {"ends": np.sum((kev >= low) & (kev <= high), axis=0)}, round(events.acquisition.decays or 1)
 
     def _counted(self, rows: Batch, by: str = "event_id") -> Array:
         """The primaries that give a count."""
