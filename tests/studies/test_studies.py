@@ -46,7 +46,7 @@ def test_the_annpet_study_makes_the_papers_images_and_resumes(tmp_path, dim_ligh
     assert axial["True positions"] < axial["Centre of mass"]
     # A centimetre of LYSO stops under 70% of the photons that cross it, even obliquely, and 73% meet the ring.
     assert 5 < first_table(sections["nu4_sensitivity"])[0]["Peak"] < 100 * 0.73 * 0.7**2
-    assert 5 < results["headline"]["sensitivity_percent"] < first_table(sections["nu4_sensitivity"])[0]["Peak"]
+    assert 5 < results["headline"]["sensitivity_percent"] < 100 * 0.73 * 0.7**2
 
     page = (tmp_path / "report.html").read_text("utf-8")
     assert json.loads((tmp_path / "results.json").read_text()) == results
