@@ -4,9 +4,9 @@ from photopeak.simulation.sources.decays import lutetium_bq_per_mm3
 from photopeak.studies.datasheet.bench import Bench
 
 
-def detector_assumptions(bench: Bench) -> list[str]:
+def light_assumptions(bench: Bench) -> list[str]:
     description = bench.detector.description
-    sensor, daq, crystal = description.sensor, description.acquisition, description.crystal
+    sensor, crystal = description.sensor, description.crystal
     said = [
         "The crystal's light is not proportional to the energy, and has an intrinsic spread."
         if crystal.light == "real"
@@ -20,9 +20,15 @@ def detector_assumptions(bench: Bench) -> list[str]:
         said.append("The sensors count photons without any noise.")
     elif not (sensor.gain_spread or sensor.dead_channels or sensor.dead_fraction):
         said.append("Every channel works, and all have the same gain.")
+    return said
+
+
+def counting_assumptions(bench: Bench) -> list[str]:
+    description = bench.detector.description
+    sensor, daq = description.sensor, description.acquisition
     kind = "paralysable" if daq.paralysable else "non-paralysable"
     unit = "trigger block" if bench.detector.solid.trigger_blocks > 1 else "module"
-    said.append(
+    busy = (
         f"An event keeps its {unit} busy for a gate of {sensor.gate_ns:g} ns and a {kind} dead time of "
         f"{daq.dead_time_ns:g} ns. Two events in one gate are both lost. Nothing else limits the rate."
     )
@@ -31,8 +37,7 @@ def detector_assumptions(bench: Bench) -> list[str]:
         left_out += ["randoms", "the positrons' range"]
     if lutetium_bq_per_mm3(description.scintillator):
         left_out.append("the crystal's own Lu-176")
-    said.append(f"Left out are {', '.join(left_out[:-1])} and {left_out[-1]}.")
-    return said
+    return [busy, f"Left out are {', '.join(left_out[:-1])} and {left_out[-1]}."]
 
 
 def beam_assumption(bench: Bench, examples: int | None) -> str:

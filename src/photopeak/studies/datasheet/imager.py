@@ -17,6 +17,7 @@ from photopeak.studies.datasheet.sheet import write_datasheet
 from photopeak.studies.datasheet.system import ANGULAR
 
 _COUNTED_EVENTS = 100_000
+_HALF_THE_SKY_DEG = 180.0
 
 
 def measure_imager_datasheet(
@@ -36,8 +37,11 @@ def measure_imager_datasheet(
         line_kev = main_line_kev(isotope)
         energy_fwhm = resolution_at_662(detector, isotope) * np.sqrt(REFERENCE_KEV / line_kev)
         how = f"Mean FWHM over the test directions, after {iterations:,} MLEM iterations. More narrow it."
+        angular = measured(*ANGULAR, how, with_error(np.mean, widths[np.isfinite(widths)]), "degrees")
+        if (angular.value or 0) > _HALF_THE_SKY_DEG:
+            angular = Entry(*ANGULAR, f"After {iterations:,} MLEM iterations, a source's image fills the sky.")
         own = [
-            measured(*ANGULAR, how, with_error(np.mean, widths[np.isfinite(widths)]), "degrees"),
+            angular,
             Entry(*ENERGY, f"FWHM at {line_kev:.4g} keV, from {origin}.", 100 * energy_fwhm, None, "%"),
         ]
         at_this_line = bench.at_line(line_kev, exposure(detector, isotope).window_kev)

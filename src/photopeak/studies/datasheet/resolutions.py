@@ -123,9 +123,9 @@ def _crystal_gains(bench: Bench, charge: Array, estimated: Array, is_whole: Arra
 
 
 def time_entry(section: Mapping[str, Any] | None, why_not: str) -> Entry:
-    """From the report's section on timing, whose first row is the default estimator's."""
+    """From the report's section on timing, by its best estimator. A briefly trained network need not be that."""
     if section is None:
         return Entry(*TIME, why_not)
-    row = next(iter(section["tables"].values()))[0]
+    row = min(next(iter(section["tables"].values())), key=lambda row: row["FWHM (ps)"] or np.inf)
     how = f"FWHM in coincidence with another such module, by the {row['Estimator'].lower()}."
     return measured(*TIME, how, (row["FWHM (ps)"], row["Standard error (ps)"]), "ps")

@@ -17,7 +17,7 @@ from photopeak.detector.parts import Mask
 from photopeak.metrics.position_error import miss_distances
 from photopeak.studies.chain import Chain
 from photopeak.studies.datasheet import resolutions, system
-from photopeak.studies.datasheet.assumptions import beam_assumption, detector_assumptions
+from photopeak.studies.datasheet.assumptions import beam_assumption, counting_assumptions, light_assumptions
 from photopeak.studies.datasheet.bench import Bench
 from photopeak.studies.datasheet.counting import Counter
 from photopeak.studies.datasheet.entry import Entry
@@ -30,7 +30,7 @@ _COUNTED_PER_TEST_EVENT = 2
 def write_datasheet(output: Path, bench: Bench, entries: list[Entry], assumed: list[str], is_timed: bool) -> None:
     sheet = {
         "entries": [vars(entry) for entry in entries],
-        "assumed": assumed + detector_assumptions(bench),
+        "assumed": assumed + counting_assumptions(bench),
         "nominal": nominal_constants(bench.detector, is_timed),
     }
     write_text(output, json.dumps(plain(sheet)))
@@ -64,4 +64,5 @@ def measure_datasheet(
     counter = Counter(bench, (energy.value or 0) / 100, events, chain.seed, chain.threads)
     has_mask = any(isinstance(part.holes, Mask) for part in bench.collimators)
     entries += [counter.efficiency(), *counter.entries(far=has_mask)]
-    write_datasheet(output, bench, entries, [beam_assumption(bench, examples)], timing is not None)
+    assumed = [beam_assumption(bench, examples), *light_assumptions(bench)]
+    write_datasheet(output, bench, entries, assumed, timing is not None)
