@@ -8,8 +8,8 @@ import re
 import pytest
 
 import photopeak
-from photopeak.studies import sweep
-from photopeak.studies.papers import annpet, annpet_experiments, phantoms
+from photopeak.studies import run, sweep
+from photopeak.studies.papers import annpet, annpet_experiments, onchip_images, phantoms
 from photopeak.studies.scales import Scale
 
 pytestmark = pytest.mark.usefixtures("brief_training")
@@ -17,25 +17,50 @@ TINY = Scale(test_events=3000, beam_minutes=0.05, imaging_minutes=0.05, point_ev
 BRIEF = {"method": "com", "examples": 2000, "test_events": 1500, "source": "beam"}
 
 
+@pytest.fixture
+def dim_light(monkeypatch):
+    """The papers' presets with a sixth of their light, or less. Tracing it would take most of the time."""
+    monkeypatch.setattr(
+        run,
+        "load_detector",
+        lambda name, _=None: photopeak.load_detector(name, {"materials.LYSO.photons_per_mev": 5000}),
+    )
+
+
 def first_table(section):
     return next(iter(section["tables"].values()))
 
 
-def test_the_annpet_study_writes_its_report_and_resumes(tmp_path):
-    results = photopeak.run("annpet", output=tmp_path, scale=TINY)
+def test_the_annpet_study_makes_the_papers_images_and_resumes(tmp_path, dim_light, monkeypatch):
+    study = dataclasses.replace(
+        annpet.ANNPET,
+        points_mm=[(5.0, 0.0, z) for z in (0.0, 18.0)],
+        imaging=(annpet_experiments.resolution, phantoms.nu4_sensitivity),
+    )
+    monkeypatch.setattr(annpet, "ANNPET", study)
+    monkeypatch.setattr(annpet_experiments, "_BINS_MM", (1.0, 0.5))
+    scale = dataclasses.replace(TINY, lines=4000)
+    results = photopeak.run("annpet", output=tmp_path, scale=scale)
+    sections = results["sections"]
+    axial = {row["Positions"]: row["Axial"] for row in first_table(sections["resolution"]) if row["Bin (mm)"] == "0.5"}
+    assert axial["True positions"] < axial["Centre of mass"]
+    # A centimetre of LYSO stops under 70% of the photons that cross it, even obliquely, and 73% meet the ring.
+    assert 5 < first_table(sections["nu4_sensitivity"])[0]["Peak"] < 100 * 0.73 * 0.7**2
+    assert 5 < results["headline"]["sensitivity_percent"] < 100 * 0.73 * 0.7**2
+
     page = (tmp_path / "report.html").read_text("utf-8")
     assert json.loads((tmp_path / "results.json").read_text()) == results
     assert results["provenance"]["settings"]["study"] == "annpet"
     assert f"{results['headline']['network_mae_mm']:.2f} mm" in page and "Published" in page
-    assert page.count('src="data:image/png') == 6 and not re.search(r'(src|href)="(?!data:)', page)
+    assert page.count('src="data:image/png') == 11 and not re.search(r'(src|href)="(?!data:)', page)
 
     kept = (tmp_path / "network-fov.safetensors").read_bytes()
     for name in ("report.html", "com-image.nii"):
         (tmp_path / name).unlink()
-    assert photopeak.run("annpet", output=tmp_path, scale=TINY) == results
+    assert photopeak.run("annpet", output=tmp_path, scale=scale) == results
     assert (tmp_path / "network-fov.safetensors").read_bytes() == kept and (tmp_path / "report.html").exists()
     with pytest.raises(photopeak.InputError, match="not from a run with these settings"):
-        photopeak.run("annpet", output=tmp_path, scale=TINY, seed=1)
+        photopeak.run("annpet", output=tmp_path, scale=scale, seed=1)
 
 
 def test_a_lone_block_gets_a_report_in_which_its_name_stays_text(tmp_path, heads):
@@ -46,22 +71,8 @@ def test_a_lone_block_gets_a_report_in_which_its_name_stays_text(tmp_path, heads
     assert "&lt;b&gt;$a^$&lt;/b&gt;" in page and "<b>$a" not in page
 
 
-def test_the_annpet_papers_images(tmp_path, monkeypatch):
-    study = dataclasses.replace(
-        annpet.ANNPET,
-        points_mm=[(5.0, 0.0, z) for z in (0.0, 18.0)],
-        imaging=(annpet_experiments.resolution, phantoms.nu4_sensitivity),
-    )
-    monkeypatch.setattr(annpet, "ANNPET", study)
-    monkeypatch.setattr(annpet_experiments, "_BINS_MM", (1.0, 0.5))
-    sections = photopeak.run("annpet", output=tmp_path, scale=dataclasses.replace(TINY, lines=4000))["sections"]
-    axial = {row["Positions"]: row["Axial"] for row in first_table(sections["resolution"]) if row["Bin (mm)"] == "0.5"}
-    assert axial["True positions"] < axial["Centre of mass"]
-    # A centimetre of LYSO stops under 70% of the photons that cross it, even obliquely, and 73% meet the ring.
-    assert 5 < first_table(sections["nu4_sensitivity"])[0]["Peak"] < 100 * 0.73 * 0.7**2
-
-
-def test_the_onchip_study(tmp_path):
+def test_the_onchip_study(tmp_path, dim_light, monkeypatch):
+    monkeypatch.setattr(onchip_images, "_FRAMES", 2)
     results = photopeak.run("onchip", output=tmp_path, scale=dataclasses.replace(TINY, lines=3000))
     assert set(results["positioning"]) == {"network", "centroid"}
     thin, thick = first_table(results["sections"]["sensitivity"])

@@ -31,6 +31,7 @@ _FEWEST_LINES_FOR_A_TABLE = 10_000
 class Chain:
     space: Workspace
     detector: Detector
+    beam: SourceLike  # what the source "beam" stands for
     methods: tuple[str, ...]
     points_mm: list[tuple[float, float, float]] | None  # of the point sources
     scale: Scale
@@ -38,9 +39,12 @@ class Chain:
     threads: int
     device: str
 
-    def simulate(self, source: SourceLike, events: int, **options: Any) -> Any:
+    def simulate(self, source: SourceLike, events: int, detector: Detector | None = None, **options: Any) -> Any:
         shared: dict[str, Any] = {"seed": self.seed, "threads": self.threads, "device": self.device}
-        return photopeak.simulate(self.detector, source, events, **shared | options)
+        return photopeak.simulate(detector or self.detector, self._source(source), events, **shared | options)
+
+    def _source(self, source: SourceLike) -> SourceLike:
+        return self.beam if source == "beam" else source
 
     def position(self, model: Estimator | Path, events: Any, **options: Any) -> Any:
         return photopeak.position(model, events, threads=self.threads, device=self.device, **options)
@@ -50,7 +54,8 @@ class Chain:
 
     def train(self, name: str, method: str, source: str, minutes: float, **options: Any) -> Path:
         options |= {"seed": self.seed, "threads": self.threads, "device": self.device}
-        train = partial(photopeak.train, self.detector, method=method, source=source, minutes=minutes, **options)
+        options |= {"method": method, "source": self._source(source), "minutes": minutes}
+        train = partial(photopeak.train, self.detector, **options)
         return self.space.step(f"{name}.safetensors", f"Training {method} on --source {source}", train)
 
     def model(self, method: str, source: str = "fov") -> Path:
@@ -64,6 +69,10 @@ class Chain:
         options |= {"seed": self.seed, "threads": self.threads, "device": self.device, "source": "beam"}
         return photopeak.sweep(self.detector, vary, output=self.space.folder / f"section-{name}", **options)["points"]
 
+    @property
+    def optics_of_lines(self) -> str:
+        return "table" if self.scale.lines >= _FEWEST_LINES_FOR_A_TABLE else "trace"
+
     def lines(
         self,
         source: SourceLike,
@@ -76,12 +85,11 @@ class Chain:
         loaded: dict[str, Any] = {
             name: photopeak.load(path) for name, path in (models or {"network": self.model("network")}).items()
         }
-        optics = "table" if self.scale.lines >= _FEWEST_LINES_FOR_A_TABLE else "trace"
         parts: dict[str, list[Batch]] = {name: [] for name in (*loaded, "true")}
         size, made, simulated, primaries = count, 0, 0, 0
         for k in itertools.count(1):
             size = min(max(size, 500), _EVENTS_AT_ONCE)
-            events = self.simulate(source, size, optics=optics, seed=self.seed ^ (k << 20), **options)
+            events = self.simulate(source, size, optics=self.optics_of_lines, seed=self.seed ^ (k << 20), **options)
             found = [self.position(model, events, threshold_kev=threshold_kev) for model in loaded.values()]
             truth = events.read(slice(None), [name for name in events.names if name != "light"])
             true = true_lines(truth, self.detector, threshold_kev)[0]
@@ -101,8 +109,9 @@ class Chain:
             position = partial(self.position, self.model(method, "beam"), events, pairs=False)
             self.space.step(f"{method}-positions.h5", f"Positioning by {method}", position)
 
-    def run_imaging(self, points: list[tuple[float, float, float]]) -> None:
-        simulate = partial(self.simulate, {"kind": "points", "points_mm": points}, self.scale.point_events)
+    def run_imaging(self, points: list[tuple[float, float, float]], optics: str) -> None:
+        source = {"kind": "points", "points_mm": points}
+        simulate = partial(self.simulate, source, self.scale.point_events, optics=optics)
         events = self.space.step("point-events.h5", "Simulating point sources", simulate)
         for method in self.methods:
             position = partial(self.position, self.model(method), events)
