@@ -2,7 +2,9 @@
 
 Threefry2x32-13 (Salmon et al., 2011) turns a key and a history's number into a starting state, so a history
 is the same however the work is divided. Within a history, xoroshiro64** (Blackman and Vigna, 2018) steps
-that state. Neither needs a 64-bit product, which vector units are slow at.
+that state. Light needs far more numbers, and has them by SplitMix's scheme (Steele et al., 2014): a counter with a
+stride, through MurmurHash3's finaliser. Such draws do not wait for each other, and those that are not needed cost nothing.
+None of the three needs a 64-bit product, which vector units are slow at.
 """
 
 import math
@@ -13,6 +15,7 @@ from numpy import uint32 as u32
 
 from photopeak._core.arrays import Array
 from photopeak._core.jit import inline, subroutine
+from photopeak.simulation.base.lanes import Real, Whole, as_float, multiply_add, word
 from photopeak.simulation.base.vectors import Vector
 
 # What a stream is for. Training has its own, so equal seeds never test a model on its training events.
@@ -20,6 +23,7 @@ EVENTS, TRAINING = 0, 4
 LIGHT, SENSORS, TIMING = 1, 2, 3  # added to a purpose: gamma rays take the same paths whatever follows
 ELECTRONS = 8  # the same
 
+_GOLDEN_STRIDE = u32(0x9E3779B9)
 _LN_2 = math.log(2)
 _LOG_MANTISSA = np.log(1 + (np.arange(4096) + 0.5) / 4096).astype(f32)
 
@@ -55,16 +59,36 @@ def advance(s0: u32, s1: u32) -> tuple[u32, u32, u32]:
 
 
 @inline
-def unit_interval(bits: u32) -> f32:
-    """A float32 that is neither 0 nor 1."""
-    return f32(np.int32(u32(bits >> u32(8)) | u32(1))) * f32(2.0**-24)
+def place_ahead(place: Whole, draws: Whole) -> Whole:
+    return word(place + word(draws) * _GOLDEN_STRIDE)
 
 
 @inline
-def half_intervals(bits: u32) -> tuple[f32, f32]:
+def bits_at(place: Whole) -> Whole:
+    """The 32 random bits at a place in the SplitMix sequence."""
+    x = word(word(place ^ place >> u32(16)) * u32(0x85EBCA6B))
+    x = word(word(x ^ x >> u32(13)) * u32(0xC2B2AE35))
+    return word(x ^ x >> u32(16))
+
+
+@inline
+def keyed_words(key0: u32, key1: u32, index: Whole) -> tuple[Whole, Whole]:
+    """64 random bits for each number, under a key that is itself random."""
+    first = bits_at(place_ahead(key0, index))
+    return first, bits_at(place_ahead(word(first ^ key1), index))
+
+
+@inline
+def unit_interval(bits: Whole) -> Real:
+    """A float32 that is neither 0 nor 1."""
+    return as_float(word(bits >> u32(8)) | u32(1)) * f32(2.0**-24)
+
+
+@inline
+def half_intervals(bits: Whole) -> tuple[Real, Real]:
     """Two coarser ones, of 16 bits each."""
-    high, low = np.int32(u32(bits >> u32(16))), np.int32(u32(bits & u32(0xFFFF)))
-    return (f32(high) + f32(0.5)) * f32(2.0**-16), (f32(low) + f32(0.5)) * f32(2.0**-16)
+    high, low, step = as_float(bits >> u32(16)), as_float(bits & u32(0xFFFF)), f32(2.0**-16)
+    return multiply_add(high, step, f32(2.0**-17)), multiply_add(low, step, f32(2.0**-17))
 
 
 # Scalar code keeps its state in an array of two words.
@@ -130,11 +154,16 @@ def draw_binomial(state: Array, trials: int, p: float) -> int:
 
 
 @inline
+def channel_bits(key0: u32, key1: u32, channel: Whole) -> Whole:
+    return keyed_words(key0, key1, channel)[1]
+
+
+@inline
 def fill_bits(state: Array, bits: Array) -> None:
-    """An even number of random words, in a loop that vectorises."""
-    key0, key1, half = draw_bits(state), draw_bits(state), np.uint64(len(bits) // 2)
-    for k in range(half):
-        bits[k], bits[half + k] = threefry(u32(k), u32(0), key0, key1)
+    """Random words, in a loop that vectorises."""
+    key0, key1 = draw_bits(state), draw_bits(state)
+    for k in range(np.uint64(len(bits))):
+        bits[k] = channel_bits(key0, key1, u32(k))
 
 
 @inline

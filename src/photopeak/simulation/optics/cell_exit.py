@@ -1,86 +1,156 @@
-"""Which face a photon meets next.
+"""A photon's flight to the next face.
 
 One cell stands for all the pixels or slabs of a lattice, and a photon's place tells which of them it is in. So a large
 array costs no more than a small one, and the photons of all its pixels share a batch.
+
+Between two polished faces that are square to the cell's others, a photon keeps its slope. If that is shallow enough
+for total reflection, it flies on as if they were not there, and its path is then folded back between them.
 """
 
-from typing import Any, TypeAlias
+from typing import Any
 
-from numpy import float32 as f32
-from numpy import int32 as i32
 from numpy import uint32 as u32
 
 from photopeak._core.jit import inline
 from photopeak.simulation.base.cells import NONE
-from photopeak.simulation.base.series import ZERO
-from photopeak.simulation.base.vectors import along, dot
-from photopeak.simulation.optics.faces import WALL, Optics
-from photopeak.simulation.optics.photon import FAR, Vector, slab_exit, wall_distance
-
-Split: TypeAlias = tuple[f32, f32]
-Copies: TypeAlias = tuple[Vector, f32, f32, f32, Split, Split, Split]
-
-
-@inline
-def read_row(row: Any) -> Copies:
-    """As plain numbers, which a loop keeps in registers."""
-    pitch, low, high = (row.pitch[0], row.pitch[1]), (row.low[0], row.low[1]), (row.high[0], row.high[1])
-    return (row.nx, row.ny, row.nz), row.per_mm, row.start, row.last, pitch, low, high
-
-
-@inline
-def _copy_number(row: Copies, point: Vector) -> f32:
-    normal, per_mm, start, last = row[:4]
-    place = dot(point, normal) * per_mm - start
-    place = place if place > ZERO else ZERO
-    return f32(i32(place if place < last else last))
+from photopeak.simulation.base.lane_arrays import Places, load, load_vector, look_up, store, store_vector
+from photopeak.simulation.base.lanes import Mask, Real, bits_of, floor, from_bits, multiply_add, spread, where
+from photopeak.simulation.base.series import ONE, ZERO, at_least, at_most
+from photopeak.simulation.base.vectors import along, dot, scaled
+from photopeak.simulation.optics.faces import FIRST_FACE, WALL, Optics
+from photopeak.simulation.optics.photon import (
+    FAR,
+    Vector,
+    either,
+    fold_between,
+    slab_exit,
+    wall_distance,
+    wall_normal,
+)
 
 
 @inline
-def copy_bounds(row: Copies, point: Vector) -> tuple[f32, f32]:
-    """The lower and the upper plane of the copy that is nearest to a point."""
-    (pitch, low, high), number = row[4:], _copy_number(row, point)
-    coarse, rest = number * pitch[0], number * pitch[1]
-    return (low[0] + coarse) + (low[1] + rest), (high[0] + coarse) + (high[1] + rest)
+def _normal(slab: Any) -> Vector:
+    return slab.nx, slab.ny, slab.nz
 
 
 @inline
-def ends_row(row: Copies, slab: int, face: u32, point: Vector) -> bool:
-    """Whether this face, of the copy that holds the point, is one of the row's two outer ones."""
-    number, upper, lower = _copy_number(row, point), u32(2 * slab + 1), u32(2 * slab + 2)
-    return bool(((face == upper) & (number == row[3])) | ((face == lower) & (number == ZERO)))
+def _copy_number(row: Any, height: Real) -> Real:
+    return floor(at_most(at_least(multiply_add(height, row.per_mm, -row.start), ZERO), row.last))
 
 
 @inline
-def _in_joint(row: Copies, point: Vector) -> bool:
-    (low, high), height = copy_bounds(row, point), dot(point, row[0])
-    return bool((height < low) | (height > high))
+def _copy_bounds(row: Any, height: Real) -> tuple[Real, Real]:
+    """The lower and the upper plane of the copy that is nearest."""
+    number = _copy_number(row, height)
+    coarse, rest = number * row.pitch[0], number * row.pitch[1]
+    return (row.low[0] + coarse) + (row.low[1] + rest), (row.high[0] + coarse) + (row.high[1] + rest)
 
 
 @inline
-def tile_variant(first: Copies, second: Copies, point: Vector) -> i32:
-    """0 over one of a lattice's pieces, and otherwise which kind of joint lies there."""
-    return i32(i32(2 if _in_joint(first, point) else 0) | i32(_in_joint(second, point)))
+def _in_joint(row: Any, point: Vector) -> Mask:
+    height = dot(point, _normal(row))
+    low, high = _copy_bounds(row, height)
+    return (height < low) | (height > high)
 
 
 @inline
-def find_face(optics: Optics, c: u32, point: Vector, direction: Vector) -> tuple[f32, u32]:
-    """The distance to the face by which a photon leaves cell `c`, and its number in `optics.faces[c]`."""
-    cell, nearest, f = optics.cells[c], FAR, u32(WALL)
-    if cell.wall_radius != ZERO:
-        nearest = wall_distance(point, direction, cell.wall_radius, cell.wall_y)
-    for s in range(u32(cell.slabs)):
-        slab, is_row = optics.slabs[c, s], i32(s) < optics.repeats[c]
-        low, high = copy_bounds(read_row(optics.rows[c, s]), point) if is_row else (slab.low, slab.high)
-        distance, rising = slab_exit(point, direction, (slab.nx, slab.ny, slab.nz), low, high)
-        if distance < nearest:
-            nearest, f = distance, u32(2 * s + (1 if rising else 2))
+def _find_faces(optics: Optics, c: u32, b: Any, step: Any, places: Places) -> None:
+    radius, wall_y = optics.cells[c].wall_radius, optics.cells[c].wall_y
+    for i in places:
+        point, direction = load_vector(b.point, i), load_vector(b.direction, i)
+        store(step.distance, i, wall_distance(point, direction, radius, wall_y) if radius else spread(FAR, point[0]))
+        store(step.face, i, spread(WALL, point[0]))
+    for s in range(u32(optics.cells[c].slabs)):
+        slab, trapping, upper = optics.slabs[c, s], optics.trapping[c, s], FIRST_FACE + 2 * s
+        normal, low, high, is_row = _normal(slab), slab.low, slab.high, s < u32(optics.media[c].repeats)
+        for i in places:
+            height, climb = dot(load_vector(b.point, i), normal), dot(load_vector(b.direction, i), normal)
+            if is_row:
+                distance, lower = slab_exit(height, climb, *_copy_bounds(optics.rows[c, s], height))
+            else:
+                distance, lower = slab_exit(height, climb, low, high)
+            if trapping:
+                distance = where(abs(climb) < trapping, FAR, distance)
+            nearest = load(step.distance, i)
+            store(step.face, i, where(distance < nearest, upper - lower, load(step.face, i)))
+            store(step.distance, i, at_most(distance, nearest))
 
-    variant, behind = i32(0), optics.tiled_by[c, f]
-    if behind != NONE:
-        first, second = read_row(optics.rows[behind, 0]), read_row(optics.rows[behind, 1])
-        variant = tile_variant(first, second, along(point, direction, nearest))
-    for s in range(u32(optics.repeats[c])):
-        if optics.has_end[c, s] and ends_row(read_row(optics.rows[c, s]), s, f, point):
-            variant = i32(1)
-    return nearest if nearest > ZERO else ZERO, u32(f + variant * optics.tiled_by.shape[1])
+
+@inline
+def _fold(optics: Optics, c: u32, s: u32, b: Any, step: Any, places: Places) -> None:
+    """Bring the photons that slab `s` traps back into it."""
+    slab, trapping, is_row = optics.slabs[c, s], optics.trapping[c, s], s < u32(optics.media[c].repeats)
+    normal, low, high = _normal(slab), slab.low, slab.high
+    for i in places:
+        point, direction = load_vector(b.point, i), load_vector(b.direction, i)
+        height, climb = dot(point, normal), dot(direction, normal)
+        if is_row:
+            bounds = _copy_bounds(optics.rows[c, s], dot(load_vector(step.vector, i), normal))
+            folded, is_turned = fold_between(height, *bounds)
+        else:
+            folded, is_turned = fold_between(height, low, high)
+        is_trapped = (abs(climb) < trapping) & (load(step.distance, i) > ZERO)
+        # In two moves, since their sum would be rounded as coarsely as the far larger height.
+        store_vector(b.point, i, along(along(point, normal, -height), normal, where(is_trapped, folded, height)))
+        store_vector(b.direction, i, along(direction, normal, where(is_trapped & is_turned, -climb - climb, ZERO)))
+
+
+@inline
+def fly(optics: Optics, c: u32, b: Any, step: Any, places: Places) -> None:
+    """Move photons to their next faces, and note those and the paths' lengths. One trapped on all sides goes FAR."""
+    _find_faces(optics, c, b, step, places)
+    is_plain, is_lattice = optics.media[c].is_plain, optics.media[c].repeats > 0
+    for i in places:
+        point, distance = load_vector(b.point, i), at_least(load(step.distance, i), ZERO)
+        if not is_plain:
+            held = load(b.held, i)
+            distance = where(held == 0, distance, ZERO)
+            store(step.face, i, where(held == 0, load(step.face, i), at_least(held, -held)))
+        if is_lattice:
+            store_vector(step.vector, i, point)
+        store(step.distance, i, distance)
+        store_vector(b.point, i, along(point, load_vector(b.direction, i), distance))
+    for s in range(u32(optics.cells[c].slabs)):
+        if optics.trapping[c, s]:
+            _fold(optics, c, s, b, step, places)
+
+
+@inline
+def find_normals(optics: Optics, c: u32, b: Any, step: Any, places: Places) -> None:
+    x, y, z = optics.normals[c, 0], optics.normals[c, 1], optics.normals[c, 2]
+    for i in places:
+        face = load(step.face, i)
+        slab, side = (face - FIRST_FACE) >> 1, from_bits(bits_of(ONE) | (face << 31))  # an odd face is a lower one
+        store_vector(step.normal, i, scaled((look_up(x, slab), look_up(y, slab), look_up(z, slab)), side))
+    radius, wall_y = optics.cells[c].wall_radius, optics.cells[c].wall_y
+    if radius:
+        for i in places:
+            curved = wall_normal(load_vector(b.point, i), radius, wall_y)
+            store_vector(step.normal, i, either(load(step.face, i) == WALL, curved, load_vector(step.normal, i)))
+
+
+@inline
+def find_surfaces(optics: Optics, c: u32, b: Any, step: Any, places: Places) -> None:
+    """In a lattice a face has variants: a row's outer faces differ from the rest, and so does what lies over a joint."""
+    faces, surface_at = optics.tiled_by.shape[1], optics.surface_at[c]
+    for i in places:
+        store(step.surface, i, look_up(surface_at[0], load(step.face, i)))
+    for s in range(2):
+        if optics.media[c].has_end[s]:
+            row, upper = optics.rows[c, s], FIRST_FACE + 2 * s
+            last, first = surface_at[1, upper], surface_at[1, upper + 1]
+            for i in places:
+                face, number = load(step.face, i), _copy_number(row, dot(load_vector(b.point, i), _normal(row)))
+                surface = where((face == upper) & (number == row.last), last, load(step.surface, i))
+                store(step.surface, i, where((face == upper + 1) & (number == ZERO), first, surface))
+    for f in range(u32(faces)):
+        if optics.tiled_by[c, f] != NONE:
+            rows, over = optics.rows[u32(optics.tiled_by[c, f])], surface_at[:, f]
+            for i in places:
+                point = load_vector(b.point, i)
+                in_second = _in_joint(rows[1], point)
+                tile = where(
+                    _in_joint(rows[0], point), where(in_second, over[3], over[2]), where(in_second, over[1], over[0])
+                )
+                store(step.surface, i, where(load(step.face, i) == f, tile, load(step.surface, i)))

@@ -14,7 +14,7 @@ from photopeak._core.arrays import Array
 from photopeak._core.gpu.launch import Resident, cuda_kernel, empty_on_gpu, launch, taking_turns, to_gpu, to_host
 from photopeak._core.jit import inline
 from photopeak.detector.schema import Material
-from photopeak.simulation.base.random import draw_bits, start_event_stream, threefry
+from photopeak.simulation.base.random import channel_bits, draw_bits, start_event_stream, unit_interval
 from photopeak.simulation.optics.faces import DETECTED
 from photopeak.simulation.optics.light_table import LightTable
 from photopeak.simulation.optics.poisson import draw_count
@@ -114,6 +114,5 @@ def _count_columns(table: LightTable, work: _Work, made: _Made, row: int, lane: 
             source = work.sources[place.folding[0], place.folding[1], place.folding[2], column]
             for k in range(4):
                 mean += place.weights[k] * f32(table.counts[place.nodes[k], source])
-        is_upper = column >= width // 2  # as `fill_bits` deals them out
-        low, high = threefry(u32(column - is_upper * (width // 2)), u32(0), event.key[0], event.key[1])
-        made.tally[row, column] = draw_count(event.missed if column == DETECTED else mean, high if is_upper else low)
+        chance = unit_interval(channel_bits(event.key[0], event.key[1], u32(column)))
+        made.tally[row, column] = draw_count(event.missed if column == DETECTED else mean, chance)

@@ -12,7 +12,6 @@ from photopeak._core.progress import progress
 from photopeak.detector.symmetry import channel_images, mirror_signs
 from photopeak.simulation.optics.bands import Bands
 from photopeak.simulation.optics.faces import FIRST_CHANNEL
-from photopeak.simulation.optics.lanes import LANES
 
 STEPS = 6e9  # of photons from face to face, which is about a minute on two cores
 _FINEST_MM = 0.5
@@ -21,6 +20,7 @@ _PHOTONS_PER_NODE = 30_000, 2**16 - 1  # the fewest and the most
 _MOST_BYTES = 128e6
 _INSET_MM = 1e-3
 _JOB_NODES = 32
+_WHOLE_COLUMNS = 32  # a row is padded to the most lanes that any processor has, so that its grid is the same on all
 
 
 class LightTable(NamedTuple):
@@ -42,7 +42,7 @@ class TablePlan:
         self._bands, detector = bands, bands.detector
         self._mirrors = mirror_signs(detector)
         self._is_folded = np.min(self._mirrors, axis=0)[:2] < 0
-        self._width = -(-(FIRST_CHANNEL + detector.channels) // (2 * LANES)) * 2 * LANES
+        self._width = -(-(FIRST_CHANNEL + detector.channels) // _WHOLE_COLUMNS) * _WHOLE_COLUMNS
         photons = STEPS / steps_per_photon
         most = min(photons / _PHOTONS_PER_NODE[0], _MOST_BYTES / 2 / self._width)
         self.spacing_mm = _FINEST_MM

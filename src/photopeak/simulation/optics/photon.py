@@ -1,182 +1,177 @@
 """The physics of one optical photon, in float32.
 
-These functions allocate nothing and have no side effects. The CPU tracer runs them across vector lanes,
-and a CUDA thread can call them as they are.
+These functions allocate nothing and have no side effects. They take a CPU's lanes and a CUDA thread's numbers alike.
 """
 
 import math
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 from numpy import float32 as f32
-from numpy import int32 as i32
-from numpy import uint32 as u32
 
 from photopeak._core.jit import inline
-from photopeak.simulation.base.random import advance, half_intervals, threefry, unit_interval
-from photopeak.simulation.base.series import HALF, ONE, TWO, ZERO, negative_log, on_circle, root
-from photopeak.simulation.base.vectors import along, dot, scaled
+from photopeak.simulation.base.lanes import (
+    Mask,
+    Real,
+    Whole,
+    bits_of,
+    floor,
+    multiply_add,
+    square_root,
+    where,
+)
+from photopeak.simulation.base.random import half_intervals, unit_interval
+from photopeak.simulation.base.series import HALF, ONE, TWO, ZERO, cosine_and_sinc, negative_log, on_circle, root
 
-Vector: TypeAlias = tuple[f32, f32, f32]
+Vector: TypeAlias = tuple[Real, Real, Real]
 
 MOST_BOUNCES = 20_000  # then a photon is lost, so that a perfect mirror box cannot hold it for ever
 FAR = f32(1e30)
-# Where `meet_surface` leaves a photon. One that is held must meet the same face again, from that side.
+
+
+# How a photon comes away from a facet. The last two are bits.
+MISSED, THROWN_BACK, OUTSIDE = 0, 1, 2
+# Where `meet_cover` leaves it. One that is held must meet the same face again, from that side.
 FREE, HELD_INSIDE, HELD_OUTSIDE, GONE = 0, 1, -1, 2
 
 
 @inline
-def emit(key0: u32, key1: u32, index: u32) -> tuple[Vector, f32, u32, u32]:
-    """A flash's photon: its direction, the absorption lengths that it will survive, its random state."""
-    s0, s1 = threefry(u32(index), u32(0), key0, key1)
-    dz = TWO * unit_interval(s0) - ONE
-    azimuth, s0, s1 = advance(s1, u32(s0 | u32(1)))  # the all-zero state never leaves itself
-    bits, s0, s1 = advance(s0, s1)
-    cos, sin = on_circle(unit_interval(azimuth))
-    across = root(ONE - dz * dz)
-    return (across * cos, across * sin, dz), negative_log(unit_interval(bits)), s0, s1
+def either(mask: Mask, chosen: Vector, otherwise: Vector) -> Vector:
+    return (
+        where(mask, chosen[0], otherwise[0]),
+        where(mask, chosen[1], otherwise[1]),
+        where(mask, chosen[2], otherwise[2]),
+    )
 
 
 @inline
-def slab_exit(point: Vector, direction: Vector, normal: Vector, low: f32, high: f32) -> tuple[f32, bool]:
-    """The distance to the plane ahead, and whether that is the upper one.
+def draw_isotropic(bits: Whole, more_bits: Whole) -> Vector:
+    dz, (cos, sin) = multiply_add(TWO, unit_interval(bits), -ONE), on_circle(unit_interval(more_bits))
+    across = square_root(multiply_add(-dz, dz, ONE))
+    return across * cos, across * sin, dz
+
+
+@inline
+def slab_exit(height: Real, climb: Real, low: Real, high: Real) -> tuple[Real, Whole]:
+    """The distance to the plane ahead; and 0 if that is the upper one, or else -1.
 
     The plane behind is never tested, so rounding cannot make a photon hit the face that it just left.
     """
-    height, climb = dot(point, normal), dot(direction, normal)
-    rising = bool(f32(climb).view(i32) >= i32(0))  # the sign bit, so that either zero gives +infinity
-    return ((high if rising else low) - height) / climb, rising
+    sign = bits_of(climb)  # by its bit, so that either zero gives +infinity
+    return (where(sign < 0, low, high) - height) / climb, sign >> 31
 
 
 @inline
-def _across_axis(v: Vector, wall_y: f32) -> Vector:
-    return v[0], v[1] * wall_y, v[2] * (ONE - wall_y)
+def fold_between(height: Real, low: Real, high: Real) -> tuple[Real, Mask]:
+    """Where two mirrors leave a photon that without them would be at this height, and whether it is turned round."""
+    period = TWO * (high - low)
+    phase = (height - low) * (ONE / period)
+    phase -= floor(phase + HALF)
+    return multiply_add(abs(phase), period, low), phase < ZERO
 
 
 @inline
-def wall_distance(point: Vector, direction: Vector, radius: f32, wall_y: f32) -> f32:
+def _across_axis(v: Vector, wall_y: f32) -> tuple[Real, Real]:
+    return v[0], multiply_add(v[1], wall_y, v[2] * (ONE - wall_y))
+
+
+@inline
+def wall_distance(point: Vector, direction: Vector, radius: f32, wall_y: f32) -> Real:
     """The distance to a round wall: from outside a bore, whose radius is positive, or else from inside."""
-    place, drift = _across_axis(point, wall_y), _across_axis(direction, wall_y)
-    a, b, c = dot(drift, drift), dot(place, drift), dot(place, place) - radius * radius
-    discriminant = b * b - a * c
-    is_bore, far_side = bool(radius > ZERO), root(discriminant) - b
-    distance = (c if is_bore else far_side) / (far_side if is_bore else a)
-    return distance if (((b < ZERO) & (discriminant > ZERO)) if is_bore else a > ZERO) else FAR
+    (x, y), (dx, dy) = _across_axis(point, wall_y), _across_axis(direction, wall_y)
+    a, b = multiply_add(dx, dx, dy * dy), multiply_add(x, dx, y * dy)
+    c = multiply_add(x, x, multiply_add(y, y, -radius * radius))
+    discriminant = multiply_add(b, b, -a * c)
+    far_side = root(discriminant) - b
+    if radius > ZERO:
+        return where((b < ZERO) & (discriminant > ZERO), c / far_side, FAR)
+    return where(a > ZERO, far_side / a, FAR)
 
 
 @inline
 def wall_normal(point: Vector, radius: f32, wall_y: f32) -> Vector:
-    return scaled(_across_axis(point, wall_y), -ONE / radius)
+    inward = -ONE / radius
+    return point[0] * inward, point[1] * (inward * wall_y), point[2] * (inward * (ONE - wall_y))
 
 
 @inline
-def meet_face(
-    direction: Vector, normal: Vector, index_ratio: f32, reflectivity: f32, chance: f32
-) -> tuple[Vector, bool]:
-    """The new direction at a polished face, and whether the photon was reflected.
+def meet_face(cos_in: Real, index_ratio: Real, reflectivity: Real, chance: Real) -> tuple[Real, Real, Mask]:
+    """At a polished face: the shares of the old direction and of the normal in the new one, and whether it is reflected.
 
     A clear face reflects with the mean of Fresnel's two coefficients. An opaque one has an index ratio of 0.
     """
-    cos_in = dot(direction, normal)
-    cos_out = root(ONE - index_ratio * index_ratio * (ONE - cos_in * cos_in))  # 0 in total reflection
+    scaled_in = index_ratio * cos_in
+    cos_out = root(multiply_add(scaled_in, scaled_in, multiply_add(-index_ratio, index_ratio, ONE)))  # 0 if total
     # Both amplitudes over a common denominator, which saves the divisions.
-    below_s, below_p = index_ratio * cos_in + cos_out, cos_in + index_ratio * cos_out
-    s, p = (index_ratio * cos_in - cos_out) * below_p, (cos_in - index_ratio * cos_out) * below_s
-    whole = below_s * below_p
-    fresnel = bool(TWO * chance * (whole * whole) <= s * s + p * p)
-    reflected = fresnel if index_ratio > ZERO else bool(chance < reflectivity)
-    scale = ONE if reflected else index_ratio
-    push = -TWO * cos_in if reflected else cos_out - index_ratio * cos_in
-    return along(scaled(direction, scale), normal, push), reflected
+    scaled_out, bend = index_ratio * cos_out, cos_out - scaled_in
+    below_s, below_p = scaled_in + cos_out, cos_in + scaled_out
+    s, p, whole = bend * below_p, (cos_in - scaled_out) * below_s, below_s * below_p
+    is_clear = index_ratio > ZERO
+    drawn = where(is_clear, (chance + chance) * (whole * whole), chance)
+    reflected = drawn <= where(is_clear, multiply_add(s, s, p * p), reflectivity)
+    return where(reflected, ONE, index_ratio), where(reflected, -cos_in - cos_in, bend), reflected
 
 
 @inline
-def lean(normal: Vector, cosine: f32, sine: f32, azimuth: f32) -> Vector:
-    """A unit vector at an angle to the normal. The two perpendiculars have no singular direction."""
-    x, y, z = normal
-    sign = ONE if z >= ZERO else -ONE
-    k = -ONE / (sign + z)
-    a, b = on_circle(azimuth)
-    first, second = (ONE + sign * x * x * k, sign * x * y * k, -sign * x), (x * y * k, sign + y * y * k, -y)
-    return along(along(scaled(normal, cosine), first, sine * a), second, sine * b)
+def lean(normal: Vector, local: Vector) -> Vector:
+    """From a frame whose third axis is the normal, by the reflection that takes the nearer pole to the normal."""
+    (x, y, z), (a, b, cosine) = normal, local
+    k = multiply_add(x, a, y * b) / (ONE + abs(z))
+    rest = cosine - k
+    return multiply_add(x, rest, a), multiply_add(y, rest, b), multiply_add(z, rest, where(z < ZERO, k, -k))
 
 
 @inline
-def draw_tilt(roughness: f32, bits: u32, chance: f32) -> tuple[f32, f32]:
-    """Cosine and sine of a micro-facet's tilt, from Rayleigh's distribution; or zeros, if it is rejected.
+def draw_square_tilt(roughness: Real, bits: Whole) -> Real:
+    """Of a micro-facet, from Rayleigh's distribution."""
+    return (roughness + roughness) * roughness * negative_log(unit_interval(bits))
+
+
+@inline
+def draw_facet(square_tilt: Real, bits: Whole) -> Vector:
+    """A micro-facet's normal, for `lean`; or zeros, if it is rejected.
 
     Geant4's unified model has the density gauss(tilt) sin(tilt), so a share 1 - sin(tilt) / tilt is rejected.
     """
-    tilt = roughness * root(TWO * negative_log(unit_interval(bits)))
-    cosine, sine = on_circle(HALF + tilt * f32(0.5 / math.pi))
-    is_kept = bool((chance * tilt <= sine) & (cosine > ZERO))
-    return (cosine, sine) if is_kept else (ZERO, ZERO)
+    (cosine, sinc), (azimuth, chance) = cosine_and_sinc(square_tilt), half_intervals(bits)
+    is_kept = (chance <= sinc) & (square_tilt < f32(math.pi**2 / 4))
+    (a, b), sine = on_circle(azimuth), where(is_kept, square_root(square_tilt) * sinc, ZERO)
+    return a * sine, b * sine, where(is_kept, cosine, ZERO)
 
 
 @inline
-def draw_lambertian(normal: Vector, bits: u32) -> Vector:
+def draw_lambertian(bits: Whole) -> Vector:
+    """A direction against the normal, for `lean`."""
     azimuth, sine_squared = half_intervals(bits)
-    return lean(normal, -root(ONE - sine_squared), root(sine_squared), azimuth)
+    (a, b), sine = on_circle(azimuth), square_root(sine_squared)
+    return a * sine, b * sine, -square_root(ONE - sine_squared)
 
 
 @inline
-def meet_surface(
-    direction: Vector,
-    normal: Vector,
-    facet: Vector,
-    is_outside: bool,
-    index_ratio: f32,
-    reflectivity: f32,
-    is_diffuse: bool,
-    chance: f32,
-    cover_chance: f32,
-) -> tuple[Vector, i32, bool]:
-    """One step at a face that may be ground, and may have a cover behind a thin gap.
+def meet_facet(
+    cos_in: Real, is_outside: Mask, index_ratio: Real, reflectivity: Real, chance: Real
+) -> tuple[Real, Real, Whole]:
+    """As `meet_face`, for a facet whose normal points out of the cell; and how the photon comes away.
 
-    This is Geant4's unified model with a pure specular lobe, its loops unrolled into steps. The normal and
-    the facet point out of the cell. Returns the direction, the photon's state, and whether
-    `draw_lambertian` must replace the direction.
+    This and `meet_cover` are Geant4's unified model with a pure specular lobe, its loops unrolled into steps.
     """
-    facet = scaled(facet, -ONE if is_outside else ONE)
-    meets = bool(dot(direction, facet) > ZERO)
-    turned, reflected = meet_face(
-        direction, facet, ONE / index_ratio if is_outside else index_ratio, reflectivity, chance
-    )
-    direction = turned if meets else direction
-    is_outside ^= meets & (not reflected)
-
-    has_gap, heading = bool(index_ratio > ZERO), dot(direction, normal)
-    at_cover = is_outside & (bool(heading > ZERO) | (not has_gap))
-    sent_back = at_cover & has_gap & bool(cover_chance < reflectivity)
-    scatters = is_diffuse & (sent_back | (meets & reflected & (not has_gap)))
-    direction = along(direction, normal, -TWO * heading if sent_back else ZERO)
-
-    state = i32(HELD_INSIDE) if bool(heading > ZERO) & (not scatters) else i32(FREE)
-    state = i32(HELD_OUTSIDE) if is_outside else state
-    return direction, i32(GONE) if at_cover & (not sent_back) else state, scatters
+    scale, push, reflected = meet_face(cos_in, index_ratio, reflectivity, chance)
+    meets, before = cos_in > ZERO, where(is_outside, OUTSIDE, MISSED)
+    state = where(meets, where(reflected, before | THROWN_BACK, before ^ OUTSIDE), before)
+    return where(meets, scale, ONE), where(meets, where(is_outside, -push, push), ZERO), state
 
 
 @inline
-def _nearest(place: f32, count: i32) -> i32:
-    last = f32(count) - HALF
-    place = place if place > ZERO else ZERO
-    return i32(place if place < last else last)
+def meet_cover(
+    heading: Real, state: Whole, index_ratio: Real, reflectivity: Real, chance: Real
+) -> tuple[Real, Whole, Mask]:
+    """After a facet, at a face that may have a cover, which may lie behind a thin gap.
 
-
-@inline
-def find_sensor(point: Vector, direction: Vector, normal: Vector, sensors: Any) -> i32:
-    """The place in the sensor arrays that a photon reaches through the coupling layer, or 0 in a gap."""
-    x, y, z = along(point, direction, sensors["coupling_mm"] / dot(direction, normal))
-    u = sensors["u"][0] * x + sensors["u"][1] * y + sensors["u"][2] * z + sensors["u"][3]
-    v = sensors["v"][0] * x + sensors["v"][1] * y + sensors["v"][2] * z + sensors["v"][3]
-    i, j = _nearest(u, sensors["nu"]), _nearest(v, sensors["nv"])
-    a, b = abs(u - f32(i) - HALF), abs(v - f32(j) - HALF)
-    active = (root(a * a + b * b) if sensors["is_round"] else max(a, b)) <= sensors["half_active"]
-    return i32((sensors["first_place"] + i * sensors["nv"] + j) * active)  # without a branch
-
-
-@inline
-def meet_dead_area(normal: Vector, reflectivity: f32, s0: u32, s1: u32) -> tuple[bool, Vector, u32, u32]:
-    """Whether what lies between the sensors sends a photon back, its direction in the coupling, its random state."""
-    chance, s0, s1 = advance(s0, s1)
-    bits, s0, s1 = advance(s0, s1)
-    return bool(unit_interval(chance) < reflectivity), draw_lambertian(normal, bits), s0, s1
+    `heading` is the direction's part along the normal. Returns what to add to that, where the photon is left, and whether the cover sent it back.
+    """
+    has_gap, is_outside, is_outward = index_ratio > ZERO, state >= OUTSIDE, heading > ZERO
+    survival = where(has_gap, where(is_outward, reflectivity, ONE), ZERO)
+    outside = where(chance < survival, HELD_OUTSIDE, GONE)
+    side = where(is_outside, outside, where(is_outward, HELD_INSIDE, FREE))
+    is_mirrored = is_outward & (side == HELD_OUTSIDE)
+    push = where(is_mirrored, -heading - heading, ZERO)
+    return push, side, is_mirrored | (where(has_gap, MISSED, state) == THROWN_BACK)

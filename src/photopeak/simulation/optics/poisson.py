@@ -1,90 +1,113 @@
 """Poisson counts for a whole light pattern at once, by inversion without branches."""
 
+from typing import NamedTuple
+
 import numpy as np
 from numpy import float32 as f32
 
 from photopeak._core.arrays import Array
 from photopeak._core.jit import inline, subroutine
-from photopeak.simulation.base.random import unit_interval
-from photopeak.simulation.base.series import HALF, ONE, TWO, ZERO, negative_log, root
-from photopeak.simulation.optics.lanes import LANES, lanes_between, pack, pack_places
+from photopeak.simulation.base.lane_arrays import count_true, lane_numbers, load, pack, store
+from photopeak.simulation.base.lanes import LANES, Real, Whole, as_int, multiply_add, spread, where
+from photopeak.simulation.base.series import HALF, ONE, TWO, ZERO, at_least, at_most, cubic, negative_log, root
 
 # Below this mean the distribution is summed. Above it a normal deviate is corrected for skew, which gets
 # every probability right to 0.001.
 _SUMMED_BELOW = f32(5)
-_SUMMED_BELOW_BITS = int(_SUMMED_BELOW.view(np.int32))
-# From each term of the series to the next but one. Beyond 18 counts lies one draw in a million.
-_RATIOS = tuple((f32(1 / (k * (k - 1))), f32(1 / (k * (k + 1)))) for k in range(2, 20, 2))
+_MOST_SUMMED = 18  # beyond lies one draw in a million
+_FIRST_SUMMED = 4  # most channels stop short of this
+
+
+class Lists(NamedTuple):
+    """Scratch for some of a pattern's channels, with LANES to spare."""
+
+    columns: Array
+    means: Array
+    chances: Array
+    counts: Array
+
+
+def new_lists(width: int) -> Lists:
+    return Lists(*(np.zeros(width + LANES, kind) for kind in (np.int32, f32, f32, np.int32)))
 
 
 @inline
-def _normal_quantile(u: f32) -> f32:
+def _normal_quantile(u: Real) -> Real:
     """Abramowitz and Stegun, 26.2.23: good to 0.0005."""
-    t = root(TWO * negative_log(min(u, ONE - u)))
-    above = f32(2.515517) + t * (f32(0.802853) + t * f32(0.010328))
-    z = t - above / (ONE + t * (f32(1.432788) + t * (f32(0.189269) + t * f32(0.001308))))
-    return z if u > HALF else -z
+    t = root(TWO * negative_log(at_most(u, ONE - u)))
+    above = multiply_add(multiply_add(f32(0.010328), t, f32(0.802853)), t, f32(2.515517))
+    z = t - above / cubic(t, ONE, f32(1.432788), f32(0.189269), f32(0.001308))
+    return where(u > HALF, z, -z)
 
 
 @inline
-def _exp(mean: f32) -> f32:
+def _exp(mean: Real) -> Real:
     """Up to _SUMMED_BELOW: a series for the eighth root, grouped so that its terms do not wait for each other."""
-    x = mean * f32(1 / 8)
-    q = x * x
-    low, high = (
-        (ONE + x) + q * (HALF + x * f32(1 / 6)),
-        f32(1 / 24) + x * f32(1 / 120) + q * (f32(1 / 720) + x * f32(1 / 5040)),
-    )
-    y = low + q * q * (high + q * q * f32(1 / 40320))
+    x = at_most(mean, _SUMMED_BELOW) * f32(1 / 8)
+    fourth = (x * x) * (x * x)
+    high = cubic(x, f32(1 / 24), f32(1 / 120), f32(1 / 720), f32(1 / 5040))
+    y = multiply_add(multiply_add(fourth, f32(1 / 40320), high), fourth, cubic(x, ONE, ONE, HALF, f32(1 / 6)))
     y *= y
     y *= y
     return y * y
 
 
 @inline
-def _small_count(mean: f32, target: f32) -> np.int32:
-    """How many partial sums of exp(mean)'s series stay below the target."""
-    square, even, odd, count = mean * mean, ONE, mean, np.int32(0)
-    for even_ratio, odd_ratio in _RATIOS:
-        count += np.int32(target > even)
-        target -= even + odd
-        count += np.int32(target > ZERO)
-        even, odd = even * (square * even_ratio), odd * (square * odd_ratio)
+def _small_count(mean: Real, target: Real, most: int) -> Whole:
+    """How many partial sums of exp(mean)'s series stay below the target, up to `most`."""
+    term, count = spread(ONE, mean), spread(0, mean)
+    for k in range(1, most + 1):
+        target -= term
+        count = count - where(target > ZERO, -1, 0)
+        term *= mean * (ONE / f32(k))
     return count
 
 
 @inline
-def _large_count(mean: f32, u: f32) -> f32:
-    z, spread = _normal_quantile(u), root(mean)
-    count = mean + spread * z + (z * z + TWO) * f32(1 / 6) - z * (z * z + TWO) / (f32(72) * spread)
-    return count if count > ZERO else ZERO
+def _large_count(mean: Real, z: Real) -> Whole:
+    deviation, skew = root(mean), multiply_add(z, z, TWO)
+    count = multiply_add(deviation, z, mean) + skew * (f32(1 / 6) - z / (f32(72) * deviation))
+    return as_int(at_least(count, ZERO))
 
 
 @inline
-def draw_count(mean: f32, bits: np.uint32) -> np.int32:
+def draw_count(mean: f32, chance: f32) -> Whole:
     """What `draw_counts` gives for one mean."""
-    u = unit_interval(bits)
-    return _small_count(mean, u * _exp(mean)) if mean < _SUMMED_BELOW else np.int32(_large_count(mean, u))
+    if mean < _SUMMED_BELOW:
+        return _small_count(mean, chance * _exp(mean), _MOST_SUMMED)
+    return _large_count(mean, _normal_quantile(chance))
+
+
+@inline
+def _note(lists: Lists, listed: int, k: int, mean: Real, chance: Real, is_chosen: Whole) -> int:
+    pack(lists.columns, listed, lane_numbers() + k, is_chosen)
+    pack(lists.means, listed, mean, is_chosen)
+    pack(lists.chances, listed, chance, is_chosen)
+    return int(listed + count_true(is_chosen))
 
 
 @subroutine
-def draw_counts(means: Array, bits: Array, targets: Array, chosen: Array, counts: Array) -> None:
-    """`targets` and `chosen` are scratch. All have a length of whole vectors."""
-    size = np.uint64(len(means))
-    for k in range(size):
-        targets[k] = unit_interval(bits[k]) * _exp(min(means[k], _SUMMED_BELOW))
-    for k in range(size):
-        counts[k] = _small_count(means[k], targets[k])
+def draw_counts(means: Array, chances: Array, lists: Lists, counts: Array) -> None:
+    """`counts` is of int32. It, `means` and the uniform `chances` have a length of whole lanes."""
+    for k in range(0, len(means), LANES):
+        store(lists.chances, k, load(chances, k) * _exp(load(means, k)))
+    for k in range(0, len(means), LANES):
+        store(counts, k, _small_count(load(means, k), load(lists.chances, k), _FIRST_SUMMED))
 
-    # Few channels are bright, so they are gathered first.
-    bright, as_bits = np.uint64(0), means.view(np.int32)
-    for k in range(np.uint64(0), size, np.uint64(LANES)):
-        lanes, count = lanes_between(as_bits, k, _SUMMED_BELOW_BITS, 2**31 - 1)
-        pack_places(chosen, bright, k, lanes)
-        pack(targets, bright, means, k, lanes)
-        pack(bits, bright, bits, k, lanes)
-        bright += count
-    for k in range(bright):
-        targets[k] = _large_count(targets[k], unit_interval(bits[k]))
-    for k in range(bright):
-        counts[chosen[k]] = np.int32(targets[k])
+    # The few channels that need more are packed together first.
+    listed = 0
+    for k in range(0, len(means), LANES):
+        mean = load(means, k)
+        is_unfinished = (load(counts, k) == _FIRST_SUMMED) | (mean >= _SUMMED_BELOW)
+        listed = _note(lists, listed, k, mean, load(chances, k), is_unfinished)
+    for k in range(0, listed, LANES):
+        mean = at_most(load(lists.means, k), _SUMMED_BELOW)
+        store(lists.counts, k, _small_count(mean, load(lists.chances, k) * _exp(mean), _MOST_SUMMED))
+    for k in range(0, listed, LANES):
+        store(lists.chances, k, _normal_quantile(load(lists.chances, k)))
+    for k in range(0, listed, LANES):
+        mean = load(lists.means, k)
+        large = _large_count(mean, load(lists.chances, k))
+        store(lists.counts, k, where(mean < _SUMMED_BELOW, load(lists.counts, k), large))
+    for k in range(np.uint32(listed)):
+        counts[np.uint32(lists.columns[k])] = lists.counts[k]

@@ -5,6 +5,7 @@ varies from event to event have the same means, variances and covariances, and a
 """
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 from numpy import float32 as f32
@@ -13,11 +14,21 @@ from numpy import uint64 as u64
 from photopeak._core.arrays import Array
 from photopeak._core.jit import inline, kernel, subroutine
 from photopeak.detector.schema import Material
-from photopeak.simulation.base.random import draw_normal, fill_bits, start_event_stream
+from photopeak.simulation.base.lane_arrays import lane_numbers, store
+from photopeak.simulation.base.lanes import LANES
+from photopeak.simulation.base.random import channel_bits, draw_bits, draw_normal, start_event_stream, unit_interval
 from photopeak.simulation.base.vectors import along, dot
 from photopeak.simulation.optics.faces import DETECTED
 from photopeak.simulation.optics.light_table import LightTable
-from photopeak.simulation.optics.poisson import draw_counts
+from photopeak.simulation.optics.poisson import Lists, draw_counts, new_lists
+
+
+class _Scratch(NamedTuple):
+    pattern: Array  # of deposits that fold alike, in the table's columns
+    means: Array
+    chances: Array
+    counts: Array
+    lists: Lists
 
 
 def table_light(
@@ -32,10 +43,10 @@ def table_light(
 ) -> Array:
     """Fill the events' tally. Returns how many photons the PDE took from each."""
     order, width = np.argsort(rows, stable=True), table.counts.shape[1]
-    scratch, bits = np.zeros((2, width), f32), np.zeros((2, width), np.uint32)
+    scratch = _Scratch(*np.zeros((3, width), f32), np.zeros(width, np.int32), new_lists(width))
     per_kev, excess = crystal.photons_per_mev / 1000, crystal.resolution_scale**2 - 1
     state = np.zeros(2, np.uint32)
-    _sample(table, deposits, rows, order, triggers, per_kev, excess, seed, purpose, state, scratch, bits, tally)
+    _sample(table, deposits, rows, order, triggers, per_kev, excess, seed, purpose, state, scratch, tally)
     return tally[:, DETECTED].copy()  # which the kernel borrows
 
 
@@ -109,11 +120,10 @@ def _sample(
     seed: int,
     purpose: int,
     state: Array,
-    scratch: Array,
-    bits: Array,
+    scratch: _Scratch,
     tally: Array,
 ) -> None:
-    pattern, means, d = scratch[0], scratch[1], 0
+    pattern, means, d = scratch.pattern, scratch.means, 0
     for row in range(len(tally)):
         start_event_stream(state, seed, purpose, deposits[order[d]].primary, triggers[row])
         means[:] = 0
@@ -129,6 +139,10 @@ def _sample(
             _add_pattern(table, local, photons, pattern)
         _unfold(pattern, table.images[folding], means)
         means[DETECTED] = born * (1 - table.survival)
-        fill_bits(state, bits[0])
-        draw_counts(means, bits[0], pattern, bits[1], tally[row])
-        pattern[:] = 0
+        key0, key1 = draw_bits(state), draw_bits(state)
+        for k in range(0, len(means), LANES):
+            store(scratch.chances, k, unit_interval(channel_bits(key0, key1, lane_numbers() + k)))
+        draw_counts(means, scratch.chances, scratch.lists, scratch.counts)
+        counts = tally[row]
+        for column in range(u64(len(counts))):
+            counts[column] = scratch.counts[column]

@@ -67,7 +67,7 @@ class Sipms:
             f32(sensor.electronic_noise_pe),
             f32(-np.inf if sensor.threshold_pe is None else sensor.threshold_pe),
         )
-        state, bits = np.zeros(2, u32), np.zeros(light.shape[1] + light.shape[1] % 2, u32)
+        state, bits = np.zeros(2, u32), np.zeros(light.shape[1], u32)
         tables = self._moments, self._shapes, self.gains
         _draw(light, primaries, triggers, modules, *tables, noise, threshold, seed, purpose, state, bits, charges)
         return charges

@@ -15,17 +15,10 @@ from photopeak._core.arrays import Array
 from photopeak._core.jit import inline, kernel
 from photopeak.detector.timing_constants import CrystalTiming
 from photopeak.simulation.base.random import draw_bits, draw_exponential, draw_poisson, draw_uniform, threefry
+from photopeak.simulation.optics.tracer import TIMED_PHOTON
 
-PHOTON = np.dtype(
-    [
-        ("time_ps", "f4"),  # after its event's first deposit: its birth, and later its arrival
-        ("deadline_ps", "f4"),  # after which it is of no interest
-        ("channel", "i4"),  # or UNSEEN
-        ("bits", "u4"),  # random, for what the sensor makes of it
-    ]
-)
-UNSEEN = -1
-# A key's side streams. The tracer has number 0.
+UNSEEN = -1  # a photon's channel
+# A key's side streams.
 _BIRTHS, _CERENKOV, _DARK, LOOK_UP, NOISE = range(1, 6)
 _KNOTS, _LAST_ROOT_HAZARD = 8192, 3.0
 
@@ -73,7 +66,9 @@ def early_light(
 ) -> EarlyLight:
     """All that is born before each event's deadline. `room` is a guess at the number of photons."""
     while True:
-        early = EarlyLight(np.empty(room, PHOTON), np.zeros(len(deadlines_ps) + 1, np.int64), flashes.by_colour.copy())
+        early = EarlyLight(
+            np.empty(room, TIMED_PHOTON), np.zeros(len(deadlines_ps) + 1, np.int64), flashes.by_colour.copy()
+        )
         count = _draw_births(flashes, scintillation_bands, curve, dark, deadlines_ps, np.zeros(2, u32), early)
         if count <= room:
             return early._replace(photons=early.photons[:count])

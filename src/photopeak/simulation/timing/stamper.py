@@ -12,6 +12,7 @@ from photopeak.simulation.optics.bands import Bands
 from photopeak.simulation.optics.electron_response import electron_response
 from photopeak.simulation.optics.light_table import LightTable
 from photopeak.simulation.optics.scintillation import traced_light
+from photopeak.simulation.optics.tracer import trace_in_time
 from photopeak.simulation.timing.births import (
     DarkCounts,
     EarlyLight,
@@ -24,7 +25,6 @@ from photopeak.simulation.timing.births import (
 from photopeak.simulation.timing.colours import Colours
 from photopeak.simulation.timing.discriminator import build_discriminator, stamp_times, summed_pulses
 from photopeak.simulation.timing.time_table import TimePlan, TimeTable, look_up_arrivals
-from photopeak.simulation.timing.transit import trace_in_time
 
 _PHOTONS_AT_ONCE = 200_000
 _PULSE_LIFETIMES = 4  # for which an earlier dark count still lifts the baseline
@@ -155,7 +155,7 @@ class Stamper:
             look_up_arrivals(self._table, early)
         else:
             for colour, flashes in zip(self.colours.all, early.flashes, strict=True):
-                trace_in_time(colour, flashes, early.photons)
+                trace_in_time(colour.optics, colour.ps_per_mm, flashes, early.photons)
         return early
 
 
