@@ -5,6 +5,8 @@ from conftest import EXAMPLES, GEANT4, assert_share, chi_square_per_bin
 from scipy import integrate
 
 import photopeak
+from photopeak.simulation.optics.bands import Bands
+from photopeak.simulation.optics.faces import FATES
 
 FACES = ("back", "front", "left", "right", "top", "bottom")
 
@@ -87,6 +89,34 @@ def test_trapped_light_ends_even_from_a_face_or_corner(heads, at):
     budget = photopeak.flash(cube(heads, "perfect", index=1.5), at, 4000)["budget"]
     assert budget["detected"] + budget["lost"] + budget["gap"] == 4000
     assert_share(budget["lost"], 4000, np.sqrt(1 - (1.5 / 1.82) ** 2))
+
+
+@pytest.mark.parametrize(
+    ("detector", "changes"),
+    [
+        (EXAMPLES / "pixel.toml", {"crystal.roughness_deg": 0}),
+        (EXAMPLES / "slabs.toml", {"faces.top": "teflon", "faces.bottom": "bare"}),
+        (EXAMPLES / "light-sharing.toml", {"crystal.roughness_deg": 0, "crystal.reflector_mm": 8}),
+        ("block", {"crystal.pieces": [2, 1, 1], "crystal.glue": "epoxy", "crystal.glue_mm": 0.2}),
+    ],
+)
+def test_folded_paths_end_as_those_that_are_followed_from_face_to_face(detector, changes):
+    bands = Bands(photopeak.load_detector(detector, changes))
+    points, cells, _ = bands.detector.solid.sample_crystal(16)
+    folded, few_steps = bands.flash(points[:4], cells[:4], 50_000, bands.emission, 1)
+    bands.optics = [optics._replace(trapping=0 * optics.trapping) for optics in bands.optics]
+    followed, steps = bands.flash(points[:4], cells[:4], 50_000, bands.emission, 2)
+    bins = np.count_nonzero(folded + followed >= 40)
+    assert chi_square_per_bin(folded.ravel().astype(float), 1, followed.ravel()) < 1 + 4 * np.sqrt(2 / bins)
+    assert few_steps < 0.9 * steps
+
+
+def test_light_trapped_in_a_clear_polished_box_is_lost_at_once(heads):
+    """Each of the six escape cones holds (1 - cos) / 2 of the light, and a photon never leaves its cone."""
+    bands = Bands(photopeak.load_detector(cube(heads, "bare", index=1.0)))
+    tally, steps = bands.flash(np.array([[1.0, 2, 3]]), np.zeros(1, int), 200_000, bands.emission, 0)
+    assert_share(tally[0, FATES.index("lost")], 200_000, 3 * np.sqrt(1 - 1 / 1.82**2) - 2)
+    assert steps < 2 * 200_000
 
 
 def test_light_crosses_a_glue_joint_by_fresnels_law(heads):

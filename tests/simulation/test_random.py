@@ -4,7 +4,7 @@ import pytest
 from scipy import stats
 
 from photopeak.simulation.base import random, series
-from photopeak.simulation.optics import photon, poisson
+from photopeak.simulation.optics import poisson, step, tracer
 
 u32 = np.uint32
 
@@ -28,22 +28,42 @@ def test_threefry_matches_the_published_algorithm():
         assert random.threefry(*map(u32, words)) == threefry_by_the_paper(words[:2], words[2:], 13)
 
 
+_ONE_PHOTON = np.dtype(step.batch_fields(1), align=True)
+
+
 @numba.njit
-def emitted(count):
+def emitted(flash, photon, count):
     out = np.empty((count, 5))
     for i in range(count):
-        (x, y, z), reach, s0, s1 = photon.emit(u32(7), u32(9), u32(i))
-        out[i] = x, y, z, reach, random.unit_interval(random.advance(s0, s1)[0])
+        step.set_off(photon, flash, i, (None,))
+        out[i, :3], out[i, 3] = photon.direction[:, 0], photon.reach[0]
+        out[i, 4] = random.unit_interval(random.bits_at(random.place_ahead(photon.place[0], 1)))
     return out
 
 
 def test_a_photons_direction_reach_and_first_chance_are_uniform_and_independent():
-    x, y, z, reach, chance = emitted(1_000_000).T
+    flash = np.zeros(1, tracer.FLASH)
+    flash["key"] = 7, 9
+    x, y, z, reach, chance = emitted(flash[0], np.zeros(1, _ONE_PHOTON)[0], 1_000_000).T
     assert np.abs(x * x + y * y + z * z - 1).max() < 2e-6
     uniforms = np.column_stack([(z + 1) / 2, np.arctan2(y, x) / (2 * np.pi) % 1, np.exp(-reach), chance])
     assert stats.chisquare(np.histogramdd(uniforms, 10, [(0, 1)] * 4)[0].ravel()).pvalue > 1e-3
     neighbours = np.hstack([uniforms[0::2, :2], uniforms[1::2, :2]])
     assert stats.chisquare(np.histogramdd(neighbours, 10, [(0, 1)] * 4)[0].ravel()).pvalue > 1e-3
+
+
+@numba.njit
+def successive_draws(count):
+    out = np.empty((count, 4))
+    for i in range(count):
+        place = random.keyed_words(u32(3), u32(4), i)[1]
+        for k in range(4):
+            out[i, k] = random.unit_interval(random.bits_at(random.place_ahead(place, k)))
+    return out
+
+
+def test_a_photons_successive_draws_are_independent():
+    assert stats.chisquare(np.histogramdd(successive_draws(1_000_000), 10, [(0, 1)] * 4)[0].ravel()).pvalue > 1e-3
 
 
 def test_series_have_float32_precision():
@@ -65,8 +85,8 @@ def test_binomial_has_the_right_mean_and_variance(trials, p):
 @pytest.mark.parametrize("mean", [0, 0.003, 0.7, 4.99, 5.0, 12, 300, 20_000])
 def test_poisson_counts_invert_the_distribution(mean):
     size = 2**15
-    bits, counts = (np.arange(size, dtype=u32) << u32(17)) + u32(1 << 16), np.zeros(size, u32)
-    poisson.draw_counts(np.full(size, mean, "f4"), bits, np.zeros(size, "f4"), np.zeros(size, u32), counts)
+    chances, counts = (np.arange(size, dtype="f4") + 0.5) / size, np.zeros(size, np.int32)
+    poisson.draw_counts(np.full(size, mean, "f4"), chances, poisson.new_lists(size), counts)
     values = np.arange(counts.max() + 1)
     assert np.abs(np.bincount(counts).cumsum() / size - stats.poisson.cdf(values, mean)).max() < 0.001
     assert counts.mean() == pytest.approx(mean, rel=5e-4, abs=1e-4)

@@ -13,7 +13,7 @@ import numpy as np
 from photopeak._core.arrays import Array
 from photopeak._core.gpu.choice import Disagreement
 from photopeak.simulation.gamma.transport import DEPOSIT, find_deposits
-from photopeak.simulation.optics.faces import FIRST_CHANNEL
+from photopeak.simulation.optics.faces import FIRST_CHANNEL, Optics
 from photopeak.simulation.optics.table_light import table_light
 from photopeak.simulation.optics.tracer import trace
 
@@ -52,20 +52,27 @@ def compared(other: Kernels) -> Kernels:
         _require_few(len(_primaries_astray(ours, theirs)), len(np.unique(ours["primary"])), "gamma rays")
         return ours
 
-    def tallying(name: str) -> Callable[..., Any]:
-        def both(*job: Any) -> Any:
-            tally, theirs = job[-1], job[-1].copy()
-            getattr(other, name)(*job[:-1], theirs)
-            result = getattr(CPU, name)(*job)
-            # A photon that goes astray is missed in one place and found in another.
-            astray = np.abs(tally.astype(np.int64) - theirs)
-            _require_few(astray.sum() / 2, tally.sum(), "photons")
-            _require_few(astray[:, FIRST_CHANNEL:].sum() / 2, tally[:, FIRST_CHANNEL:].sum(), "detected photons")
-            return result
+    def trace(optics: Optics, flashes: Array, tally: Array) -> int:
+        theirs = tally.copy()
+        other.trace(optics, flashes, theirs)
+        steps = CPU.trace(optics, flashes, tally)
+        _require_alike(tally, theirs, "photons")
+        _require_alike(tally[:, FIRST_CHANNEL:], theirs[:, FIRST_CHANNEL:], "detected photons")
+        return steps
 
-        return both
+    def table_light(*job: Any) -> Array:
+        light, theirs = job[-1], job[-1].copy()
+        their_fates, fates = other.table_light(*job[:-1], theirs), CPU.table_light(*job)
+        _require_alike(fates, their_fates, "photons")
+        _require_alike(light, theirs, "detected photons")
+        return fates
 
-    return Kernels(find_deposits, tallying("trace"), tallying("table_light"))
+    return Kernels(find_deposits, trace, table_light)
+
+
+def _require_alike(ours: Array, theirs: Array, what: str) -> None:
+    """A photon that goes astray is missed in one place and found in another."""
+    _require_few(np.abs(ours.astype(np.int64) - theirs).sum() / 2, ours.sum(), what)
 
 
 def _primaries_astray(ours: Array, theirs: Array) -> Array:

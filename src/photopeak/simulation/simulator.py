@@ -24,7 +24,7 @@ from photopeak.simulation.gamma.truth import group_deposits, trigger_numbers
 from photopeak.simulation.kernels import CPU, Kernels, compared, cuda_kernels
 from photopeak.simulation.optics.bands import Bands, split_tally
 from photopeak.simulation.optics.electron_response import as_light, electron_response
-from photopeak.simulation.optics.faces import FATES, FIRST_CHANNEL
+from photopeak.simulation.optics.faces import FATES
 from photopeak.simulation.optics.light_table import LightTable, TablePlan
 from photopeak.simulation.optics.scintillation import traced_light
 from photopeak.simulation.readout.digitizer import Digitizer
@@ -184,17 +184,14 @@ class Simulator:
         deposits = self._as_light(deposits)
         count, stream = rows_in(columns), (self.seed, self.purpose + LIGHT)
         if self._table:
-            tally: Array = np.empty((count, self._table.counts.shape[1]), self._count_type)
+            light: Array = np.empty((count, self.detector.channels), self._count_type)
             triggers = trigger_numbers(columns, self.detector.solid)
-            missed = kernels.table_light(self._table, self._crystal, deposits, rows, triggers, *stream, tally)
-            tally = tally[:, : FIRST_CHANNEL + self.detector.channels]
+            fates = kernels.table_light(self._table, self._crystal, deposits, rows, triggers, *stream, light)
         else:
             tally, missed = traced_light(kernels.trace, self._bands, deposits, rows, count, *stream)
-        light, fates = split_tally(tally)
-        return columns | {
-            "light": light.astype(self._count_type),
-            "fates": np.column_stack([fates, missed.astype(fates.dtype)]),
-        }
+            light, fates = split_tally(tally, self._count_type)
+            fates = np.column_stack([fates, missed.astype(fates.dtype)])
+        return columns | {"light": light, "fates": fates}
 
     def _as_light(self, deposits: Array) -> Array:
         return as_light(self._response, deposits, self.seed, self.purpose + ELECTRONS) if self._response else deposits

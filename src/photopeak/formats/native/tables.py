@@ -9,7 +9,9 @@ from pathlib import Path
 from typing import Any
 
 import h5py
+import numpy as np
 
+from photopeak._core.arrays import Array
 from photopeak._core.files import replacing
 from photopeak._core.stamp import check_version, stamp
 from photopeak.data.events import Events
@@ -57,14 +59,21 @@ def _write(target: Any, stream: Stream) -> None:
                     )
                     column = kind.COLUMNS[name]
                     datasets[name].attrs.update(units=column.units, meaning=column.meaning)
-                start = len(datasets[name])
-                datasets[name].resize(start + len(values), axis=0)
-                datasets[name][start:] = values
+                _append(datasets[name].id, values)
         file.attrs.update(stamp(kind.KIND), info=json.dumps(stream.acquisition.reported_in(stream.info)))
         file.flush()
     finally:
         with suppress(RuntimeError):  # on a full disk closing fails too, and would hide the cause
             file.close()
+
+
+def _append(dataset: Any, values: Array) -> None:
+    """By HDF5's own calls. h5py's slicing takes longer than writing a short column does."""
+    start, *row = dataset.shape
+    dataset.set_extent((start + len(values), *row))
+    place = dataset.get_space()
+    place.select_hyperslab((start, *(0 for _ in row)), values.shape)
+    dataset.write(h5py.h5s.create_simple(values.shape), place, np.ascontiguousarray(values))
 
 
 def read_hdf5(path: Path, file: h5py.File) -> Table:

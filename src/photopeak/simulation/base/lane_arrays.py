@@ -59,7 +59,7 @@ def _register_at(context: Any, builder: Any, kind: Any, array: Any, *offsets: An
 
 
 def _permuted(builder: Any, register: Any, order: Any) -> Any:
-    """Lane k gets the register's lane order[k] % WIDTH. LLVM has no portable name for the instruction that does this."""
+    """Lane k gets the register's lane order[k] % WIDTH. LLVM has no portable name for this instruction."""
     if "+avx2" in FEATURES:
         name = "llvm.x86.avx512.permvar.si.512" if WIDTH == 16 else "llvm.x86.avx2.permd"
         permute = cgutils.get_or_insert_function(builder.module, ir.FunctionType(_WORDS, [_WORDS] * 2), name)
@@ -123,9 +123,7 @@ def store(_: Any, array: Any, start: Any, value: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
         for k, register in enumerate(split(builder, values[2])):
             place = _register_at(context, builder, array, *values[:2], _INDEX(k * WIDTH))
-            builder.store(
-                opaque(builder, register), place, align=4
-            )  # or a choice of the old value makes a masked store
+            builder.store(opaque(builder, register), place, align=4)
 
     if start == types.none:
         return types.none(array, start, array.dtype), generate_plain
@@ -150,6 +148,22 @@ def gather(_: Any, array: Any, indices: Any, start: Any) -> Any:
     if start == types.none:
         return array.dtype(array, indices, start), generate
     return Lanes(array.dtype)(array, indices, types.int64), generate
+
+
+@typed_intrinsic
+def prefetch(_: Any, array: Any, index: Any) -> Any:
+    """Ask for the line of the cache that holds a value of any size, without waiting for it."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        address = builder.bitcast(
+            builder.gep(_data(context, builder, array, values[0]), [values[1]]), cgutils.voidptr_t
+        )
+        kind = ir.FunctionType(ir.VoidType(), [address.type, WORD, WORD, WORD])
+        to_read, into_second_level, as_data = WORD(0), WORD(2), WORD(1)
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(function, [address, to_read, into_second_level, as_data])
+
+    return types.none(array, types.int64), generate
 
 
 @inline

@@ -1,8 +1,8 @@
 """A Numba type that holds one number for each of several photons, in the processor's vector registers.
 
-Arithmetic, comparisons and the functions below take lanes and plain numbers alike. So physics that chooses with `where`
-instead of `if` is written once, for a CPU's lanes and for a GPU's thread. Every operation is IEEE's, and gives the same
-bits at any width.
+Operators and the functions below take lanes and plain numbers alike. So physics that chooses with `where` instead of
+`if` is written once, for a CPU's lanes and for a GPU's thread. Every operation is IEEE's, and gives the same bits at
+any width. A plain number that meets lanes takes their type.
 """
 
 import operator
@@ -55,7 +55,10 @@ def split(builder: Any, lanes: Any) -> list[Any]:
 
 
 def opaque(builder: Any, register: Any) -> Any:
-    """The same register, at no cost, but LLVM cannot see where it came from. That stops two rewrites that are slow in AVX2."""
+    """The same register, at no cost, but LLVM cannot see where it came from.
+
+    That stops two rewrites which are slow in AVX2: narrowing masks, and masking a store that keeps some old values.
+    """
     if WIDTH != 8 or "+avx2" not in FEATURES:
         return register
     same = builder.asm(ir.FunctionType(register.type, [register.type]), "", "=x,0", [register], side_effect=False)
@@ -133,7 +136,6 @@ def _logic(name: str) -> Callable[[Any], Any]:
     instruction, words = getattr(ir.IRBuilder, name), ir.VectorType(WORD, WIDTH)
 
     def on_masks(builder: Any, *masks: Any) -> Any:
-        """As whole words. LLVM would narrow them, and then widen the result again."""
         combined = instruction(builder, *(opaque(builder, builder.sext(mask, words)) for mask in masks))
         return builder.icmp_signed("<", combined, words(None))
 

@@ -56,6 +56,7 @@ def _in_joint(row: Any, point: Vector) -> Mask:
 
 @inline
 def _find_faces(optics: Optics, c: u32, b: Any, step: Any, places: Places) -> None:
+    """The nearest ahead of each photon, but for those of a slab that traps it."""
     radius, wall_y = optics.cells[c].wall_radius, optics.cells[c].wall_y
     for i in places:
         point, direction = load_vector(b.point, i), load_vector(b.direction, i)
@@ -132,7 +133,7 @@ def find_normals(optics: Optics, c: u32, b: Any, step: Any, places: Places) -> N
 
 @inline
 def find_surfaces(optics: Optics, c: u32, b: Any, step: Any, places: Places) -> None:
-    """In a lattice a face has variants: a row's outer faces differ from the rest, and so does what lies over a joint."""
+    """A lattice's faces have variants: a row's outer ones differ from the rest, and so does what lies over a joint."""
     faces, surface_at = optics.tiled_by.shape[1], optics.surface_at[c]
     for i in places:
         store(step.surface, i, look_up(surface_at[0], load(step.face, i)))

@@ -8,20 +8,20 @@ from typing import NamedTuple
 import numpy as np
 from numba import cuda
 from numpy import float32 as f32
-from numpy import uint32 as u32
 
 from photopeak._core.arrays import Array
 from photopeak._core.gpu.launch import Resident, cuda_kernel, empty_on_gpu, launch, taking_turns, to_gpu, to_host
 from photopeak._core.jit import inline
 from photopeak.detector.schema import Material
-from photopeak.simulation.base.random import channel_bits, draw_bits, start_event_stream, unit_interval
-from photopeak.simulation.optics.faces import DETECTED
+from photopeak.simulation.base.random import bits_at, draw_bits, place_ahead, start_event_stream, unit_interval
+from photopeak.simulation.optics.bands import split_tally
+from photopeak.simulation.optics.faces import DETECTED, FIRST_CHANNEL
 from photopeak.simulation.optics.light_table import LightTable
 from photopeak.simulation.optics.poisson import draw_count
 from photopeak.simulation.optics.table_light import draw_photons, find_corners, fold
 
 _PLACE = np.dtype([("folding", "i4", 3), ("nodes", "i4", 4), ("weights", "f4", 4)], align=True)
-_EVENT = np.dtype([("key", "u4", 2), ("missed", "f4")], align=True)
+_EVENT = np.dtype([("place", "u4"), ("missed", "f4")], align=True)
 _COLUMN_THREADS = 32  # a warp for each event, which reads and writes neighbouring columns together
 
 
@@ -29,7 +29,6 @@ class _Work(NamedTuple):
     deposits: Array  # event by event
     starts: Array  # [event + 1]: its first deposit
     triggers: Array
-    sources: Array  # the inverse of the table's `images`
 
 
 class _Made(NamedTuple):
@@ -47,22 +46,23 @@ def table_light(
     triggers: Array,
     seed: int,
     purpose: int,
-    tally: Array,
+    light: Array,
 ) -> Array:
     order = np.argsort(rows, stable=True)
-    starts = np.searchsorted(rows[order], np.arange(len(tally) + 1))
+    starts = np.searchsorted(rows[order], np.arange(len(light) + 1))
     per_kev, excess = crystal.photons_per_mev / 1000, float(crystal.resolution_scale**2 - 1)
     with taking_turns():
-        work = to_gpu(_Work(deposits.take(order), starts, triggers, np.argsort(table.images).astype(u32)))
+        work = to_gpu(_Work(deposits.take(order), starts, triggers))
         made = _Made(
             empty_on_gpu(len(deposits), _PLACE),
-            empty_on_gpu(len(tally), _EVENT),
-            empty_on_gpu(tally.shape, tally.dtype),
+            empty_on_gpu(len(light), _EVENT),
+            empty_on_gpu((len(light), table.counts.shape[1]), light.dtype),
         )
-        launch(_place, len(tally), resident(table), work, per_kev, excess, seed, purpose, made)
-        launch(_count, len(tally) * _COLUMN_THREADS, resident(table), work, made)
-        tally[:] = to_host(made.tally)
-    return tally[:, DETECTED].copy()
+        launch(_place, len(light), resident(table), work, per_kev, excess, seed, purpose, made)
+        launch(_count, len(light) * _COLUMN_THREADS, resident(table), work, made)
+        tally = to_host(made.tally)
+    light[:], fates = split_tally(tally[:, : FIRST_CHANNEL + light.shape[1]], light.dtype.type)
+    return np.column_stack([fates, tally[:, DETECTED]])
 
 
 @cuda_kernel
@@ -101,7 +101,7 @@ def _place_event(
         nodes, weights = find_corners(table, local, photons)
         for k in range(4):
             place.nodes[k], place.weights[k] = nodes[k], weights[k]
-    event.key[0], event.key[1], event.missed = draw_bits(state), draw_bits(state), born * (1 - table.survival)
+    event.place, event.missed = draw_bits(state), born * (1 - table.survival)
 
 
 @inline
@@ -111,8 +111,8 @@ def _count_columns(table: LightTable, work: _Work, made: _Made, row: int, lane: 
         mean = f32(0)
         for d in range(work.starts[row], work.starts[row + 1]):
             place = made.places[d]
-            source = work.sources[place.folding[0], place.folding[1], place.folding[2], column]
+            source = table.sources[place.folding[0], place.folding[1], place.folding[2], column]
             for k in range(4):
                 mean += place.weights[k] * f32(table.counts[place.nodes[k], source])
-        chance = unit_interval(channel_bits(event.key[0], event.key[1], u32(column)))
+        chance = unit_interval(bits_at(place_ahead(event.place, column)))
         made.tally[row, column] = draw_count(event.missed if column == DETECTED else mean, chance)

@@ -17,7 +17,7 @@ from photopeak.simulation.base.lane_arrays import padded
 FATES = ("detected", "gap", "black", "reflector", "bulk", "escaped", "lost")
 DETECTED, GAP, BLACK, REFLECTOR, BULK, ESCAPED, LOST = range(len(FATES))
 FIRST_CHANNEL = len(FATES)  # a row of a tally holds the fates, then the channels
-# A step's outcome is a column of the tally, or that the photon meets the sensors, or IN_CELL - c if it goes on in cell c.
+# A step's outcome is a tally's column; or LANDS on the sensors; or IN_CELL - c, if the photon goes on in cell c.
 LANDS, IN_CELL = -1, -2
 
 WALL, FIRST_FACE = 1, 2  # face numbers: a cell's round side; and slab s has FIRST_FACE + 2 s above it, the next below

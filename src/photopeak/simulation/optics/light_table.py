@@ -33,6 +33,7 @@ class LightTable(NamedTuple):
     frames: Array
     is_folded: Array  # [tangential, axial]
     images: Array  # [sector, tangential flip, axial flip, column]: where each column of `counts` goes
+    sources: Array  # the same: where each comes from
 
 
 class TablePlan:
@@ -95,10 +96,10 @@ class TablePlan:
             for sector in range(len(solid.frames)):
                 moved = FIRST_CHANNEL + np.asarray(channel_images(detector, signs, sector))
                 images[sector, int(signs[0] < 0), int(signs[1] < 0), FIRST_CHANNEL:][: detector.channels] = moved
-        counts = cached_table(self.name, lambda: self._trace(axes, threads))
-        return LightTable(
-            counts, survival / self.photons, survival, nodes, shape, solid.centre, solid.frames, self._is_folded, images
-        )
+        # NumPy's own memory has large pages, in which rows at random are a good deal quicker to reach.
+        counts = cached_table(self.name, lambda: self._trace(axes, threads)).copy()
+        folds = solid.centre, solid.frames, self._is_folded, images, np.argsort(images).astype(np.int32)
+        return LightTable(counts, survival / self.photons, survival, nodes, shape, *folds)
 
     def _trace(self, axes: list[Array], threads: int | None) -> Array:
         points = self._inside(np.stack(np.meshgrid(*axes, indexing="ij"), axis=-1).reshape(-1, 3))

@@ -95,7 +95,7 @@ def wall_normal(point: Vector, radius: f32, wall_y: f32) -> Vector:
 
 @inline
 def meet_face(cos_in: Real, index_ratio: Real, reflectivity: Real, chance: Real) -> tuple[Real, Real, Mask]:
-    """At a polished face: the shares of the old direction and of the normal in the new one, and whether it is reflected.
+    """At a polished face: how much of the old direction and of the normal make the new one, and if it is reflected.
 
     A clear face reflects with the mean of Fresnel's two coefficients. An opaque one has an index ratio of 0.
     """
@@ -166,7 +166,8 @@ def meet_cover(
 ) -> tuple[Real, Whole, Mask]:
     """After a facet, at a face that may have a cover, which may lie behind a thin gap.
 
-    `heading` is the direction's part along the normal. Returns what to add to that, where the photon is left, and whether the cover sent it back.
+    `heading` is the direction's part along the normal. Returns what to add to that, where the photon is left, and
+    whether the cover sent it back.
     """
     has_gap, is_outside, is_outward = index_ratio > ZERO, state >= OUTSIDE, heading > ZERO
     survival = where(has_gap, where(is_outward, reflectivity, ONE), ZERO)

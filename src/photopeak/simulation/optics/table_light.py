@@ -9,16 +9,24 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy import float32 as f32
+from numpy import uint32 as u32
 from numpy import uint64 as u64
 
 from photopeak._core.arrays import Array
 from photopeak._core.jit import inline, kernel, subroutine
 from photopeak.detector.schema import Material
-from photopeak.simulation.base.lane_arrays import lane_numbers, store
-from photopeak.simulation.base.lanes import LANES
-from photopeak.simulation.base.random import channel_bits, draw_bits, draw_normal, start_event_stream, unit_interval
+from photopeak.simulation.base.lane_arrays import gather, lane_numbers, load, prefetch, store
+from photopeak.simulation.base.lanes import LANES, multiply_add
+from photopeak.simulation.base.random import (
+    bits_at,
+    draw_bits,
+    draw_normal,
+    place_ahead,
+    start_event_stream,
+    unit_interval,
+)
 from photopeak.simulation.base.vectors import along, dot
-from photopeak.simulation.optics.faces import DETECTED
+from photopeak.simulation.optics.faces import DETECTED, FIRST_CHANNEL
 from photopeak.simulation.optics.light_table import LightTable
 from photopeak.simulation.optics.poisson import Lists, draw_counts, new_lists
 
@@ -39,15 +47,27 @@ def table_light(
     triggers: Array,
     seed: int,
     purpose: int,
-    tally: Array,
+    light: Array,
 ) -> Array:
-    """Fill the events' tally. Returns how many photons the PDE took from each."""
+    """Fill the events' `light`. Returns their fates, of which the last column has what the PDE took."""
     order, width = np.argsort(rows, stable=True), table.counts.shape[1]
     scratch = _Scratch(*np.zeros((3, width), f32), np.zeros(width, np.int32), new_lists(width))
     per_kev, excess = crystal.photons_per_mev / 1000, crystal.resolution_scale**2 - 1
-    state = np.zeros(2, np.uint32)
-    _sample(table, deposits, rows, order, triggers, per_kev, excess, seed, purpose, state, scratch, tally)
-    return tally[:, DETECTED].copy()  # which the kernel borrows
+    state, fates = np.zeros(2, np.uint32), np.empty((len(light), FIRST_CHANNEL + 1), np.uint32)
+    _sample(table, deposits, rows, order, triggers, per_kev, excess, seed, purpose, state, scratch, fates, light)
+    return fates
+
+
+@inline
+def _split_counts(counts: Array, fates: Array, light: Array) -> None:
+    """One event's counts, by the table's columns. That of DETECTED has what the PDE took."""
+    detected = u32(0)
+    for channel in range(u64(len(light))):
+        light[channel] = count = counts[u64(FIRST_CHANNEL) + channel]
+        detected = u32(detected + count)
+    for fate in range(FIRST_CHANNEL):
+        fates[fate] = counts[fate]
+    fates[DETECTED], fates[FIRST_CHANNEL] = detected, counts[DETECTED]
 
 
 @inline
@@ -98,14 +118,25 @@ def _add_pattern(table: LightTable, local: tuple[float, float, float], photons: 
     (a, b, c, d), (w0, w1, w2, w3) = find_corners(table, local, photons)
     n0, n1, n2, n3 = table.counts[a], table.counts[b], table.counts[c], table.counts[d]
     for column in range(u64(len(pattern))):
-        pattern[column] += w0 * f32(n0[column]) + w1 * f32(n1[column]) + w2 * f32(n2[column]) + w3 * f32(n3[column])
+        total = multiply_add(w1, f32(n1[column]), multiply_add(w0, f32(n0[column]), pattern[column]))
+        pattern[column] = multiply_add(w3, f32(n3[column]), multiply_add(w2, f32(n2[column]), total))
 
 
 @subroutine
-def _unfold(pattern: Array, image: Array, means: Array) -> None:
-    for column in range(u64(len(pattern))):
-        means[image[column]] += pattern[column]
+def _unfold(pattern: Array, sources: Array, means: Array) -> None:
+    for k in range(0, len(means), LANES):
+        store(means, k, load(means, k) + gather(pattern, sources, k))
     pattern[:] = 0
+
+
+@inline
+def _draw_chances(place: u32, chances: Array, table: LightTable, next_at: Array) -> None:
+    """Meanwhile the next deposit's nodes come from memory, which is what reading the table waits for."""
+    nodes = find_corners(table, fold(table, next_at)[1], 0.0)[0]
+    for k in range(0, len(chances), LANES):
+        store(chances, k, unit_interval(bits_at(place_ahead(place, lane_numbers() + k))))
+        for node in nodes:
+            prefetch(table.counts[node], k)
 
 
 @kernel
@@ -121,10 +152,11 @@ def _sample(
     purpose: int,
     state: Array,
     scratch: _Scratch,
-    tally: Array,
+    fates: Array,
+    light: Array,
 ) -> None:
     pattern, means, d = scratch.pattern, scratch.means, 0
-    for row in range(len(tally)):
+    for row in range(len(light)):
         start_event_stream(state, seed, purpose, deposits[order[d]].primary, triggers[row])
         means[:] = 0
         folding, born = (-1, 0, 0), 0.0
@@ -133,16 +165,12 @@ def _sample(
             d += 1
             here, local = fold(table, deposit.at)
             if here != folding and folding[0] >= 0:
-                _unfold(pattern, table.images[folding], means)
+                _unfold(pattern, table.sources[folding], means)
             folding, photons = here, draw_photons(state, deposit.kev * per_kev, excess_variance)
             born += photons
             _add_pattern(table, local, photons, pattern)
-        _unfold(pattern, table.images[folding], means)
+        _unfold(pattern, table.sources[folding], means)
         means[DETECTED] = born * (1 - table.survival)
-        key0, key1 = draw_bits(state), draw_bits(state)
-        for k in range(0, len(means), LANES):
-            store(scratch.chances, k, unit_interval(channel_bits(key0, key1, lane_numbers() + k)))
+        _draw_chances(draw_bits(state), scratch.chances, table, deposits[order[min(d, len(order) - 1)]].at)
         draw_counts(means, scratch.chances, scratch.lists, scratch.counts)
-        counts = tally[row]
-        for column in range(u64(len(counts))):
-            counts[column] = scratch.counts[column]
+        _split_counts(scratch.counts, fates[row], light[row])

@@ -1,7 +1,7 @@
 """The CPU light tracer: step.py's physics, run across vector lanes.
 
-Photons wait in one batch for each cell. A pass takes the fullest batch to its next faces, and packs each photon into the
-batch where it goes on. New photons fill up for those that end.
+Photons wait in one batch for each cell, and the fullest batch takes a step. Photons that end or cross into another cell
+are then removed, and new ones fill up.
 """
 
 from typing import Any, NamedTuple
@@ -33,7 +33,7 @@ _ROOM = _LIVE + LANES + 16
 _NOWHERE, _LAST_COLUMN = -(2**30), 2**30  # the first is the outcome in a spare lane
 _PHOTONS = np.dtype([*batch_fields(_ROOM), ("row", "i4", _ROOM)])
 _WORDS = _PHOTONS.itemsize // (4 * _ROOM)
-# `words` lies over all the columns, since a processor copies integers quicker than floats.
+# `words` lies over all the columns, for moving a photon whole. `count` fills the last line of the cache.
 _BATCH = np.dtype(
     {**_PHOTONS.fields, "words": ((np.uint32, (_WORDS, _ROOM)), 0), "count": (np.int64, _PHOTONS.itemsize + 56)},
     align=True,

@@ -32,7 +32,7 @@ class Flashes(NamedTuple):
 
 
 class EarlyLight(NamedTuple):
-    photons: Array  # of PHOTON, in the order of the events; dark counts are among them
+    photons: Array  # of TIMED_PHOTON, in the order of the events; dark counts are among them
     event_starts: Array  # [event + 1]: the first photon of each
     flashes: Array  # [colour, deposit], of FLASH: `photons` counts the early ones, and `row` is the first of them
 
