@@ -24,20 +24,15 @@ EXAMPLES, REFERENCE = HERE.parent / "examples", HERE.parent / "tests/data/geant4
 ONE_THREAD = {"threads": 1, "device": "cpu"}
 
 
-def chi_square_per_bin(ours, scale, theirs):
-    """`scale` brings our counts to their statistics. Both variances count, and thin bins are pooled."""
-    thick = ours * scale + theirs >= 40
-    ours, theirs = (np.append(counts[thick], counts[~thick].sum()) for counts in (ours, theirs))
-    filled = ours + theirs > 0
-    return np.mean((ours * scale - theirs)[filled] ** 2 / (ours * scale**2 + theirs)[filled])
-
-
 def expose(detector, gamma, events):
     source = {"kind": "points", "energy_kev": gamma[0], "points_mm": [gamma[1:]], "forced_detection": True}
     return photopeak.simulate(detector, source, events, optics="none", **ONE_THREAD)
 
 
 def agreement():
+    sys.path.append(str(HERE.parent / "tests"))
+    from conftest import chi_square_per_bin  # the tests' own measure
+
     for case in ("slabs", "light-sharing"):
         with h5py.File(REFERENCE / f"{case}-flash.h5") as file:
             for point, theirs in zip(file["points"], file["counts"][:].astype(float), strict=True):

@@ -2,9 +2,8 @@
 
     photon_timing.py arrivals                        against the stored Geant4 quantiles
     photon_timing.py reference --env DIR --program G4TIMING    makes those anew
-    photon_timing.py speed --env DIR --program G4TIMING        events per second, on one thread
 
-geant4/timing/README.md says how to build the program.
+geant4/timing/README.md says how to build the program. speed_light.py times these cases.
 """
 
 import argparse
@@ -16,7 +15,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from timing import command
 
 from photopeak.detector.formula import mass_fractions
 from photopeak.detector.model import load_detector
@@ -160,42 +158,13 @@ def arrivals(arguments):
         print(f"  Cerenkov photons born: {born:.1f} / {theirs['cerenkov_photons']:.1f}")
 
 
-def speed(arguments):
-    """Geant4 has its start-up free, and follows only photons that survive the PDE. Ours is the whole command."""
-    for case in arguments.cases:
-        rows, seconds = geant4(arguments, case, CASES[case].sensors, events=25, early_ns=0, least_kev=1e-3)
-        detector = load_detector(description(case))
-        mean_kev = build_simulator(detector, "front", "none", 1).events(range(20_000))["deposit_kev"].mean()
-        theirs = rows[:, 0].sum() / mean_kev / seconds  # so few events stand for their light, not for their number
-        print(f"{case}: Geant4 {theirs:.2f} events/s")
-        tables = description(case, CASES[case].sensors)
-        tables["sensor"]["part"] = "S14160-3050HS"  # with its noise, and the leading edge
-        settings = [
-            f"{name}.{key}={json.dumps(value)}"
-            for name in ("crystal", "faces", "sensor")
-            for key, value in tables[name].items()
-        ]
-        for optics, events in (("trace", 4000), ("table", 150_000)):
-            with tempfile.TemporaryDirectory() as folder:
-                detector = Path(folder) / f"{case}.toml"
-                detector.write_text("\n".join(settings))
-                words = ["simulate", detector, "--timing", "--optics", optics, "--device", "cpu"]
-                command(*words, "--events", 100, "-o", Path(folder) / "first.h5")  # compiles, and builds any table
-                ours = (
-                    events
-                    / command(*words, "--threads", 1, "--events", events, "-o", Path(folder) / "events.h5").seconds
-                )
-            print(f"  {optics}: {ours:,.0f} events/s, {ours / theirs:,.0f} times Geant4", flush=True)
-
-
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("task", choices=["arrivals", "reference", "speed"])
-    parser.add_argument("--cases", nargs="+", choices=CASES, help="by default all; for speed, the two of LYSO")
+    parser.add_argument("task", choices=["arrivals", "reference"])
+    parser.add_argument("--cases", nargs="+", choices=CASES, default=list(CASES))
     parser.add_argument("--env", type=Path, default=os.environ.get("G4REF_ENV"), help="Geant4's environment")
     parser.add_argument("--program", type=Path, help="g4timing")
     parser.add_argument("--optics", default="trace", choices=["trace", "table"])
     parser.add_argument("--gammas", type=int, default=20_000)
     given = parser.parse_args()
-    given.cases = given.cases or (["pixel", "block"] if given.task == "speed" else list(CASES))
-    {"arrivals": arrivals, "reference": reference, "speed": speed}[given.task](given)
+    {"arrivals": arrivals, "reference": reference}[given.task](given)

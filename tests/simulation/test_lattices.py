@@ -1,6 +1,5 @@
 """Slabs, pixels and stacks as lattices: against a cell for each piece, and against what symmetry demands."""
 
-import numba
 import numpy as np
 import pytest
 from conftest import EXAMPLES, assert_share, chi_square_per_bin
@@ -9,7 +8,7 @@ import photopeak
 from photopeak import InputError, load_detector
 from photopeak.detector import shapes
 from photopeak.metrics.crystal_identification import crystal_identification
-from photopeak.simulation.optics.cell_exit import copy_bounds, read_row
+from photopeak.simulation.optics.cell_exit import copy_bounds
 from photopeak.simulation.optics.faces import compile_optics
 
 SHARING = EXAMPLES / "light-sharing.toml"
@@ -64,9 +63,8 @@ def test_each_of_64_by_64_pixels_keeps_its_light(pixel_mm):
 
 def test_each_of_the_imagers_bars_has_its_planes_to_the_last_bit():
     row = compile_optics(load_detector("imager4pi")).rows[0, 0]
-    bounds = numba.njit(lambda row, x: copy_bounds(read_row(row), (x, x, x)))
     for middle in (np.arange(16) - 7.5) * 4.2:
-        found = bounds(row, np.float32(middle))
+        found = copy_bounds(row, np.float32(middle))
         assert np.array_equal(found, np.float32([middle - 4.05 / 2, middle + 4.05 / 2]))
 
 

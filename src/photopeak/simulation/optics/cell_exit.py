@@ -40,7 +40,7 @@ def _copy_number(row: Any, height: Real) -> Real:
 
 
 @inline
-def _copy_bounds(row: Any, height: Real) -> tuple[Real, Real]:
+def copy_bounds(row: Any, height: Real) -> tuple[Real, Real]:
     """The lower and the upper plane of the copy that is nearest."""
     number = _copy_number(row, height)
     coarse, rest = number * row.pitch[0], number * row.pitch[1]
@@ -50,7 +50,7 @@ def _copy_bounds(row: Any, height: Real) -> tuple[Real, Real]:
 @inline
 def _in_joint(row: Any, point: Vector) -> Mask:
     height = dot(point, _normal(row))
-    low, high = _copy_bounds(row, height)
+    low, high = copy_bounds(row, height)
     return (height < low) | (height > high)
 
 
@@ -68,7 +68,7 @@ def _find_faces(optics: Optics, c: u32, b: Any, step: Any, places: Places) -> No
         for i in places:
             height, climb = dot(load_vector(b.point, i), normal), dot(load_vector(b.direction, i), normal)
             if is_row:
-                distance, lower = slab_exit(height, climb, *_copy_bounds(optics.rows[c, s], height))
+                distance, lower = slab_exit(height, climb, *copy_bounds(optics.rows[c, s], height))
             else:
                 distance, lower = slab_exit(height, climb, low, high)
             if trapping:
@@ -87,7 +87,7 @@ def _fold(optics: Optics, c: u32, s: u32, b: Any, step: Any, places: Places) -> 
         point, direction = load_vector(b.point, i), load_vector(b.direction, i)
         height, climb = dot(point, normal), dot(direction, normal)
         if is_row:
-            bounds = _copy_bounds(optics.rows[c, s], dot(load_vector(step.vector, i), normal))
+            bounds = copy_bounds(optics.rows[c, s], dot(load_vector(step.vector, i), normal))
             folded, is_turned = fold_between(height, *bounds)
         else:
             folded, is_turned = fold_between(height, low, high)

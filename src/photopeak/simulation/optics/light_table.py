@@ -13,7 +13,7 @@ from photopeak.detector.symmetry import channel_images, mirror_signs
 from photopeak.simulation.optics.bands import Bands
 from photopeak.simulation.optics.faces import FIRST_CHANNEL
 
-STEPS = 6e9  # of photons from face to face, which is about a minute on two cores
+STEPS = 6e9  # of photons from face to face, which is about half a minute on two cores
 _FINEST_MM = 0.5
 _COARSEST = 0.35  # there a pixel array gets 1% too little light
 _PHOTONS_PER_NODE = 30_000, 2**16 - 1  # the fewest and the most
@@ -96,8 +96,7 @@ class TablePlan:
             for sector in range(len(solid.frames)):
                 moved = FIRST_CHANNEL + np.asarray(channel_images(detector, signs, sector))
                 images[sector, int(signs[0] < 0), int(signs[1] < 0), FIRST_CHANNEL:][: detector.channels] = moved
-        # NumPy's own memory has large pages, in which rows at random are a good deal quicker to reach.
-        counts = cached_table(self.name, lambda: self._trace(axes, threads)).copy()
+        counts = cached_table(self.name, lambda: self._trace(axes, threads))
         folds = solid.centre, solid.frames, self._is_folded, images, np.argsort(images).astype(np.int32)
         return LightTable(counts, survival / self.photons, survival, nodes, shape, *folds)
 

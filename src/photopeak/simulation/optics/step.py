@@ -72,10 +72,15 @@ def batch_fields(room: int) -> list[tuple[Any, ...]]:
 
 
 def step_fields(room: int) -> list[tuple[Any, ...]]:
-    """What the passes of one step hand each other, and last its results."""
+    """What the passes of one step hand each other, and last its results.
+
+    Several columns serve one pass after another, which keeps them in the cache. When a step ends, `cosine` is that of
+    the new direction to the normal, for a photon that leaves.
+    """
     return [
         *((name, "f4", (3, room)) for name in ("normal", "vector")),
-        *((name, "f4", (room,)) for name in ("ratio", "reflectivity", "leaving", "cosine", "chance", "property")),
+        *((name, "f4", (room,)) for name in ("ratio", "reflectivity", "leaving", "property")),
+        *((name, "f4", (room,)) for name in ("cosine", "chance", "scale", "push")),
         *((name, "i4", (room,)) for name in ("face", "surface", "state", "chosen")),
         ("bits", "u4", (room,)),
         ("distance", "f4", (room,)),
@@ -86,6 +91,7 @@ def step_fields(room: int) -> list[tuple[Any, ...]]:
 @inline
 def set_off(b: Any, flash: Any, first: Whole, places: Places) -> None:
     """Put a flash's photons into a batch. `first` has the numbers of those at the first of the places."""
+    # `held` and `bounces` keep the direction's random bits until the second pass.
     key0, key1, x, y, z, index = flash.key[0], flash.key[1], flash.at[0], flash.at[1], flash.at[2], first
     for i in places:
         bits, more_bits = keyed_words(key0, key1, index)
@@ -147,6 +153,7 @@ def _draw_facets(roughness: Array, b: Any, step: Any, places: Places) -> None:
 
 @inline
 def _meet_surfaces(here: int, facets: Array, b: Any, step: Any, places: Places) -> None:
+    """Afterwards `step.state` is negative for the photons that a cover sent back."""
     _draw_bits(b, step, places)
     for i in places:
         ratio, is_outside = load(step.ratio, i), load(b.held, i) < 0
@@ -158,11 +165,11 @@ def _meet_surfaces(here: int, facets: Array, b: Any, step: Any, places: Places) 
         surface = load(step.ratio, i), load(step.reflectivity, i)
         scale, push, state = meet_facet(load(step.cosine, i), load(b.held, i) < 0, *surface, load(step.chance, i))
         store(step.state, i, state)
-        store(step.chance, i, scale)
-        store(step.property, i, push)
+        store(step.scale, i, scale)
+        store(step.push, i, push)
     for i in places:
-        kept = scaled(load_vector(b.direction, i), load(step.chance, i))
-        direction = along(kept, load_vector(facets, i), load(step.property, i))
+        kept = scaled(load_vector(b.direction, i), load(step.scale, i))
+        direction = along(kept, load_vector(facets, i), load(step.push, i))
         store_vector(b.direction, i, direction)
         store(step.cosine, i, dot(direction, load_vector(step.normal, i)))
         # From the other half of the bits, so that the two chances share only their least ones.
