@@ -167,7 +167,7 @@ _define(abs, 1, lambda _: _llvm_function("fabs"))
 
 def typed_intrinsic(definition: Callable[..., Any]) -> Callable[..., Any]:
     """Numba's `intrinsic`, in a form that the type checker can follow."""
-    return intrinsic(definition)  # type: ignore[no-any-return]
+    return intrinsic(definition)
 
 
 @typed_intrinsic

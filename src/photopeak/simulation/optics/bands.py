@@ -64,6 +64,7 @@ class Bands:
 
 def split_tally(tally: Array, count_type: type = np.uint32) -> tuple[Array, Array]:
     """Counts [row, channel] and fates [row, fate]."""
-    counts, fates = tally[:, FIRST_CHANNEL:].astype(count_type), tally[:, :FIRST_CHANNEL].astype(np.uint32)
+    counts: Array = tally[:, FIRST_CHANNEL:].astype(count_type)
+    fates = tally[:, :FIRST_CHANNEL].astype(np.uint32)
     fates[:, DETECTED] = counts.sum(axis=1, dtype=np.uint32)
     return counts, fates

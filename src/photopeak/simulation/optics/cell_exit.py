@@ -62,9 +62,9 @@ def _find_faces(optics: Optics, c: u32, b: Any, step: Any, places: Places) -> No
         point, direction = load_vector(b.point, i), load_vector(b.direction, i)
         store(step.distance, i, wall_distance(point, direction, radius, wall_y) if radius else spread(FAR, point[0]))
         store(step.face, i, spread(WALL, point[0]))
-    for s in range(u32(optics.cells[c].slabs)):
+    for s in range(optics.cells[c].slabs):
         slab, trapping, upper = optics.slabs[c, s], optics.trapping[c, s], FIRST_FACE + 2 * s
-        normal, low, high, is_row = _normal(slab), slab.low, slab.high, s < u32(optics.media[c].repeats)
+        normal, low, high, is_row = _normal(slab), slab.low, slab.high, s < optics.media[c].repeats
         for i in places:
             height, climb = dot(load_vector(b.point, i), normal), dot(load_vector(b.direction, i), normal)
             if is_row:
@@ -79,9 +79,9 @@ def _find_faces(optics: Optics, c: u32, b: Any, step: Any, places: Places) -> No
 
 
 @inline
-def _fold(optics: Optics, c: u32, s: u32, b: Any, step: Any, places: Places) -> None:
+def _fold(optics: Optics, c: u32, s: int, b: Any, step: Any, places: Places) -> None:
     """Bring the photons that slab `s` traps back into it."""
-    slab, trapping, is_row = optics.slabs[c, s], optics.trapping[c, s], s < u32(optics.media[c].repeats)
+    slab, trapping, is_row = optics.slabs[c, s], optics.trapping[c, s], s < optics.media[c].repeats
     normal, low, high = _normal(slab), slab.low, slab.high
     for i in places:
         point, direction = load_vector(b.point, i), load_vector(b.direction, i)
@@ -112,7 +112,7 @@ def fly(optics: Optics, c: u32, b: Any, step: Any, places: Places) -> None:
             store_vector(step.vector, i, point)
         store(step.distance, i, distance)
         store_vector(b.point, i, along(point, load_vector(b.direction, i), distance))
-    for s in range(u32(optics.cells[c].slabs)):
+    for s in range(optics.cells[c].slabs):
         if optics.trapping[c, s]:
             _fold(optics, c, s, b, step, places)
 
@@ -145,7 +145,7 @@ def find_surfaces(optics: Optics, c: u32, b: Any, step: Any, places: Places) -> 
                 face, number = load(step.face, i), _copy_number(row, dot(load_vector(b.point, i), _normal(row)))
                 surface = where((face == upper) & (number == row.last), last, load(step.surface, i))
                 store(step.surface, i, where((face == upper + 1) & (number == ZERO), first, surface))
-    for f in range(u32(faces)):
+    for f in range(faces):
         if optics.tiled_by[c, f] != NONE:
             rows, over = optics.rows[u32(optics.tiled_by[c, f])], surface_at[:, f]
             for i in places:

@@ -200,7 +200,7 @@ def _scatter(is_diffuse: Array, b: Any, step: Any, places: Places) -> None:
 @inline
 def take_step(optics: Optics, c: u32, b: Any, step: Any, places: Places) -> None:
     """Take the photons of batch `b` through their next faces in cell `c`. `step` gets their distances and outcomes."""
-    medium, surfaces, here = optics.media[c], optics.surfaces[c], IN_CELL - c
+    medium, surfaces, here = optics.media[c], optics.surfaces[c], IN_CELL - int(c)
     fly(optics, c, b, step, places)
     find_normals(optics, c, b, step, places)
     find_surfaces(optics, c, b, step, places)
@@ -268,4 +268,4 @@ def land(optics: Optics, c: u32, b: Any, step: Any, count: int, places: Places) 
         step.outcome[u32(chosen[k])] = optics.columns[u32(step.state[k])]
     for k in range(u32(count) if sensor.dead_reflectivity > ZERO else u32(0)):
         if step.outcome[u32(chosen[k])] == GAP:
-            _meet_dead_area(sensor.dead_reflectivity, IN_CELL - c, b, step, u32(chosen[k]))
+            _meet_dead_area(sensor.dead_reflectivity, IN_CELL - int(c), b, step, u32(chosen[k]))

@@ -51,7 +51,8 @@ def table_light(
 ) -> Array:
     """Fill the events' `light`. Returns their fates, of which the last column has what the PDE took."""
     order, width = np.argsort(rows, stable=True), table.counts.shape[1]
-    scratch = _Scratch(*np.zeros((3, width), f32), np.zeros(width, np.int32), new_lists(width))
+    pattern, means, chances = np.zeros((3, width), f32)
+    scratch = _Scratch(pattern, means, chances, np.zeros(width, np.int32), new_lists(width))
     per_kev, excess = crystal.photons_per_mev / 1000, crystal.resolution_scale**2 - 1
     state, fates = np.zeros(2, np.uint32), np.empty((len(light), FIRST_CHANNEL + 1), np.uint32)
     _sample(table, deposits, rows, order, triggers, per_kev, excess, seed, purpose, state, scratch, fates, light)

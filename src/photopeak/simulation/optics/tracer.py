@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy import uint32 as u32
-from numpy import uint64 as u64
 
 from photopeak._core.arrays import Array
 from photopeak._core.jit import START, inline, kernel
@@ -34,10 +33,9 @@ _NOWHERE, _LAST_COLUMN = -(2**30), 2**30  # the first is the outcome in a spare 
 _PHOTONS = np.dtype([*batch_fields(_ROOM), ("row", "i4", _ROOM)])
 _WORDS = _PHOTONS.itemsize // (4 * _ROOM)
 # `words` lies over all the columns, for moving a photon whole. `count` fills the last line of the cache.
-_BATCH = np.dtype(
-    {**_PHOTONS.fields, "words": ((np.uint32, (_WORDS, _ROOM)), 0), "count": (np.int64, _PHOTONS.itemsize + 56)},
-    align=True,
-)
+_LAYOUT: Any = dict(_PHOTONS.fields or {})
+_LAYOUT |= {"words": ((np.uint32, (_WORDS, _ROOM)), 0), "count": (np.int64, _PHOTONS.itemsize + 56)}
+_BATCH = np.dtype(_LAYOUT, align=True)
 _STEP = np.dtype([*step_fields(_ROOM), ("vacant", "i4", _ROOM)], align=True)
 
 
@@ -89,14 +87,14 @@ def _keep_time(b: Any, step: Any, photons: Array, ps_per_mm: float) -> None:
 
 
 @inline
-def _choose(outcomes: Array, first: int, count: int, low: int, high: int, chosen: Array) -> u64:
+def _choose(outcomes: Array, first: int, count: int, low: int, high: int, chosen: Array) -> int:
     """List the photons from `first` on whose outcomes lie in low..high, and return their number."""
     total = 0
     for i in range(first, count, LANES):
         is_chosen = word(load(outcomes, i) - low) <= high - low
         pack(chosen, total, lane_numbers() + i, is_chosen)
         total += count_true(is_chosen)
-    return u64(total)
+    return total
 
 
 @inline
@@ -109,25 +107,25 @@ def _copy(b: Any, i: u32, to: Any, j: u32) -> None:
 def _record(b: Any, step: Any, results: _Results) -> int:
     """Of the photons that ended. Returns how many."""
     ended, tally, timed = _choose(step.outcome, 0, b.count, 0, _LAST_COLUMN, step.chosen), results.tally, results.timed
-    for k in range(ended):
+    for k in range(u32(ended)):
         i = u32(step.chosen[k])
         row, column = u32(b.row[i]), u32(step.outcome[i])
         if not len(timed):
             tally[row, column] += 1
         elif column >= FIRST_CHANNEL:
             timed[row].channel = column - FIRST_CHANNEL
-    return np.int64(ended)
+    return ended
 
 
 @inline
 def _hand_on(b: Any, step: Any, outcome: int, to: Any) -> int:
     """The photons that cross into one other cell. Returns how many."""
-    start, crossing = to.count, np.int64(_choose(step.outcome, 0, b.count, outcome, outcome, step.chosen))
+    start, crossing = to.count, _choose(step.outcome, 0, b.count, outcome, outcome, step.chosen)
     for k in range(0, crossing, LANES):
         for w in range(_WORDS):
             store(to.words[w], start + k, gather(b.words[w], step.chosen, k))
     to.count += crossing
-    return np.int64(crossing)
+    return crossing
 
 
 @inline
@@ -135,7 +133,7 @@ def _close_up(b: Any, step: Any, here: int, staying: int) -> None:
     """Those that stay move from the batch's end into the places of those that left."""
     moving = _choose(step.outcome, staying, b.count, here, here, step.chosen)
     _choose(step.outcome, 0, staying if moving else 0, here + 1, here - 1, step.vacant)  # round the integers' circle
-    for k in range(moving):
+    for k in range(u32(moving)):
         _copy(b, u32(step.chosen[k]), b, u32(step.vacant[k]))
     b.count = staying
 
@@ -145,13 +143,13 @@ def _sort_out(optics: Optics, c: u32, batches: Array, step: Any, results: _Resul
     """Send a batch's photons where their outcomes say. Returns how many ended."""
     b = batches[c]
     store(step.outcome, b.count, spread(_NOWHERE, lane_numbers()))
-    landing = np.int64(_choose(step.outcome, 0, b.count, LANDS, LANDS, step.chosen))
+    landing = _choose(step.outcome, 0, b.count, LANDS, LANDS, step.chosen)
     land(optics, c, b, step, landing, range(0, landing, LANES))
     ended, crossed = _record(b, step, results), 0
     for outcome in optics.neighbours[c]:
         if outcome:
             crossed += _hand_on(b, step, outcome, batches[u32(IN_CELL - outcome)])
-    _close_up(b, step, IN_CELL - c, b.count - ended - crossed)
+    _close_up(b, step, IN_CELL - int(c), b.count - ended - crossed)
     return ended
 
 
