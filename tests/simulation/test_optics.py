@@ -97,7 +97,10 @@ def test_trapped_light_ends_even_from_a_face_or_corner(heads, at):
         (EXAMPLES / "pixel.toml", {"crystal.roughness_deg": 0}),
         (EXAMPLES / "slabs.toml", {"faces.top": "teflon", "faces.bottom": "bare"}),
         (EXAMPLES / "light-sharing.toml", {"crystal.roughness_deg": 0, "crystal.reflector_mm": 8}),
-        ("block", {"crystal.pieces": [2, 1, 1], "crystal.glue": "epoxy", "crystal.glue_mm": 0.2}),
+        (
+            "block",
+            {"crystal.width_mm": 24, "crystal.pieces": [2, 1, 1], "crystal.glue": "epoxy", "crystal.glue_mm": 0.2},
+        ),
     ],
 )
 def test_folded_paths_end_as_those_that_are_followed_from_face_to_face(detector, changes):
