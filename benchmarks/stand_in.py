@@ -7,7 +7,7 @@ import numpy as np
 import photopeak
 from photopeak.data.table import concatenate
 from photopeak.simulation.chunks import stream_events
-from photopeak.simulation.optics import light_table
+from photopeak.simulation.optics import faces, light_table
 from photopeak.simulation.readout.sipm import Sipms
 from photopeak.workflows.sources import build_simulator
 
@@ -27,7 +27,7 @@ def photons(source, events, seed, optics="trace", hidden=HIDDEN, threads=None):
     """Ideal photon counts and their truth."""
     detector = photopeak.load_detector("block", hidden | {"sensor.noise": False})
     simulator = build_simulator(detector, source | {"first_module_only": True}, optics, seed)
-    simulator._bands.optics[0].sensors["u"][:, 3] -= SENSOR_OFFSET_MM / detector.description.sensor.pitch_mm
+    simulator._bands.optics[0].arrays[faces.U + 3] -= SENSOR_OFFSET_MM / detector.description.sensor.pitch_mm
     usual, light_table.STEPS = light_table.STEPS, 2 * light_table.STEPS  # as fine as a table that is folded twice
     try:
         batch = concatenate(list(stream_events(simulator, events, threads)))
