@@ -12,15 +12,15 @@ from photopeak._core.progress import progress
 from photopeak.detector.symmetry import channel_images, mirror_signs
 from photopeak.simulation.optics.bands import Bands
 from photopeak.simulation.optics.faces import FIRST_CHANNEL
-from photopeak.simulation.optics.lanes import LANES
 
-STEPS = 6e9  # of photons from face to face, which is about a minute on two cores
+STEPS = 6e9  # of photons from face to face, which is about half a minute on two cores
 _FINEST_MM = 0.5
 _COARSEST = 0.35  # there a pixel array gets 1% too little light
 _PHOTONS_PER_NODE = 30_000, 2**16 - 1  # the fewest and the most
 _MOST_BYTES = 128e6
 _INSET_MM = 1e-3
 _JOB_NODES = 32
+_WHOLE_COLUMNS = 32  # a row is padded to the most lanes that any processor has, so that its grid is the same on all
 
 
 class LightTable(NamedTuple):
@@ -33,6 +33,7 @@ class LightTable(NamedTuple):
     frames: Array
     is_folded: Array  # [tangential, axial]
     images: Array  # [sector, tangential flip, axial flip, column]: where each column of `counts` goes
+    sources: Array  # the same: where each comes from
 
 
 class TablePlan:
@@ -42,7 +43,7 @@ class TablePlan:
         self._bands, detector = bands, bands.detector
         self._mirrors = mirror_signs(detector)
         self._is_folded = np.min(self._mirrors, axis=0)[:2] < 0
-        self._width = -(-(FIRST_CHANNEL + detector.channels) // (2 * LANES)) * 2 * LANES
+        self._width = -(-(FIRST_CHANNEL + detector.channels) // _WHOLE_COLUMNS) * _WHOLE_COLUMNS
         photons = STEPS / steps_per_photon
         most = min(photons / _PHOTONS_PER_NODE[0], _MOST_BYTES / 2 / self._width)
         self.spacing_mm = _FINEST_MM
@@ -96,9 +97,8 @@ class TablePlan:
                 moved = FIRST_CHANNEL + np.asarray(channel_images(detector, signs, sector))
                 images[sector, int(signs[0] < 0), int(signs[1] < 0), FIRST_CHANNEL:][: detector.channels] = moved
         counts = cached_table(self.name, lambda: self._trace(axes, threads))
-        return LightTable(
-            counts, survival / self.photons, survival, nodes, shape, solid.centre, solid.frames, self._is_folded, images
-        )
+        folds = solid.centre, solid.frames, self._is_folded, images, np.argsort(images).astype(np.int32)
+        return LightTable(counts, survival / self.photons, survival, nodes, shape, *folds)
 
     def _trace(self, axes: list[Array], threads: int | None) -> Array:
         points = self._inside(np.stack(np.meshgrid(*axes, indexing="ij"), axis=-1).reshape(-1, 3))
