@@ -16,6 +16,7 @@ from photopeak.reconstruction.operators.projector import Block, LineProjector
 from photopeak.reconstruction.pet.field import resample, share_inside, smoothed, view_box, widened
 from photopeak.reconstruction.pet.list_mode_data import ListModeData
 from photopeak.reconstruction.pet.osem import active_voxels, osem, share_walked
+from photopeak.reconstruction.pet.penalised import PenalisedOsem
 from photopeak.reconstruction.pet.scatter_times import ScatterTimes
 from photopeak.reconstruction.pet.sensitivity import LineFunction
 from photopeak.reconstruction.pet.system_model import SystemModel
@@ -23,6 +24,7 @@ from photopeak.reconstruction.pet.time_of_flight import randoms_reach_mm
 
 _COARSE_LINES, _COARSE_UPDATES, _COARSE_SUBSET_LINES = 600_000, 24, 15_000
 _COARSE_SMOOTHING_VOXELS, _BACKGROUND_SMOOTHING_VOXELS = 0.5, 1.5
+_AIR_START = 0.003  # of the level in matter
 _FIRST_EVENTS = 80_000, 600_000  # the least and the most that are simulated
 _MOST_EVENTS = 6_000_000  # for the scatter itself
 _RATE_ROUNDS, _RATE_TOLERANCE, _RATE_POWERS = 8, 0.012, (0.3, 2.0)
@@ -52,7 +54,7 @@ class Frame:
         self._scatter, self._randoms = np.zeros((2, *self._grid.shape), np.float32)
         self._scatter_times: ScatterTimes | None = None
         self._randoms_reach_mm, self._has_delayed = math.inf, bool(len(delayed))
-        self._update_coarse_image()
+        self.coarse_image = Image(self._plain_image(lines, self._sensitivity), self._grid)
         if len(delayed):
             self._randoms = self._image_of_strays(delayed, model.sensitivity(self._grid, attenuated=False))
             self.info["random_share"] = share = len(delayed) / max(len(lines), 1)
@@ -61,15 +63,16 @@ class Frame:
         self._rate_factor, has_scatter = 1.0, bool(model.mu and model.scatter)
         if self.coarse_image.values.any() and model.scanner.detector and (seconds or has_scatter):
             events = int(np.clip(4 * len(lines), *_FIRST_EVENTS))
-            events_per_line = events / self._simulate(events, _RATE_ROUNDS)
+            subject = self.coarse_image.values * self.active
+            if has_scatter and subject[model.coarse_matter].sum() > subject.sum() / 2:
+                subject *= model.coarse_matter  # what the air seems to hold is still mostly scatter
+            events_per_line = events / self._simulate(subject, events, _RATE_ROUNDS)
             if has_scatter:  # again, from an image without the scatter, and with as many lines as were measured
-                self._update_coarse_image()
-                self._simulate(int(np.clip(events_per_line * len(lines), events, _MOST_EVENTS)), 1)
-        if self._scatter.any() or self._randoms.any():
-            self._update_coarse_image()
-
-    def _update_coarse_image(self) -> None:
-        self.coarse_image = Image(self._coarse(self.lines, self._sensitivity), self._grid)
+                self._take_out_strays()
+                events = int(np.clip(events_per_line * len(lines), events, _MOST_EVENTS))
+                self._simulate(self.coarse_image.values * self.active, events, 1)
+        if len(lines) and (self._scatter.any() or self._randoms.any()):
+            self._take_out_strays()
 
     @property
     def active(self) -> Array:
@@ -127,29 +130,47 @@ class Frame:
             strays /= np.maximum(self.model.attenuation_factor(block.endpoints), np.float32(1e-9))
         return strays + along(outside, block)
 
-    def _coarse(self, lines: ListModeData, sensitivity: Array, additive: bool = True) -> Array:
-        if not len(lines):
-            return np.zeros(self._grid.shape, np.float32)
-        sample, projector = lines.sample(_COARSE_LINES), self.model.projector(self._grid, lines)
-        if additive:
-            sample = sample._replace(additive=self._additive(projector, sample))
+    def _coarse_sample(self, lines: ListModeData, sensitivity: Array) -> tuple[LineProjector, Block, Array, int]:
+        """A projector, enough of the lines for a coarse image, their sensitivity, and their number of subsets."""
+        sample = lines.sample(_COARSE_LINES)
         walked = len(sample.endpoints) * share_walked(self._grid, lines.tof_sigma_mm)
         subsets = int(np.clip(walked // _COARSE_SUBSET_LINES, 1, _COARSE_UPDATES // 2))
         scaled = sensitivity * np.float32(len(sample.endpoints) / len(lines))
+        return self.model.projector(self._grid, lines), sample, scaled, subsets
+
+    def _plain_image(self, lines: ListModeData, sensitivity: Array) -> Array:
+        """Coarse, and with every line taken as true."""
+        if not len(lines):
+            return np.zeros(self._grid.shape, np.float32)
+        projector, sample, scaled, subsets = self._coarse_sample(lines, sensitivity)
         start = np.full(self._grid.shape, len(lines) / sensitivity.sum(), np.float32)
         return osem(projector, [sample], scaled, start, _COARSE_UPDATES, subsets)
 
+    def _take_out_strays(self) -> None:
+        """Make the coarse image again, of the lines that are neither scatter nor randoms.
+
+        An image cannot be negative, so wherever it is free to follow the strays' noise it counts them as activity. The
+        prior keeps it from that in the subject. The air starts nearly empty, and fills only where lines ask for it.
+        """
+        projector, sample, scaled, subsets = self._coarse_sample(self.lines, self._sensitivity)
+        blocks = [sample._replace(additive=self._additive(projector, sample))]
+        start = np.where(self.model.coarse_matter, np.float32(1), np.float32(_AIR_START))
+        start *= len(self.lines) / np.vdot(start, self._sensitivity)
+        start = osem(projector, blocks, scaled, start, _COARSE_UPDATES // 3, subsets)
+        image = PenalisedOsem(projector, blocks, scaled, subsets).refine(start, _COARSE_UPDATES)
+        self.coarse_image = Image(image, self._grid)
+
     def _image_of_strays(self, lines: ListModeData, sensitivity: Array) -> Array:
-        image = self._coarse(lines, sensitivity, additive=False)
+        image = self._plain_image(lines, sensitivity)
         smooth = smoothed(image, sensitivity, _BACKGROUND_SMOOTHING_VOXELS)
         # Tukey's twicing gives back what the smoothing took off the peak, where the subject is.
         return smooth + np.maximum(smoothed(image - smooth, sensitivity, _BACKGROUND_SMOOTHING_VOXELS), -smooth)
 
-    def _simulate(self, events: int, rounds: int) -> int:
+    def _simulate(self, activity: Array, events: int, rounds: int) -> int:
         """Find the acceptance, the scatter and the randoms. Returns how many lines were simulated."""
         model, view = self.model, self.model.scanner.view
         assert model.scanner.detector is not None and model.simulate is not None
-        subject = Image(self.coarse_image.values * self.active, self._grid)
+        subject = Image(activity, self._grid)
         geometric = model.sensitivity(self._grid, normalised=False)
         per_decay = float(np.vdot(subject.values, geometric) / subject.values.sum() / self._grid.voxel_mm3)
         # The simulator's crystals are all alike, and would have counted so many lines.

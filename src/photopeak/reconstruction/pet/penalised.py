@@ -1,5 +1,6 @@
 """The default reconstruction: the most probable image under one prior, whose weight held-out lines choose."""
 
+import itertools
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -16,7 +17,6 @@ from photopeak.reconstruction.pet.prior import TotalVariation
 _HELD_SHARE, _MOST_HELD = 0.1, 100_000
 # A prior far weaker than an update's noise does nothing, and one far stronger erases what the data show.
 _WEIGHTS = 2.0 ** np.arange(1, -3, -1)  # that are tried, in units of that noise
-_MOST_NOISE = 1 / 16  # which keeps the prior from taking most of a voxel in one update
 _CLEARLY = 2.0  # standard errors
 _UPDATES_PER_CHECK, _MOST_CHECKS = 8, 4
 _LAST_UPDATES = 72  # a cold region goes on emptying long after the held lines have ceased to notice
@@ -59,12 +59,17 @@ class PenalisedOsem:
                 start, made, subsets = image, made + count, subsets // 2
         return image
 
+    def refine(self, start: Array, updates: int) -> Array:
+        """A rough image, with the weight that the noise suggests."""
+        images = self._updates(start, self._noise(start), self._subsets)
+        return next(itertools.islice(images, updates - 1, None))
+
     def choose_and_run(self, start: Array) -> tuple[Array, Choice]:
         """Lower the weight, settling at each, until the held lines are predicted clearly worse; then go on with all.
 
         Of weights that the lines cannot tell apart the weakest is taken, since a stronger one may erase a small lesion.
         """
-        weights = min(self._noise(start), _MOST_NOISE) * _WEIGHTS
+        weights = self._noise(start) * _WEIGHTS
         with self._held_out() as (held, share), progress("Weighing the prior", len(weights)) as done:
             image = kept = start * np.float32(1 - share)
             chosen, best, made = weights[0], self._predict(image, held, share), 0
@@ -89,7 +94,10 @@ class PenalisedOsem:
 
     def _updates(self, start: Array, weight: float, subsets: int) -> Iterator[Array]:
         before = start * (self._sensitivity > 0)
-        for image in osem_updates(self._projector, self._blocks, self._sensitivity, start, subsets):
+        updates = osem_updates(self._projector, self._blocks, self._sensitivity, start, subsets)
+        for made, image in enumerate(updates):
+            if made % _UPDATES_PER_CHECK == 0:
+                self._prior.spare_edges(before)
             self._prior.denoise(image, before, weight)
             before[...] = image
             yield image

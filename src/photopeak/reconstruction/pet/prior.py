@@ -2,6 +2,9 @@
 
 Each EM update is followed by a weighted denoising, as in Sawatzky, Brune and Burger's EM-TV. That is solved by
 Chambolle's projection, whose dual field is kept from update to update, so that a few steps are enough.
+
+Total variation pulls on every edge, however clear: hot regions lose counts, rims sink, and the rest gains. So the
+variation along the clear edges of a smoothed image is not charged, which makes the prior a Bregman distance from it.
 """
 
 import math
@@ -9,11 +12,14 @@ import math
 import numpy as np
 from numpy import float32 as f32
 from numpy import uint64 as u64
+from scipy import ndimage
 
 from photopeak._core.arrays import Array
 from photopeak._core.jit import kernel
 
 _EDGE_SHARE = 0.03  # neighbours that differ by less than this share are held by a quadratic, which leaves no terraces
+_CLEAR_SHARE, _EDGE_SMOOTHING_VOXELS = 0.1, 1.0  # a smoothed step of this share is half way to being a clear edge
+_MOST_WEIGHT = 1 / 8  # in one update, which keeps the prior from taking most of a voxel
 _STEPS = 2
 _LEAST_SHARE = 0.02  # of its value, that a voxel keeps in an update: one that reached 0 would be lost for good
 
@@ -33,25 +39,45 @@ class TotalVariation:
             links[:-1] |= (own[:-1] & own[1:]).astype(np.uint8) << axis
         # Flat, with a plane of zeros before the dual field and one after the others.
         self._dual, self._smooth, self._steps = (np.zeros((n, seen.size + ny * nz), f32) for n in (3, 1, 1))
+        self._edge_pull = np.zeros(seen.size, f32)
+
+    def spare_edges(self, image: Array) -> None:
+        """Those that are clear in this image cost nothing from now on."""
+        smooth = _smoothed(image)
+        # A step counts against the mean level too, so that specks of haze are no edges.
+        level = smooth + f32(self._expected(image.reshape(-1)) / (self._sensitivity.sum() + 1e-30))
+        steps = [np.diff(smooth, axis=k, append=f32(0)) * (self._links >> k & 1) / (level + f32(1e-30)) for k in range(3)]
+        squares = sum(step**2 for step in steps)
+        scale = np.sqrt(squares) / (squares + f32(_CLEAR_SHARE**2))
+        pull = sum(np.diff(scale * step, axis=k, prepend=f32(0)) for k, step in enumerate(steps))
+        self._edge_pull = _smoothed(pull).ravel()  # else a single bright voxel would be spared too
 
     def denoise(self, image: Array, before: Array, weight: float) -> None:
         """In place, after the EM update that made `image` of `before`. The expected number of lines is kept."""
         flat, smooth, steps = image.reshape(-1), self._smooth[0], self._steps[0]
+        if weight > _MOST_WEIGHT:  # a shorter step of both leads to the same image
+            image += f32(1 - _MOST_WEIGHT / weight) * (before - image)
+            weight = _MOST_WEIGHT
+        expected = self._expected(flat)
         np.multiply(before.reshape(-1), self._noise, out=steps[: flat.size])
         steps *= f32(weight)
+        flat -= steps[: flat.size] * self._edge_pull
         shrink = f32(1 / (1 + _EDGE_SHARE / (12 * weight)))
         (x, y, z), (sx, sy) = self._dual, self._strides
         for step in range(_STEPS + 1):
             _primal(flat, steps, x, y, z, sx, sy, smooth)
             if step < _STEPS:
                 _dual(smooth, steps, self._links.reshape(-1), shrink, sx, sy, x, y, z)
-        expected = self._expected(flat)
         np.maximum(smooth[: flat.size], f32(_LEAST_SHARE) * before.reshape(-1), out=flat)
         if expected > 0:
             flat *= f32(expected / self._expected(flat))
 
     def _expected(self, flat: Array) -> float:
         return float(np.sum(flat * self._sensitivity))
+
+
+def _smoothed(image: Array) -> Array:
+    return ndimage.gaussian_filter(image, _EDGE_SMOOTHING_VOXELS, truncate=2)
 
 
 @kernel

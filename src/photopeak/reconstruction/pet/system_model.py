@@ -12,12 +12,13 @@ from photopeak.data.image import Grid, Image
 from photopeak.reconstruction.operators.projector import LineProjector, line_integrals
 from photopeak.reconstruction.operators.psf import psf_weights
 from photopeak.reconstruction.pet.energy import EnergyWindow
-from photopeak.reconstruction.pet.field import lattice_grid, resample, view_box
+from photopeak.reconstruction.pet.field import lattice_grid, resample, transform_axes, view_box
 from photopeak.reconstruction.pet.list_mode_data import ListModeData
 from photopeak.reconstruction.pet.scanner import Scanner
 from photopeak.reconstruction.pet.sensitivity import LineFunction, mean_over_lines, sensitivity_image
 
 _COARSE_VOXELS = 40_000  # in the field of view's box
+_AIR_PER_MM = 2e-4  # what attenuates less is air, or the blur of a map; lung has ten times that
 
 
 class ScatterSimulation(NamedTuple):
@@ -95,6 +96,18 @@ class SystemModel:
     @cached_property
     def _coarse_attenuation(self) -> Array:
         return self._mean(self.attenuation_factor, self.coarse_grid)
+
+    @cached_property
+    def coarse_matter(self) -> Array:
+        """Which of the coarse voxels hold some of the subject's matter; all, without a map of it."""
+        grid = self.coarse_grid
+        if self.mu is None:
+            return np.ones(grid.shape, bool)
+        near = [
+            (np.abs(own[:, None] - other) < size).astype(np.float32)
+            for own, other, size in zip(grid.axes, self.mu.grid.axes, np.maximum(grid.voxel_mm, self.mu.grid.voxel_mm), strict=True)
+        ]
+        return transform_axes((self.mu.values > _AIR_PER_MM).astype(np.float32), near) > 0
 
     def projector(self, grid: Grid, lines: ListModeData) -> LineProjector:
         kind = LineProjector if grid is self.coarse_grid else self.fine_projector
