@@ -2,7 +2,8 @@
 
     python benchmarks/pet_accuracy.py uniform|inserts [KIND ...] [--lines N] [--seed N] [--methods mlem fbp] [-o FOLDER]
 
-uniform   the mean over the true Bq/ml, and the worst of six rings, sectors and planes, with its standard error
+uniform   the mean over the true Bq/ml, the worst of six rings, sectors and planes, with its standard error, and the
+          whole field's sum over the true activity
 inserts   the middles of hot rods over their truth, and of a cold rod over its surroundings. Widths are in resolutions:
           the ends are blurred so that a line passes its decay with a FWHM of a 25th of the cylinder's diameter
 
@@ -115,6 +116,9 @@ def run(kind: str, given: argparse.Namespace) -> None:
     for method in given.methods or (["mlem"] if rods else ["mlem", "fbp"]):
         image = photopeak.reconstruct(lines, method=method, seconds=1, threads=given.threads)
         figures = contrasts(image, body, rods, truth) if rods else uniformity(image, body, truth)
+        figures += (
+            f"   sum {image.values.sum(dtype=float) * image.grid.voxel_mm3 / 1000 / lines.acquisition.decays:.3f}"
+        )
         print(f"{kind:8} {detector.modules:3} modules {len(lines):9,} lines  {method:5} {figures}", flush=True)
         if given.output:
             photopeak.show(image, output=given.output / f"{name}-{method}.png", force=True)

@@ -1,6 +1,9 @@
 """Total activity by command: from GATE's lines in four energy windows, and in frames of a decaying source.
 
-python benchmarks/pet_activity.py [--threads N]
+    python tests/data/gate/make.py coincidences 3      # needs opengate
+    python benchmarks/pet_activity.py [--gate coincidences.root] [--threads N]
+
+Without --gate it takes the tests' file, whose few lines leave 4% of noise.
 """
 
 import argparse
@@ -25,11 +28,11 @@ def total_bq(lines: Path, *options: object) -> np.ndarray:
     return np.atleast_1d(image.values.sum(axis=(0, 1, 2), dtype=float)) * image.grid.voxel_mm3 / 1000
 
 
-def windows(folder: Path, threads: int) -> None:
+def windows(gate_file: Path, folder: Path, threads: int) -> None:
     """GATE's singles are cut and then paired, as by a digitizer. The file says nothing of its cut."""
     for low, high in WINDOWS_KEV:
         lines = photopeak.convert(
-            GATE_FILE, tree="Singles", detector="block", coincidence_ns=5, pairs=True, threshold_kev=low
+            gate_file, tree="Singles", detector="block", coincidence_ns=5, pairs=True, threshold_kev=low
         )
         columns = lines.read(slice(None), ["endpoints", "energies_kev", "time_ns"])
         kept = np.all(columns["energies_kev"] <= high, axis=1)
@@ -54,11 +57,13 @@ def frames(folder: Path, threads: int) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--gate", type=Path, default=GATE_FILE)
     parser.add_argument("--threads", type=int, default=2)
+    given = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
-        for case in (windows, frames):
-            case(Path(folder), parser.parse_args().threads)
+        windows(given.gate, Path(folder), given.threads)
+        frames(Path(folder), given.threads)
 
 
 if __name__ == "__main__":

@@ -58,7 +58,7 @@ def simulated_lines(
     parts, decays = [], 0
     for k in itertools.count():
         events = photopeak.simulate(
-            detector, source, _EVENTS_AT_ONCE, optics="none", seed=1000 * seed + k, threads=threads
+            detector, source, min(count, _EVENTS_AT_ONCE), optics="none", seed=1000 * seed + k, threads=threads
         )
         part = photopeak.convert(events, pairs=True)
         parts.append(part.read(slice(None), ["endpoints", "gantry_deg"]))

@@ -105,6 +105,7 @@ def main() -> None:
     print(
         f"By default: total {total - 1:+.1%}; away from the rods, {uniformity(image, BODY, truth, warm_voxels(image))}"
     )
+    print(f"The rods' middles: {np.mean([rod.core(image, rod.radius / 2) for rod in RODS]) / HOT / truth:.2f}")
     if given.output:
         photopeak.show(image, output=given.output / "tof.png", force=True)
     without, _ = variances(lines, tof=False, threads=given.threads)

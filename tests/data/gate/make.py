@@ -1,7 +1,8 @@
 """Makes the files beside it with GATE 10 (opengate 10.1.1): `python make.py coincidences`, `python make.py optical`.
 
 The scanner is the `block` preset. For optical photons its faces are black, and one gamma ray at a time is aimed at
-module 2. Every photon that crosses the 0.1 mm of glue is recorded.
+module 2. Every photon that crosses the 0.1 mm of glue is recorded. A number after `coincidences` gives a longer
+scan, in seconds, for benchmarks/pet_activity.py.
 """
 
 import sys
@@ -53,7 +54,7 @@ if is_optical:
 else:
     source.particle, source.activity = "back_to_back", 50_000 * bq
     source.position.translation, source.direction.type = [12 * mm, -7 * mm, 4 * mm], "iso"
-    sim.run_timing_intervals = [[0, 0.15 * second]]
+    sim.run_timing_intervals = [[0, float(sys.argv[2] if len(sys.argv) > 2 else 0.15) * second]]
     actor("DigitizerHitsCollectionActor", "Hits", attributes=attributes, write_to_disk=False, **on_crystals)
     actor(
         "DigitizerAdderActor",

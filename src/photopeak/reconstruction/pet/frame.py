@@ -24,7 +24,7 @@ from photopeak.reconstruction.pet.time_of_flight import randoms_reach_mm
 
 _COARSE_LINES, _COARSE_UPDATES, _COARSE_SUBSET_LINES = 600_000, 24, 15_000
 _COARSE_SMOOTHING_VOXELS, _BACKGROUND_SMOOTHING_VOXELS = 0.5, 1.5
-_AIR_START = 0.003  # of the level in matter
+_AIR_START = 1e-3  # of the level in matter
 _FIRST_EVENTS = 80_000, 600_000  # the least and the most that are simulated
 _MOST_EVENTS = 6_000_000  # for the scatter itself
 _RATE_ROUNDS, _RATE_TOLERANCE, _RATE_POWERS = 8, 0.012, (0.3, 2.0)

@@ -33,7 +33,7 @@ _START_FLOOR = 0.01  # of the mean, so that what the coarse image missed can sti
 
 
 def mlem_image(frames: list[Frame], options: ReconstructOptions) -> tuple[list[Array], Grid, dict[str, Any]]:
-    """All frames get the grid, the prior and the number of updates that suit the fullest."""
+    """All frames get the grid and the updates that suit the fullest, and its prior in proportion to their noise."""
     field = field_box(options.field_mm)
     fullest = max(frames, key=lambda frame: len(frame.lines))
     model, view = fullest.model, fullest.model.scanner.view
@@ -89,6 +89,7 @@ class _Solver:
         self._grid, self._subsets = grid, subsets or (1 if iterations else None)
         self._updates = iterations and iterations * (subsets or 1)
         self._choice: Choice | None = None
+        self._lines = 0  # of the frame for which that was made
         self._sensitivity: Array | None = None
         self.info: dict[str, Any] = {}
 
@@ -109,9 +110,10 @@ class _Solver:
         else:
             penalised = PenalisedOsem(projector, blocks, sensitivity, subsets)
             if self._choice is None:
-                image, self._choice = penalised.choose_and_run(start)
+                (image, self._choice), self._lines = penalised.choose_and_run(start), len(frame.lines)
             else:
-                image = penalised.run(start, *self._choice)
+                noisier = math.sqrt(self._lines / len(frame.lines))
+                image = penalised.run(start, noisier * self._choice.weight, self._choice.updates)
             updates, own = self._choice.updates, {"prior_weight": self._choice.weight}
         self.info = (
             self.info or {"iterations": math.ceil(updates / subsets), "subsets": subsets, "updates": updates} | own

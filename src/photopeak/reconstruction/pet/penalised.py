@@ -17,8 +17,8 @@ from photopeak.reconstruction.pet.prior import TotalVariation
 _HELD_SHARE, _MOST_HELD = 0.1, 100_000
 # A prior far weaker than an update's noise does nothing, and one far stronger erases what the data show.
 _WEIGHTS = 2.0 ** np.arange(1, -3, -1)  # that are tried, in units of that noise
-_CLEARLY = 2.0  # standard errors
 _UPDATES_PER_CHECK, _MOST_CHECKS = 8, 4
+_UPDATES_PER_EDGES = 12  # after which the prior looks for clear edges again
 _LAST_UPDATES = 72  # a cold region goes on emptying long after the held lines have ceased to notice
 
 
@@ -36,11 +36,9 @@ class _Prediction(NamedTuple):
         """Its logarithm."""
         return float(self.logs.sum(dtype=float)) - self.expected
 
-    def beats(self, other: "_Prediction", errors: float = 1.0) -> bool:
-        """Whether its log likelihood is higher by more than so many standard errors of the difference."""
-        return self.likelihood - other.likelihood > errors * math.sqrt(
-            np.sum((self.logs - other.logs) ** 2, dtype=float)
-        )
+    def beats(self, other: "_Prediction") -> bool:
+        """Whether its log likelihood is higher by more than the standard error of the difference."""
+        return self.likelihood - other.likelihood > math.sqrt(np.sum((self.logs - other.logs) ** 2, dtype=float))
 
 
 class PenalisedOsem:
@@ -65,14 +63,11 @@ class PenalisedOsem:
         return next(itertools.islice(images, updates - 1, None))
 
     def choose_and_run(self, start: Array) -> tuple[Array, Choice]:
-        """Lower the weight, settling at each, until the held lines are predicted clearly worse; then go on with all.
-
-        Of weights that the lines cannot tell apart the weakest is taken, since a stronger one may erase a small lesion.
-        """
+        """Lower the weight, settling at each, until the held lines are predicted worse; then go on with all."""
         weights = self._noise(start) * _WEIGHTS
         with self._held_out() as (held, share), progress("Weighing the prior", len(weights)) as done:
             image = kept = start * np.float32(1 - share)
-            chosen, best, made = weights[0], self._predict(image, held, share), 0
+            chosen, best, made = weights[0], -math.inf, 0
             for stage, weight in enumerate(weights):
                 updates, latest = self._updates(image, weight, self._subsets), self._predict(image, held, share)
                 for _ in range(_MOST_CHECKS):
@@ -83,20 +78,17 @@ class PenalisedOsem:
                     if not latest.beats(earlier):
                         break
                 done(stage + 1)
-                if stage and best.beats(latest, _CLEARLY):
+                if latest.likelihood < best:
                     break
-                kept, chosen = image, weight
-                if not stage or latest.likelihood > best.likelihood:
-                    best = latest
-        return self.run(kept / np.float32(1 - share), chosen, _LAST_UPDATES), Choice(
-            float(chosen), made + _LAST_UPDATES
-        )
+                kept, chosen, best = image, weight, latest.likelihood
+        image = self.run(kept / np.float32(1 - share), chosen, _LAST_UPDATES)
+        return image, Choice(float(chosen), made + _LAST_UPDATES)
 
     def _updates(self, start: Array, weight: float, subsets: int) -> Iterator[Array]:
         before = start * (self._sensitivity > 0)
         updates = osem_updates(self._projector, self._blocks, self._sensitivity, start, subsets)
         for made, image in enumerate(updates):
-            if made % _UPDATES_PER_CHECK == 0:
+            if made % _UPDATES_PER_EDGES == 0:
                 self._prior.spare_edges(before)
             self._prior.denoise(image, before, weight)
             before[...] = image

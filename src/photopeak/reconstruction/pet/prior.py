@@ -45,8 +45,8 @@ class TotalVariation:
         """Those that are clear in this image cost nothing from now on."""
         smooth = _smoothed(image)
         # A step counts against the mean level too, so that specks of haze are no edges.
-        level = smooth + f32(self._expected(image.reshape(-1)) / (self._sensitivity.sum() + 1e-30))
-        steps = [np.diff(smooth, axis=k, append=f32(0)) * (self._links >> k & 1) / (level + f32(1e-30)) for k in range(3)]
+        level = smooth + f32(self._expected(image.reshape(-1)) / (self._sensitivity.sum() + 1e-30) + 1e-30)
+        steps = [np.diff(smooth, axis=k, append=f32(0)) * (self._links >> k & 1) / level for k in range(3)]
         squares = sum(step**2 for step in steps)
         scale = np.sqrt(squares) / (squares + f32(_CLEAR_SHARE**2))
         pull = sum(np.diff(scale * step, axis=k, prepend=f32(0)) for k, step in enumerate(steps))

@@ -103,9 +103,9 @@ class SystemModel:
         grid = self.coarse_grid
         if self.mu is None:
             return np.ones(grid.shape, bool)
+        reach_mm = max(grid.voxel_mm.max(), self.mu.grid.voxel_mm.max())
         near = [
-            (np.abs(own[:, None] - other) < size).astype(np.float32)
-            for own, other, size in zip(grid.axes, self.mu.grid.axes, np.maximum(grid.voxel_mm, self.mu.grid.voxel_mm), strict=True)
+            np.abs(own[:, None] - other) < reach_mm for own, other in zip(grid.axes, self.mu.grid.axes, strict=True)
         ]
         return transform_axes((self.mu.values > _AIR_PER_MM).astype(np.float32), near) > 0
 
