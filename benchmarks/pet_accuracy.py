@@ -16,10 +16,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from pet_scanners import BORES_MM, PIXEL_MM, draw_scanner, in_pixels, simulated_lines
+from pet_scanners import BORES_MM, PIXEL_MM, draw_scanner, in_pixels, mirrored_into_crystals, simulated_lines
 
 import photopeak
-from photopeak import Image, Lines
+from photopeak import Detector, Image, Lines
 from photopeak.reconstruction.operators.psf import ERROR_SHARES, ERROR_WIDTHS
 
 _PARTS = 6  # of each of the three kinds
@@ -77,10 +77,11 @@ def rods_in(body: Cylinder, resolution_mm: float) -> Iterator[Cylinder]:
         yield Cylinder(body.centre + 0.56 * body.radius * way, width * resolution_mm / 2, body.length)
 
 
-def blurred(lines: Lines, resolution_mm: float, random: np.random.Generator) -> Lines:
+def blurred(lines: Lines, resolution_mm: float, random: np.random.Generator, within: Detector | None) -> Lines:
     sigmas = np.full(lines["endpoints"].shape, resolution_mm / _FWHM_PER_SIGMA, np.float32)
     errors = sigmas * random.normal(size=sigmas.shape) * random.choice(ERROR_WIDTHS, (len(sigmas), 1), p=ERROR_SHARES)
-    changed = {"endpoints": lines["endpoints"] + errors, "sigmas": sigmas}
+    ends = lines["endpoints"] + errors
+    changed = {"endpoints": mirrored_into_crystals(ends, lines, within) if within else ends, "sigmas": sigmas}
     return Lines(lines.read(slice(None)) | changed, acquisition=lines.acquisition)
 
 
@@ -111,7 +112,7 @@ def run(kind: str, given: argparse.Namespace) -> None:
     if kind == "pixels":
         lines = in_pixels(lines, detector)
     elif rods:
-        lines = blurred(lines, resolution_mm, random)
+        lines = blurred(lines, resolution_mm, random, None if given.into_gaps else detector)
     truth = lines.acquisition.decays / (body.ml + sum(r.ml * (x - 1) for r, x in zip(rods, levels, strict=True)))
     for method in given.methods or (["mlem"] if rods else ["mlem", "fbp"]):
         image = photopeak.reconstruct(lines, method=method, seconds=1, threads=given.threads)
@@ -131,6 +132,7 @@ def main() -> None:
     parser.add_argument("--lines", type=int, default=1_000_000)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--methods", nargs="+")
+    parser.add_argument("--into-gaps", action="store_true", help="let the blur take ends out of their crystals")
     parser.add_argument("--threads", type=int)
     parser.add_argument("-o", "--output", type=Path)
     given = parser.parse_args()

@@ -12,6 +12,7 @@ import photopeak
 from photopeak import Detector, Lines
 from photopeak.data.table import concatenate
 from photopeak.detector.locate import locate
+from photopeak.detector.placement import turned
 
 BORES_MM = {
     "annulus": 60,
@@ -47,6 +48,18 @@ def in_pixels(lines: Lines, detector: Detector) -> Lines:
     local = (np.floor(solid.to_local(points, np.zeros(len(points), int)) / PIXEL_MM) + 0.5) * PIXEL_MM * [1, 1, 0]
     ends = detector.placement.to_scanner(solid.centre + local @ solid.frames[0], module)
     return Lines({"endpoints": ends.reshape(-1, 6)}, acquisition=lines.acquisition)
+
+
+def mirrored_into_crystals(ends: np.ndarray, lines: Lines, detector: Detector) -> np.ndarray:
+    """Positioning keeps each of the ends [n, 6] between the sides of the crystal that was struck."""
+    solid, placement = detector.solid, detector.placement
+    degrees = np.repeat(lines["gantry_deg"], 2) if "gantry_deg" in lines else 0.0
+    points, true_points = (turned(x.reshape(-1, 3), -degrees) for x in (ends, lines["endpoints"]))
+    module = locate(detector, true_points)[0]
+    points = np.einsum("nji,nj->ni", placement.rotations[module], points - placement.shifts[module])
+    local = solid.to_local(points, np.zeros(len(points), int))
+    moves = 2 * (np.clip(local, *solid.local_bounds) - local) * [not solid.is_ring, 1, 0]
+    return turned(placement.to_scanner(points + moves @ solid.frames[0], module), degrees).reshape(-1, 6)
 
 
 def simulated_lines(

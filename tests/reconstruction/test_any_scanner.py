@@ -11,6 +11,7 @@ from photopeak.reconstruction.pet.energy import energy_window
 from photopeak.reconstruction.pet.field import interpolate
 from photopeak.reconstruction.pet.gaps import fill_gaps
 from photopeak.reconstruction.pet.pixels import find_pixels
+from photopeak.reconstruction.pet.prior import TotalVariation
 from photopeak.reconstruction.pet.sensitivity import geometric_sensitivity, sensitivity_grid
 from photopeak.simulation.gamma.pair_efficiency import PairEfficiency
 from photopeak.simulation.gamma.positron_range import positron_distances
@@ -85,6 +86,44 @@ def test_lines_with_a_third_gamma_ray_do_not_count_as_pairs():
     image = photopeak.reconstruct(lines, seconds=1, voxel_mm=3, iterations=20)
     (region,) = photopeak.measure("activity", image, source={"kind": "sphere", "radius_mm": 20})["regions"]
     assert region["mean_times_ml"] == pytest.approx(lines.acquisition.decays, rel=0.06)
+
+
+def test_few_lines_with_much_scatter_give_the_activity_in_the_water_and_in_the_air_beside_it():
+    """A voxel's noise is far above its value here, and an image that followed it would count scatter as activity."""
+    water = {"shape": "cylinder", "radius_mm": 40, "length_mm": 30, "centre_mm": [-8, 0, 0]}
+    marker = {"shape": "sphere", "radius_mm": 3, "centre_mm": [46, 0, 0]}
+    water_ml, marker_ml, level = np.pi * 1.6 * 30, 4 / 3 * np.pi * 0.027, 30
+    volumes = [water | {"material": "water", "concentration": 1}, marker | {"concentration": level}]
+    events = photopeak.simulate("block", {"kind": "phantom", "volumes": volumes}, 80_000, optics="none")
+    lines = photopeak.convert(events, pairs=True)
+    image = photopeak.reconstruct(lines, seconds=1, voxel_mm=1.6)
+    x, y, z = np.broadcast_arrays(*np.ix_(*image.grid.axes))
+    true = lines.acquisition.decays / (water_ml + level * marker_ml)
+    ml = image.values * image.grid.voxel_mm3 / 1000 / true
+    inside = image.values[(np.hypot(x + 8, y) < 32) & (np.abs(z) < 12)] / true
+    # Four standard errors of the true lines in each part, whose counts the scatter's noise adds to.
+    trues = len(lines) * (1 - image.info["scatter_share"]) ** 2
+    assert image.info["scatter_share"] > 0.25 and inside.std() < 0.3
+    assert inside.mean() == pytest.approx(1, abs=4 / np.sqrt(trues / 2))
+    assert ml.sum() == pytest.approx(water_ml + level * marker_ml, rel=4 / np.sqrt(trues))
+    beside = ml[np.hypot(np.hypot(x - 46, y), z) < 10].sum()
+    assert beside == pytest.approx(level * marker_ml, rel=4 / np.sqrt(trues * level * marker_ml / water_ml))
+
+
+def test_the_prior_leaves_a_clear_edge_its_height():
+    """Plain total variation would lower this ball by its weight times its surface over its volume, in each pass."""
+    radius = np.linalg.norm(np.indices((32, 32, 32)) - 15.5, axis=0)
+    ball = np.where(radius < 8, 4, 1).astype("f4")
+    losses = []
+    for spares in (False, True):
+        prior = TotalVariation(np.ones_like(ball))
+        if spares:
+            prior.spare_edges(ball)
+        for _ in range(100):  # for the dual field to settle
+            prior.denoise(image := ball.copy(), ball, 0.1)
+        assert image.sum() == pytest.approx(ball.sum(), rel=1e-5)
+        losses.append(1 - image[radius < 5].mean() / 4)
+    assert losses[0] > 0.02 and abs(losses[1]) < losses[0] / 4
 
 
 def test_pixels_of_a_described_scanner_are_found_and_filled():

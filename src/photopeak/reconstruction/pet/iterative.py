@@ -97,7 +97,9 @@ class _Solver:
         model, grid, blocks = frame.model, self._grid, frame.lines.blocks
         if not len(frame.lines):
             return np.zeros(grid.shape, np.float32)
-        sensitivity = self._sensitivity = model.sensitivity(grid) if self._sensitivity is None else self._sensitivity
+        if self._sensitivity is None:
+            self._sensitivity = model.sensitivity(grid, lines=frame.lines)
+        sensitivity = self._sensitivity
         frame.set_additive(grid)
         start = resample(frame.smooth_coarse_image, grid)
         start += _START_FLOOR * start.mean()

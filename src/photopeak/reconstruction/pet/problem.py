@@ -32,6 +32,6 @@ def pet_problem_of(frame: Frame, grid: Grid) -> PetProblem:
         "Bq/ml" if frame.seconds else "relative",
         Projection(frame.model.projector(grid, frame.lines), blocks) @ Diagonal(per_unit),
         np.concatenate([block.additive for block in blocks]),
-        frame.model.sensitivity(grid) * per_unit,
+        frame.model.sensitivity(grid, lines=frame.lines) * per_unit,
         np.concatenate([block.endpoints for block in blocks]),
     )

@@ -15,6 +15,7 @@ from photopeak._core.errors import InputError
 from photopeak.data.image import Image
 from photopeak.data.lines import Lines
 from photopeak.data.table import Batch, concatenate, take
+from photopeak.detector.locate import locate
 from photopeak.detector.model import Detector, DetectorLike, Settings, load_detector
 from photopeak.detector.placement import FieldOfView, turned
 from photopeak.reconstruction.pet.cylinder import Cylinder, fit_cylinder
@@ -24,6 +25,7 @@ from photopeak.reconstruction.pet.sensitivity import averaged_over_stops, geomet
 _SAMPLE_PLACES, _SAMPLE_ROWS = 20, 2500
 _THRESHOLD_STEP_KEV = 50  # it hardly shapes the sensitivity, whose level comes from a simulation; so tables are shared
 _MOST_STOPS = 36  # more are averaged by as many of them
+_MOST_BESIDE, _ROUNDING_MM = 0.005, 0.15  # the share of ends that may lie further than that beside their crystal
 _MOST_MISSES = 0.35  # the share of lines that may meet no crystal
 
 
@@ -44,6 +46,7 @@ class Scanner(ABC):
     detector: Detector | None = None
     pixels: Pixels | None = None  # if the lines end in their middles
     is_continuous = False  # it has monolithic crystals
+    ends_leave_crystals = False  # their errors take them into the gaps, as no positioning would
     turns_endpoints = False  # they were given in the gantry's frame
 
     @abstractmethod
@@ -127,6 +130,7 @@ class _Described(Scanner):
             self.turns_endpoints = bool(as_given > at_rest + 0.05)
             endpoints = endpoints if self.turns_endpoints else turned_back
         self.pixels = find_pixels(endpoints, detector, self._chance.attenuation_per_mm)
+        self.ends_leave_crystals = _share_beside_crystals(endpoints[:_SAMPLE_ROWS], detector) > _MOST_BESIDE
 
     def efficiency(self, endpoints: Array) -> Array:
         stops = np.sort(self._stops)
@@ -147,6 +151,13 @@ class _Described(Scanner):
     @property
     def info(self) -> dict[str, Any]:
         return super().info | ({"endpoints_turned_by_gantry": True} if self.turns_endpoints else {})
+
+
+def _share_beside_crystals(endpoints: Array, detector: Detector) -> float:
+    solid, points = detector.solid, locate(detector, endpoints.reshape(-1, 3))[1]
+    local, axes = solid.to_local(points, solid.sector(points)), [1] if solid.is_ring else [0, 1]
+    beyond = np.abs(local - np.clip(local, *solid.local_bounds))[:, axes]
+    return float(np.mean(beyond.max(axis=1) > _ROUNDING_MM))
 
 
 def turn_lines(endpoints: Array, degrees: Array | float) -> Array:

@@ -154,6 +154,22 @@ def averaged_over_stops(still: Image, gantry_deg: Array) -> Image:
     return Image(total.reshape(grid.shape) / len(gantry_deg), grid)
 
 
+def blurred(known: Image, sigmas_mm: Array, shares: Array) -> Image:
+    """By a mixture of Gaussians. No line passes beyond the scanner's ends, whereas sideways the image goes on."""
+    from scipy import special  # slow to import, and only a blur needs it
+
+    total = np.zeros_like(known.values)
+    for sigma_mm, share in zip(sigmas_mm[shares > 0], shares[shares > 0], strict=True):
+        sigma = sigma_mm / known.grid.voxel_mm[0]
+        # Lindeberg's discrete Gaussian, which keeps its variance when that is under a voxel's.
+        profile = special.ive(np.arange(max(total.shape)), sigma**2).astype(np.float32)
+        profile *= profile > 1e-9  # denormal numbers are very slow
+        taps = [profile[np.abs(np.arange(n)[:, None] - np.arange(n))] for n in total.shape]
+        sideways = [matrix / matrix.sum(axis=1, keepdims=True) for matrix in taps[:2]]
+        total += np.float32(share) * transform_axes(known.values, [*sideways, taps[2]])
+    return Image(total, known.grid)
+
+
 def sensitivity_image(known: Image, view: FieldOfView, grid: Grid) -> Array:
     """On another grid, whose voxels take in as much as the projector's do there. It is 0 outside the field of view."""
     tents = []

@@ -11,11 +11,12 @@ from photopeak._core.arrays import Array
 from photopeak.data.image import Grid, Image
 from photopeak.reconstruction.operators.projector import LineProjector, line_integrals
 from photopeak.reconstruction.operators.psf import psf_weights
+from photopeak.reconstruction.operators.pyramid import level_sigmas
 from photopeak.reconstruction.pet.energy import EnergyWindow
 from photopeak.reconstruction.pet.field import lattice_grid, resample, transform_axes, view_box
 from photopeak.reconstruction.pet.list_mode_data import ListModeData
 from photopeak.reconstruction.pet.scanner import Scanner
-from photopeak.reconstruction.pet.sensitivity import LineFunction, mean_over_lines, sensitivity_image
+from photopeak.reconstruction.pet.sensitivity import LineFunction, blurred, mean_over_lines, sensitivity_image
 
 _COARSE_VOXELS = 40_000  # in the field of view's box
 _AIR_PER_MM = 2e-4  # what attenuates less is air, or the blur of a map; lung has ten times that
@@ -55,10 +56,13 @@ class SystemModel:
     fine_projector: type[LineProjector] = LineProjector  # the coarse image is too small a job for a GPU
     crystal_efficiency: LineFunction | None = None  # of the two crystals on a line, besides their geometry
 
-    def sensitivity(self, grid: Grid, normalised: bool = True, attenuated: bool = True) -> Array:
-        """Lines from each voxel, for one decay per mm3."""
+    def sensitivity(
+        self, grid: Grid, normalised: bool = True, attenuated: bool = True, lines: ListModeData | None = None
+    ) -> Array:
+        """Lines from each voxel, for one decay per mm3. With `lines`, it is the adjoint of their blur too."""
         scanner = self.scanner
-        image = sensitivity_image(scanner.sensitivity, scanner.view, grid) * np.float32(grid.voxel_mm3)
+        known = scanner.sensitivity if lines is None else self._blurred_sensitivity(grid, lines)
+        image = sensitivity_image(known, scanner.view, grid) * np.float32(grid.voxel_mm3)
         if self.crystal_efficiency and normalised:
             image *= self._mean(self._surviving if attenuated else self.crystal_efficiency, grid)
         elif self.mu and attenuated:
@@ -66,6 +70,17 @@ class SystemModel:
         if self.normalisation and normalised:
             image *= resample(self.normalisation, grid)
         return image
+
+    def _blurred_sensitivity(self, grid: Grid, lines: ListModeData) -> Image:
+        """Left sharp, the pattern of the gaps between modules would be sharpened into the image."""
+        known, voxel_mm = self.scanner.sensitivity, grid.voxel_mm[0]
+        blurs = [self._psfs(grid, lines)] if self._has_blur(lines) else []
+        if lines.per_psf[1:].any() and self.scanner.ends_leave_crystals:  # their errors have blurred the gaps as well
+            blurs.append(psf_weights(voxel_mm, lines.per_psf > 0, None, 0.0))
+        for psfs in blurs:
+            sigmas_mm = level_sigmas(voxel_mm, psfs.shape[1])
+            known = blurred(known, np.sqrt(sigmas_mm**2 - sigmas_mm[0] ** 2), lines.per_psf @ psfs / len(lines))
+        return known
 
     def attenuation_factor(self, endpoints: Array) -> Array:
         """The share of the pairs on each line [n, 6] that leave the subject."""
@@ -111,11 +126,15 @@ class SystemModel:
 
     def projector(self, grid: Grid, lines: ListModeData) -> LineProjector:
         kind = LineProjector if grid is self.coarse_grid else self.fine_projector
-        if not (self.positrons or lines.per_psf[1:].any()):
-            return kind(grid, self.threads)
+        return kind(grid, self.threads, self._psfs(grid, lines)) if self._has_blur(lines) else kind(grid, self.threads)
+
+    def _has_blur(self, lines: ListModeData) -> bool:
+        return bool(self.positrons or lines.per_psf[1:].any())
+
+    def _psfs(self, grid: Grid, lines: ListModeData) -> Array:
         positrons = self.positrons.distances_mm() if self.positrons else None
         tilt_mm = self.positrons.non_collinearity_rad * self.scanner.radius_mm / 2 if self.positrons else 0.0
-        return kind(grid, self.threads, psf_weights(grid.voxel_mm[0], lines.per_psf > 0, positrons, tilt_mm))
+        return psf_weights(grid.voxel_mm[0], lines.per_psf > 0, positrons, tilt_mm)
 
     @cached_property
     def coarse_grid(self) -> Grid:
