@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import photopeak
-from photopeak import Lines
+from photopeak import Lines, pet_problem
 from photopeak.data.acquisition import Acquisition
 from photopeak.detector.isotopes import ISOTOPES
 from photopeak.reconstruction.pet.energy import energy_window
@@ -124,6 +124,22 @@ def test_the_prior_leaves_a_clear_edge_its_height():
         assert image.sum() == pytest.approx(ball.sum(), rel=1e-5)
         losses.append(1 - image[radius < 5].mean() / 4)
     assert losses[0] > 0.02 and abs(losses[1]) < losses[0] / 4
+
+
+def test_with_a_blur_the_true_image_is_still_a_fixed_point_between_blocks_with_gaps():
+    """A sensitivity that is sharper than the projector would print the gaps' pattern in every update."""
+    source = {"kind": "cylinder", "radius_mm": 45, "length_mm": 50}
+    ends = photopeak.convert(photopeak.simulate("block", source, 500_000, optics="none"), pairs=True)["endpoints"]
+    lines = Lines({"endpoints": ends, "sigmas": np.full(ends.shape, 5.0)})
+    scan, sharp = (pet_problem(lines, "block", voxel_mm=2, uncertainty=used) for used in (True, False))
+    x, y, z = np.broadcast_arrays(*np.ix_(*scan.grid.axes))
+    back = scan.projection.adjoint(1 / (scan.projection.forward(np.hypot(x, y) < 45) + 1e-6))
+    inside, middle = np.hypot(x, y)[..., 0] < 25, np.abs(z[0, 0]) < 12
+    blurred, unblurred = (
+        np.log(back[inside][:, middle].sum(axis=1) / problem.sensitivity[inside][:, middle].sum(axis=1)).std()
+        for problem in (scan, sharp)
+    )
+    assert blurred < 0.015 and blurred < unblurred / 2
 
 
 def test_pixels_of_a_described_scanner_are_found_and_filled():

@@ -18,7 +18,7 @@ from photopeak._core.arrays import Array
 from photopeak._core.jit import kernel
 
 _EDGE_SHARE = 0.03  # neighbours that differ by less than this share are held by a quadratic, which leaves no terraces
-_CLEAR_SHARE, _EDGE_SMOOTHING_VOXELS = 0.1, 1.0  # a smoothed step of this share is half way to being a clear edge
+_CLEAR_SHARE, _EDGE_SMOOTHING_VOXELS = 0.05, 1.0  # a smoothed step of this share is half way to being a clear edge
 _MOST_WEIGHT = 1 / 8  # in one update, which keeps the prior from taking most of a voxel
 _STEPS = 2
 _LEAST_SHARE = 0.02  # of its value, that a voxel keeps in an update: one that reached 0 would be lost for good
