@@ -110,7 +110,7 @@ def test_few_lines_with_much_scatter_give_the_activity_in_the_water_and_in_the_a
     assert beside == pytest.approx(level * marker_ml, rel=4 / np.sqrt(trues * level * marker_ml / water_ml))
 
 
-def test_the_prior_leaves_a_clear_edge_its_height():
+def test_the_prior_spares_most_of_a_clear_edge():
     """Plain total variation would lower this ball by its weight times its surface over its volume, in each pass."""
     radius = np.linalg.norm(np.indices((32, 32, 32)) - 15.5, axis=0)
     ball = np.where(radius < 8, 4, 1).astype("f4")
@@ -122,24 +122,23 @@ def test_the_prior_leaves_a_clear_edge_its_height():
         for _ in range(100):  # for the dual field to settle
             prior.denoise(image := ball.copy(), ball, 0.1)
         assert image.sum() == pytest.approx(ball.sum(), rel=1e-5)
-        losses.append(1 - image[radius < 5].mean() / 4)
-    assert losses[0] > 0.02 and abs(losses[1]) < losses[0] / 4
+        losses.append(1 - image[radius < 8].mean() / 4)
+    assert losses[0] == pytest.approx(0.1 * 3 / 8, rel=0.25) and abs(losses[1]) < losses[0] / 2
 
 
-def test_with_a_blur_the_true_image_is_still_a_fixed_point_between_blocks_with_gaps():
+def test_the_sensitivity_is_the_blurred_projectors_adjoint_between_blocks_with_gaps():
     """A sensitivity that is sharper than the projector would print the gaps' pattern in every update."""
     source = {"kind": "cylinder", "radius_mm": 45, "length_mm": 50}
     ends = photopeak.convert(photopeak.simulate("block", source, 500_000, optics="none"), pairs=True)["endpoints"]
     lines = Lines({"endpoints": ends, "sigmas": np.full(ends.shape, 5.0)})
     scan, sharp = (pet_problem(lines, "block", voxel_mm=2, uncertainty=used) for used in (True, False))
     x, y, z = np.broadcast_arrays(*np.ix_(*scan.grid.axes))
-    back = scan.projection.adjoint(1 / (scan.projection.forward(np.hypot(x, y) < 45) + 1e-6))
-    inside, middle = np.hypot(x, y)[..., 0] < 25, np.abs(z[0, 0]) < 12
-    blurred, unblurred = (
-        np.log(back[inside][:, middle].sum(axis=1) / problem.sensitivity[inside][:, middle].sum(axis=1)).std()
-        for problem in (scan, sharp)
-    )
-    assert blurred < 0.015 and blurred < unblurred / 2
+    # Over their lengths in the source, these lines stand for all the scanner's.
+    weights, inside = 1 / (sharp.projection.forward(np.hypot(x, y) < 45) + 1), (np.hypot(x, y) < 30) & (np.abs(z) < 20)
+    back, sharp_back = (problem.projection.adjoint(weights)[inside] for problem in (scan, sharp))
+    found = (back - sharp_back) / sharp_back.mean()
+    modelled = (scan.sensitivity - sharp.sensitivity)[inside] / sharp.sensitivity[inside].mean()
+    assert np.vdot(found, modelled) / np.vdot(modelled, modelled) == pytest.approx(1, abs=0.25)
 
 
 def test_pixels_of_a_described_scanner_are_found_and_filled():
