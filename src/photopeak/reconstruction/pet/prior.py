@@ -49,7 +49,7 @@ class TotalVariation:
         steps = [np.diff(smooth, axis=k, append=f32(0)) * (self._links >> k & 1) / level for k in range(3)]
         squares = sum(step**2 for step in steps)
         scale = np.sqrt(squares) / (squares + f32(_CLEAR_SHARE**2))
-        pull = sum(np.diff(scale * step, axis=k, prepend=f32(0)) for k, step in enumerate(steps))
+        pull = np.sum([np.diff(scale * step, axis=k, prepend=f32(0)) for k, step in enumerate(steps)], axis=0)
         self._edge_pull = _smoothed(pull).ravel()  # else a single bright voxel would be spared too
 
     def denoise(self, image: Array, before: Array, weight: float) -> None:
