@@ -17,7 +17,6 @@ from timing import call, command
 
 import photopeak
 
-CALIBRATED = Path(__file__).parents[1] / "tests" / "data" / "format-1" / "calibrated.safetensors"
 ONLINE_BATCH = 1000
 
 
@@ -61,11 +60,9 @@ def small(arguments, folder):
         model = folder / f"{size}.safetensors"
         photopeak.train("block", source="beam", optics="table", size=size, minutes=arguments.minutes, output=model)
         found = photopeak.position(model, test, pairs=False)
-        is_whole = test["deposit_kev"] > 510
-        print(f"--size {size}: {np.abs(found['position'] - test['first_position']).mean():.4f} mm;", end=" ")
-        print(
-            f"half of the 511 keV events lie within {np.diff(np.quantile(found['energy_kev'][is_whole], [0.25, 0.75]))[0]:.1f} keV"
-        )
+        low, high = np.quantile(found["energy_kev"][test["deposit_kev"] > 510], [0.12, 0.88])  # a normal peak's FWHM
+        error = np.abs(found["position"] - test["first_position"]).mean()
+        print(f"--size {size}: {error:.4f} mm; energy resolution {(high - low) / 511:.1%}")
         for path, count, runs in zip(files, arguments.events, arguments.runs, strict=True):
             print(f"  {count:,} events: {rates(model, path, count, runs)}")
         for int8 in (False, True):
@@ -81,8 +78,12 @@ def onnx(_, folder):
         name: photopeak.train(name, source="beam", examples=3000, steps=200, minutes=1)
         for name in ("annpet", "onchip", "block", "anger", "imager4pi")
     }
-    for name, model in (models | {"calibrated": photopeak.load(CALIBRATED)}).items():
-        light = photopeak.simulate(model.detector, "beam", 3000)["light"]
+    gains = np.random.default_rng(0).uniform(2, 3, 64).astype(np.float32)
+    flood = photopeak.simulate("block", "beam", 10_000, seed=1)["light"].reshape(-1, 64) * gains + 20
+    models["a lab's block"] = photopeak.train("block", floods=[photopeak.Events({"light": flood})], minutes=0.5)
+    for name, model in models.items():
+        light = photopeak.simulate(model.detector, "beam", 3000)["light"].reshape(3000, -1)
+        light = light * gains + 20 if name == "a lab's block" else light
         ours = photopeak.position(model, light, pairs=False)["position"]
         apart = np.linalg.norm(in_onnx_runtime(model, light, folder)[0] - ours, axis=1)
         print(

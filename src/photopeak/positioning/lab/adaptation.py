@@ -71,12 +71,14 @@ class Adaptation:
         self._solid, self._sample = setup.channels.windows.detector.solid, readings[:_MOST_FOR_GAINS]
         detector = setup.channels.windows.detector
         self._can_learn = self._is_flood and can_model(detector) and not detector.description.layout_only
+        self._is_multiplexed = detector.readout.matrix is not None
         # Only the light response can confirm a curve.
         survey = survey_flood(setup.channels, self._sample, setup.kev, origin, may_bend=self._can_learn)
         self._conditioning = self._surveyed = survey.conditioning
         self._corrections = Corrections.none()
         self._twin_flood: Batch | None = None
         self._redrawn: list[Batch] | None = None  # the twin's events with the flood's own light response
+        self._needs_offset = np.ones(3, bool)  # along each axis; where it does not, an estimate would be only noise
         self.info: dict[str, Any] = {"dead_channels": survey.dead.tolist(), "hot_channels": survey.hot.tolist()}
         if (ceiling := survey.conditioning.ceiling) is not None:
             self.info["clipped_channels"] = np.flatnonzero(np.isfinite(ceiling)).tolist()
@@ -101,7 +103,7 @@ class Adaptation:
 
     def train_on_twin(self, events: TwinEvents, deadline: float, start: Estimator | None) -> None:
         setup, twin = self._setup, events.twin
-        self._events, light = events, with_noise(events.flood["light"], twin.noise_pe, 0)
+        self._events, light = events, with_noise(setup.multiplex(events.flood["light"]), twin.noise_pe, 0)
         self._conditioning = equalise(
             self._conditioning, self._sample, setup.kev, light[: 2 * _MOST_FOR_GAINS], 6, True
         )
@@ -113,9 +115,12 @@ class Adaptation:
             "described": comparison.mismatch(twin.described),
             "twin": comparison.mismatch(light[:_MOST_COMPARED]),
         }
-        if self._can_learn and (self.info["mismatch"]["twin"] > _GOOD_MATCH or self._surveyed.curvature is not None):
+        # Only the light response can confirm a curve, or find the gains of sensors that are summed.
+        needs_response = self._is_multiplexed or self._surveyed.curvature is not None
+        if self._can_learn and (needs_response or self.info["mismatch"]["twin"] > _GOOD_MATCH):
             seconds = deadline - time.monotonic()
-            self._learn_response(events.flood | {"light": light * self._scale}, seconds)
+            on_sensors = events.flood["light"] if self._is_multiplexed else light
+            self._learn_response(events.flood | {"light": on_sensors * self._scale}, seconds)
             deadline = max(deadline, time.monotonic() + seconds / 2)
         self.info["light_response"] = "twin" if self._redrawn is None else "flood"
         self._record_patterns(twin)
@@ -132,9 +137,11 @@ class Adaptation:
         conditioning, flood = response.conditioning, take(flood, slice(2 * _MOST_COMPARED))
         light = response.light(flood)
         mismatch["learnt"] = Comparison(conditioning, self._sample[:_MOST_COMPARED], setup.kev).mismatch(light)
-        if mismatch["learnt"] >= mismatch["twin"]:
+        # A twin can match the few shapes that sums of sensors have, and yet put them in the wrong places.
+        if mismatch["learnt"] >= max(mismatch["twin"], _GOOD_MATCH * self._is_multiplexed):
             return
         self._conditioning, self._twin_flood = conditioning, flood | {"light": conditioning.censored(light)}
+        self._needs_offset[corrections.face_axes(self._solid)] = ~response.follows_crystal
         self._redrawn, until = [], time.monotonic() + _REDRAWING * seconds
         for batch in self._events.training:
             self._redrawn.append(batch | {"light": conditioning.censored(response.light(batch))})
@@ -147,7 +154,7 @@ class Adaptation:
             yield from self._redrawn
             return
         for k, batch in enumerate(self._events.training):
-            light = with_noise(batch["light"], self._events.twin.noise_pe, k) * self._scale
+            light = with_noise(self._setup.multiplex(batch["light"]), self._events.twin.noise_pe, k) * self._scale
             yield batch | {"light": self._conditioning.censored(light)}
 
     def _record_patterns(self, twin: Twin) -> None:
@@ -184,6 +191,7 @@ class Adaptation:
             offset = corrections.sensor_offset(
                 self._solid, *(b["position"][self._in_window(b["energy_kev"])] for b in both)
             )
+            offset[~self._needs_offset] = 0
             self.info["sensor_offset_mm"] = offset.tolist()
         self._corrections = self._corrections._replace(shift=offset.reshape(1, 1, 1, 3), energy_curve=curve)
 
