@@ -34,6 +34,8 @@ class Grid:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Image:
+    """Voxel `values` on a `grid`, which is in mm in the scanner's frame. `info["units"]` says if they are in Bq/ml."""
+
     values: Array  # [x, y, z]; or [x, y, z, frame], with the frames' edges in `acquisition.frames_s`
     grid: Grid
     info: dict[str, Any] = field(default_factory=dict)

@@ -16,7 +16,8 @@ LABELS = ["origin", *(prefix + name for prefix in ("", "partner_") for name in T
 
 def root_shares(window: Array) -> tuple[Array, Array]:
     """Each slot's root share of the light, whose noise is about equal everywhere; and the total."""
-    window = as_type(window, "float32").clip(0.0, _LARGEST)  # with both bounds NumPy is three times as fast
+    # With both bounds NumPy is three times as fast, but PyTorch 2.13 cannot export them.
+    window = as_type(window, "float32").clip(0.0, _LARGEST if isinstance(window, np.ndarray) else None)
     total = library_of(window).einsum("ij->i", window).clip(min=1e-20)
     window *= (window.shape[1] / total)[:, None]
     return library_of(window).sqrt(window), total

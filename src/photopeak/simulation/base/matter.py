@@ -1,5 +1,6 @@
 """All that gamma rays can hit, flattened into arrays: the modules with their passive parts, and any phantom."""
 
+import math
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -14,7 +15,17 @@ from photopeak.simulation.base.cells import compile_cells, grid_coordinate
 from photopeak.simulation.base.parts import compile_parts
 from photopeak.simulation.base.volumes import BOX, VOLUME, compile_volumes
 
-MODULE = np.dtype([("rotation", "f8", (3, 3)), ("shift", "f8", 3), ("centre", "f8", 3), ("radius", "f8")])
+MODULE = np.dtype(
+    [
+        ("rotation", "f8", (3, 3)),
+        ("shift", "f8", 3),
+        ("centre", "f8", 3),
+        ("radius", "f8"),
+        ("run", "i8"),  # so many modules from this one on lie in `run_box`; 0 if no run starts here
+        ("run_box", "f8", (2, 3)),
+    ]
+)
+_FEWEST_FOR_RUNS = 16  # modules
 # u and v come from `grid_coordinate`, and a pixel's half size along each is in pitches.
 LATTICE = np.dtype([("u", "f8", 4), ("v", "f8", 4), ("half_pixel", "f8", 2), ("filler", "i8")])
 
@@ -42,6 +53,7 @@ def compile_matter(detector: Detector, volumes: list[Volume], density: tuple[Ima
     modules["rotation"], modules["shift"] = detector.placement.rotations, detector.placement.shifts
     modules["centre"] = detector.placement.copies(solid.centre[None])[:, 0]
     modules["radius"] = np.linalg.norm(detector.hull - solid.centre, axis=-1).max()
+    _box_runs(modules)
 
     lattice = np.zeros(sum(cell.envelope is not None for cell in seen), LATTICE)
     for c, cell in enumerate(seen):
@@ -66,7 +78,18 @@ def turn_gantry(matter: Matter, degrees: float) -> Matter:
     modules = matter.modules.copy()
     modules["rotation"] = turned(modules["rotation"].transpose(0, 2, 1), degrees).transpose(0, 2, 1)
     modules["shift"], modules["centre"] = turned(modules["shift"], degrees), turned(modules["centre"], degrees)
+    _box_runs(modules)
     return matter._replace(modules=modules)
+
+
+def _box_runs(modules: Array) -> None:
+    """A ray that misses the box round some neighbours need not try each of them."""
+    if len(modules) >= _FEWEST_FOR_RUNS:
+        length = math.isqrt(len(modules))
+        for start in range(0, len(modules), length):
+            run = modules[start : start + length]
+            centres, radius = run["centre"], run["radius"].max()
+            run["run"][0], run["run_box"][0] = len(run), (centres.min(axis=0) - radius, centres.max(axis=0) + radius)
 
 
 def with_phantom_limit(attenuation: Array, matter: Matter) -> Array:

@@ -42,6 +42,23 @@ def clip(enter: float, leave: float, height: float, climb: float, low: float, hi
 
 
 @inline
+def next_module(modules: Array, m: int, point: Vector, direction: Vector) -> int:
+    """The first from number `m` on that the ray may hit, or their count."""
+    while m < len(modules):
+        module, enter, leave = modules[m], 0.0, math.inf
+        if module.run:
+            for k in range(3):
+                enter, leave = clip(enter, leave, point[k], direction[k], module.run_box[0, k], module.run_box[1, k])
+        if leave < enter:
+            m += module.run
+        elif may_hit(module, point, direction):
+            break
+        else:
+            m += 1
+    return m
+
+
+@inline
 def within_circle(
     enter: float, leave: float, u: float, v: float, du: float, dv: float, radius_squared: float
 ) -> tuple[float, float]:

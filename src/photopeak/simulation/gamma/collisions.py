@@ -8,13 +8,13 @@ paths are drawn for the densest and the surplus collisions are passed over (Wood
 import math
 
 from photopeak._core.arrays import Array
-from photopeak._core.jit import inline, subroutine
+from photopeak._core.jit import START, inline, subroutine
 from photopeak.simulation.base.cells import NONE
 from photopeak.simulation.base.lookup import find_material, in_pixel
 from photopeak.simulation.base.matter import Matter
 from photopeak.simulation.base.parts import collide_in_part
 from photopeak.simulation.base.random import draw_exponential, draw_uniform
-from photopeak.simulation.base.rays import chord, clip, may_hit, move_to_module, turn_to_module
+from photopeak.simulation.base.rays import chord, clip, move_to_module, next_module, turn_to_module
 from photopeak.simulation.base.vectors import Vector, along
 
 PHANTOM = -2  # in place of a module's number
@@ -42,10 +42,9 @@ def next_collision(
 ) -> tuple[float, int, int, int]:
     """The distance, the module (or PHANTOM, or NONE), the material, and the cell (NONE unless it scintillates)."""
     nearest, found_module, found_material, found_cell = math.inf, NONE, NONE, NONE
-    for m in range(len(matter.modules)):
+    m = next_module(matter.modules, START, point, direction)
+    while m < len(matter.modules):
         module = matter.modules[m]
-        if not may_hit(module, point, direction):
-            continue
         start, heading = move_to_module(module, point), turn_to_module(module, direction)
         stays_in_cell = False
         for c in range(len(matter.cells)):
@@ -76,6 +75,7 @@ def next_collision(
             )
             if distance < nearest:
                 nearest, found_module, found_material, found_cell = distance, m, part.material, NONE
+        m = next_module(matter.modules, m + 1, point, direction)
     if len(matter.phantom):
         distance, material = _in_phantom(matter.phantom, matter.density, attenuation, state, point, direction, nearest)
         if material != NONE:
