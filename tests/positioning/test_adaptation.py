@@ -68,7 +68,11 @@ def test_gains_need_neither_an_even_flood_nor_a_low_threshold(flood, channels, t
     uneven = np.random.default_rng(2).random(len(x)) < 0.6 + 0.03 * x  # from 0.2 to 1
     measured = readings(light[:16_000][uneven[:16_000]], threshold)
     survey = survey_flood(channels, measured, 511, "flood")
-    matched = equalise(survey.conditioning, measured, 511, light[16_000:].astype("f4"), is_fitted=True)
+    # The block's mirror images make up for the twin's few events, whose noise alone would give gains 4 +- 1% off.
+    others = light[16_000:].astype("f4").reshape(-1, 6, 6)
+    mirrored = np.concatenate([np.flip(others, axes) for axes in ((), 1, 2, (1, 2))])
+    twin_light = np.concatenate([mirrored, mirrored.transpose(0, 2, 1)]).reshape(-1, 36)
+    matched = equalise(survey.conditioning, measured, 511, twin_light, is_fitted=True)
     assert survey.dead.tolist() == [14] and gain_error(matched) < 0.15 / 3
 
 

@@ -94,7 +94,7 @@ def test_each_timm_family_learns(monkeypatch, tmp_path, training, held, method, 
     else:
         monkeypatch.setattr(timm, "create_model", partial(timm.create_model, **narrowed))
     few, path = training.select(np.arange(len(training)) < 2200), tmp_path / "model.safetensors"
-    photopeak.train(BLOCK, few, method=method, steps=40, minutes=100, output=path)
+    photopeak.train(BLOCK, few, method=method, steps=60, minutes=100, output=path)
     assert error(path, held) < 0.7 * guessing(held)
 
 

@@ -18,7 +18,7 @@ from photopeak._core.arrays import Array
 from photopeak._core.jit import kernel
 
 _EDGE_SHARE = 0.03  # neighbours that differ by less than this share are held by a quadratic, which leaves no terraces
-_CLEAR_SHARE, _EDGE_SMOOTHING_VOXELS = 0.05, 1.0  # a smoothed step of this share is half way to being a clear edge
+_CLEAR_SHARE = 0.05  # a smoothed step of this share is half way to being a clear edge
 _MOST_WEIGHT = 1 / 8  # in one update, which keeps the prior from taking most of a voxel
 _STEPS = 2
 _LEAST_SHARE = 0.02  # of its value, that a voxel keeps in an update: one that reached 0 would be lost for good
@@ -43,14 +43,25 @@ class TotalVariation:
 
     def spare_edges(self, image: Array) -> None:
         """Those that are clear in this image cost nothing from now on."""
-        smooth = _smoothed(image)
+        sigma = self._edge_smoothing(image)
+        smooth = _smoothed(image, sigma)
         # A step counts against the mean level too, so that specks of haze are no edges.
         level = smooth + f32(self._expected(image.reshape(-1)) / (self._sensitivity.sum() + 1e-30) + 1e-30)
         steps = [np.diff(smooth, axis=k, append=f32(0)) * (self._links >> k & 1) / level for k in range(3)]
         squares = sum(step**2 for step in steps)
         scale = np.sqrt(squares) / (squares + f32(_CLEAR_SHARE**2))
         pull = np.sum([np.diff(scale * step, axis=k, prepend=f32(0)) for k, step in enumerate(steps)], axis=0)
-        self._edge_pull = _smoothed(pull).ravel()  # else a single bright voxel would be spared too
+        self._edge_pull = _smoothed(pull, sigma).ravel()  # else a single bright voxel would be spared too
+
+    def _edge_smoothing(self, image: Array) -> float:
+        """A Gaussian's sigma, in voxels, that takes in so many lines that their counting noise is no clear edge."""
+        lines = _smoothed(image, 1).ravel() * self._sensitivity
+        per_voxel = float(
+            np.sum(lines**2, dtype=float) / (lines.sum(dtype=float) + 1e-30)
+        )  # where a typical line began
+        voxels = 1 / (_CLEAR_SHARE**2 * per_voxel + 1e-30)
+        sigma = voxels ** (1 / 3) / math.sqrt(4 * math.pi)  # it averages noise as a box of that many voxels does
+        return min(max(sigma, 1), max(image.shape))
 
     def denoise(self, image: Array, before: Array, weight: float) -> None:
         """In place, after the EM update that made `image` of `before`. The expected number of lines is kept."""
@@ -76,8 +87,8 @@ class TotalVariation:
         return float(np.sum(flat * self._sensitivity))
 
 
-def _smoothed(image: Array) -> Array:
-    return ndimage.gaussian_filter(image, _EDGE_SMOOTHING_VOXELS, truncate=2)
+def _smoothed(image: Array, sigma_voxels: float) -> Array:
+    return ndimage.gaussian_filter(image, sigma_voxels, truncate=2)
 
 
 @kernel
