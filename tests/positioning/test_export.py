@@ -53,8 +53,10 @@ def test_onnx_runtime_gives_what_position_does(name):
 
 
 @pytest.mark.parametrize(("name", "method"), [("annpet", "network"), ("block", "weighted")])
-def test_the_file_gives_times_too(name, method):
+def test_the_file_gives_times_too(monkeypatch, name, method):
     """With skews and walk, which differ between the modules."""
+    # So that the network is kept, although it has hardly learnt.
+    monkeypatch.setattr("photopeak.positioning.timing.timer._spread_of", lambda timer, _: timer.network is None)
     (model, _), random = brief_model(name), np.random.default_rng(0)
     events = photopeak.simulate(name, "beam", 700, timing=True)
     model = photopeak.train(name, events, positioning=model, time_method=method, steps=10, minutes=1000)

@@ -65,6 +65,11 @@ def test_the_network_beats_the_formulas_but_not_the_bound_and_knows_its_errors(l
     assert Timer.of(untimed_model) is None
 
 
+def test_a_network_that_has_not_learnt_gives_way_to_the_formula(labelled, untimed_model):
+    model = photopeak.train(BENCH, labelled, positioning=untimed_model, minutes=1000, steps=1)
+    assert model.info["timing"]["method"] == "weighted" and Timer.of(model).network is None
+
+
 def test_skews_and_walk_are_calibrated_without_true_times(labelled, untimed_model, runs):
     options = {"positioning": untimed_model, "time_method": "weighted"}
     calibrated = photopeak.train(BENCH, coincidences=list(map(Events, runs)), at=PLACES, **options)

@@ -7,6 +7,7 @@ import numpy as np
 from photopeak._core.any_array import as_type, library_of
 from photopeak._core.arrays import Array
 from photopeak._core.errors import InputError
+from photopeak._core.progress import say
 from photopeak.data.table import Batch
 from photopeak.detector.timing_constants import LIGHT_MM_PER_PS
 from photopeak.positioning.estimator import COVERAGE, TIMING, Estimator
@@ -14,7 +15,7 @@ from photopeak.positioning.lab.calibrated import Calibrated
 from photopeak.positioning.run import Run
 from photopeak.positioning.timing.analytic import best_weighting, weighted_means
 from photopeak.positioning.timing.calibration import Delays
-from photopeak.positioning.timing.examples import Examples
+from photopeak.positioning.timing.examples import Examples, spread
 from photopeak.positioning.timing.hits import check_stamps, depth_mm, gather_hits, has_hits
 from photopeak.positioning.windows import Windows
 
@@ -96,25 +97,38 @@ class Timer:
 def fit_timer(
     method: str, windows: Windows, delays: Delays, examples: Examples, run: Run
 ) -> tuple[Timer, dict[str, Any]]:
-    """With a summary. The offset and the widths come from examples that the estimator has not seen."""
+    """With a summary. The offset and the widths come from examples that the estimator has not seen.
+
+    A network that does worse on those than the weighted mean gives way to it.
+    """
     order = np.random.default_rng(run.seed).permutation(examples.size)
     held_rows, training_rows = np.split(order, [min(round(_HELD_SHARE * len(order)), _MOST_HELD)])
     held, training = examples.chosen(held_rows), examples.chosen(training_rows)
     delays, summary = _fit_formula(delays, examples.chosen(training_rows[:_MOST_FOR_A_FORMULA]), method == "first")
+    common = delays._asdict() | {"offset_ps": np.zeros(1), "width": np.array([1.0, 0.0])}
+    timer = Timer(windows, common | {name: np.array([summary[name]]) for name in ("stamps", "power")})
+    peak = held.in_photopeak()
     if method == "network":
         from photopeak.positioning.timing.network import fit_network
 
         corrected = (part._replace(hits=delays.removed_from(part.hits)) for part in (training, held))
-        weights, summary = fit_network(windows.detector, next(corrected), next(corrected), run)
-        arrays = {_NETWORK + name: values for name, values in weights.items()}
-    else:
-        arrays = {name: np.array([summary[name]]) for name in ("stamps", "power")}
-    timer = Timer(windows, arrays | delays._asdict() | {"offset_ps": np.zeros(1), "width": np.array([1.0, 0.0])})
+        weights, learning = fit_network(windows.detector, next(corrected), next(corrected), run)
+        learnt = Timer(windows, common | {_NETWORK + name: values for name, values in weights.items()})
+        if _spread_of(learnt, peak) < _spread_of(timer, peak):
+            timer, summary = learnt, learning
+        else:
+            method = "weighted"
+            say(
+                "The weighted mean of the stamps beats the timing network, and is kept. More --minutes may change that."
+            )
     if held.ends == 1:
-        peak = held.in_photopeak()
         timer.arrays["offset_ps"][0] = np.median(peak.errors(timer.entrances(peak.hits)[0]))
     timer.arrays["width"][:] = _fit_width(held, *timer.entrances(held.hits))
     return timer, {"method": method, "examples": training.size} | summary
+
+
+def _spread_of(timer: Timer, examples: Examples) -> float:
+    return spread(examples.errors(timer.entrances(examples.hits)[0]))
 
 
 def _fit_formula(delays: Delays, examples: Examples, only_first: bool) -> tuple[Delays, dict[str, Any]]:
