@@ -61,13 +61,13 @@ def small(arguments, folder):
         photopeak.train("block", source="beam", optics="table", size=size, minutes=arguments.minutes, output=model)
         found = photopeak.position(model, test, pairs=False)
         low, high = np.quantile(found["energy_kev"][test["deposit_kev"] > 510], [0.12, 0.88])  # a normal peak's FWHM
-        error = np.abs(found["position"] - test["first_position"]).mean()
+        error = np.nanmean(np.abs(found["position"] - test["first_position"]))
         print(f"--size {size}: {error:.4f} mm; energy resolution {(high - low) / 511:.1%}")
         for path, count, runs in zip(files, arguments.events, arguments.runs, strict=True):
             print(f"  {count:,} events: {rates(model, path, count, runs)}")
         for int8 in (False, True):
             places, rate, size_kb = in_onnx_runtime(model, test["light"], folder, int8)
-            error = np.abs(places - test["first_position"]).mean()
+            error = np.nanmean(np.abs(places - test["first_position"]))
             print(
                 f"  ONNX, int8={int8}: {error:.4f} mm, {rate:,.0f} events/s on one core, {size_kb:.0f} kB", flush=True
             )
