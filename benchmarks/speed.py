@@ -32,7 +32,7 @@ HERE = Path(__file__).parent
 
 class Bench:
     def __init__(self, arguments, scratch):
-        self.environment, self.scratch, self.model = arguments.env, scratch, arguments.model
+        self.environment, self.scratch = arguments.env, scratch
         self.stir, self.parallelproj = arguments.stir.resolve(), arguments.parallelproj.resolve()
 
     def geant4(self, case, primaries, *options):
@@ -140,7 +140,7 @@ def main():
         speed_imaging.many_lines,
         speed_imaging.sky,
     )
-    scaling = speed_scaling.position, speed_scaling.cluster, speed_scaling.kills
+    scaling = speed_scaling.cluster, speed_scaling.kills
     every = first_run, annpet, onchip, imager, sipm, *imaging, *scaling, speed_commands.commands
     cases = {case.__name__: case for case in every}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
@@ -148,7 +148,6 @@ def main():
     parser.add_argument("--env", default=os.environ.get("G4REF_ENV", HERE / "geant4/env"), help="from build.sh")
     for peer in ("stir", "parallelproj"):
         parser.add_argument(f"--{peer}", type=Path, default=HERE / peer, help="its conda environment")
-    parser.add_argument("--model", help="an AnnPET model for the case `position`")
     arguments = parser.parse_args()
     for name in arguments.cases or cases:
         with tempfile.TemporaryDirectory() as scratch:

@@ -1,4 +1,4 @@
-"""Cases of speed.py: positioning, larger jobs, a Dask cluster, and runs that are killed."""
+"""Cases of speed.py: a Dask cluster, and runs that are killed."""
 
 import subprocess
 import time
@@ -11,23 +11,6 @@ import photopeak
 
 def _same(a, b):
     return a.names == b.names and all(np.array_equal(a[name], b[name], equal_nan=True) for name in a.names)
-
-
-def position(bench):
-    """File to file. Without --model the default network trains briefly, and is then at its smallest."""
-    events, found, model = (bench.scratch / name for name in ("beam.h5", "found.h5", "model.safetensors"))
-    photopeak.train("annpet", method="drcnn10", source="beam", steps=3, examples=1000, output=model)
-    photopeak.simulate("annpet", "beam", 12_000, optics="table", output=events)
-    peer = 12_000 / call(photopeak.position, model, events, output=found)[0]
-    print(f"position, ten-layer DR-CNN, without its start-up: {peer:,.0f} events/s")
-    if not bench.model:
-        photopeak.train("annpet", source="beam", minutes=0.2, output=model, force=True)
-    for count in (1_000_000, 10_000_000):
-        made = command("simulate", "annpet", "--events", count, "--optics", "table", "-o", events, "--force")
-        timed = command("position", bench.model or model, events, "-o", found, "--force")
-        rate = count / timed.seconds
-        print(f"{count:,} events: simulate {made}; position {timed}, {rate:,.0f}/s = {rate / peer:.0f}x")
-    events.unlink()
 
 
 def cluster(bench):
