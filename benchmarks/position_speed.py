@@ -80,7 +80,7 @@ def onnx(_, folder):
     }
     gains = np.random.default_rng(0).uniform(2, 3, 64).astype(np.float32)
     flood = photopeak.simulate("block", "beam", 10_000, seed=1)["light"].reshape(-1, 64) * gains + 20
-    models["a lab's block"] = photopeak.train("block", floods=[photopeak.Events({"light": flood})], minutes=0.5)
+    models["a lab's block"] = photopeak.train("block", flood=flood, minutes=0.5)
     for name, model in models.items():
         light = photopeak.simulate(model.detector, "beam", 3000)["light"].reshape(3000, -1)
         light = light * gains + 20 if name == "a lab's block" else light
