@@ -13,6 +13,7 @@ import json
 import time
 from pathlib import Path
 from typing import NamedTuple
+from unittest import mock
 
 import numpy as np
 import torch
@@ -82,7 +83,9 @@ def result_of(name, arguments):
     if arguments.device == "cuda":
         pace = json.loads((folder / f"{name}-pace.json").read_text())
         options["steps"] = int(LEARNING_SHARE * run.core_hours * 3600 / pace)
-    model = train(run, output=folder / f"{name}.safetensors", force=True, **options)
+    # By this process's own CPU time, so that other jobs on the machine take nothing from the budget.
+    with mock.patch("time.monotonic", time.process_time):
+        model = train(run, output=folder / f"{name}.safetensors", force=True, **options)
     found = photopeak.position(model, geant4_events(arguments.geant4, run.detector), pairs=False)
     errors = photopeak.measure("position", found, threshold_kev=THRESHOLD_KEV[run.detector])
     result = {key: model.info[key] for key in ("steps", "examples", "seconds", "curve")}

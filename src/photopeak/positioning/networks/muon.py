@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from photopeak._core.devices import has_half_precision
 
 _MOMENTUM = 0.95
-_NEWTON_SCHULZ = 3.4445, -4.7750, 2.0315
+_NEWTON_SCHULZ, _ITERATIONS = (3.4445, -4.7750, 2.0315), 5
 _MUON_RATE, _ADAM_RATE, _WEIGHT_DECAY = 0.02, 0.003, 0.03
 _WARM_UP, _DECAY = 0.02, 0.8  # shares of the run
 
@@ -56,12 +56,26 @@ class Muon(torch.optim.Optimizer):
 
 def _orthogonal(x: Tensor) -> Tensor:
     """A stack of matrices, with their singular values brought near 1. It overwrites them."""
+    if x.shape[1] > 2 * x.shape[2]:  # its transpose then gives the same for much less work
+        return _orthogonal(x.mT).mT
     a, b, c = _NEWTON_SCHULZ
     x /= x.norm(dim=(1, 2), keepdim=True) + 1e-12
+    if x.shape[2] > 2 * x.shape[1]:
+        return _orthogonalising(x @ x.mT) @ x
     x = x.bfloat16() if x.is_cpu and has_half_precision(x.device) else x
-    is_tall = x.shape[1] > 2 * x.shape[2]  # its transpose then gives the same for much less work
-    x = x.mT if is_tall else x
-    for _ in range(5):
+    for _ in range(_ITERATIONS):
         gram = x @ x.mT
         x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=b, alpha=c), x, beta=a)
-    return x.mT if is_tall else x
+    return x
+
+
+def _orthogonalising(gram: Tensor) -> Tensor:
+    """The product of the iterations' factors. For a wide matrix it is cheaper, but it needs single precision."""
+    a, b, c = _NEWTON_SCHULZ
+    for iteration in range(_ITERATIONS):
+        factor = torch.baddbmm(gram, gram, gram, beta=b, alpha=c)
+        factor.diagonal(dim1=1, dim2=2).add_(a)
+        product: Tensor = factor if iteration == 0 else factor @ product
+        if iteration < _ITERATIONS - 1:
+            gram = factor @ gram @ factor
+    return product

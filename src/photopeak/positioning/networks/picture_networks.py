@@ -25,6 +25,7 @@ from photopeak.positioning.networks.loop import Examples, Learner, learn
 from photopeak.positioning.networks.muon import muon_optimisers, trapezoid
 from photopeak.positioning.networks.pictures import Pictures
 from photopeak.positioning.networks.pool import Pool
+from photopeak.positioning.networks.small_pictures import SkippingPadding
 from photopeak.positioning.run import Run
 from photopeak.positioning.windows import Windows
 
@@ -41,6 +42,7 @@ class _Recipe(NamedTuple):
 _ANNPET = _Recipe(6, 2, 128, 1e-4, 0.1, 0)
 _ON_CHIP = _Recipe(3, 1, 256, 3e-4, 0.0, 32)  # its Table 7. These networks shrink a picture 32 times.
 _AT_ONCE = 256
+_SETTLING_SHARE, _SETTLING_STEPS = 0.3, 50  # for batch normalisation, whose running statistics follow the last ten
 _SECOND_WEIGHT = 0.1  # of the second interaction, which `position` does not report
 # Muon's step costs as much as some hundred examples, and a GPU takes hardly longer for these than for fewer.
 _LARGE_BATCH, _CORE_MINUTES_FOR_LARGE_BATCH = 512, 30
@@ -148,7 +150,11 @@ class _Learner(Learner):
         ]
 
     def loss(self, batch: Examples, step: int, share: float) -> Tensor:
-        misses = (self.network(batch["light"]) - batch["target"].nan_to_num()) * batch["target"].isfinite()
+        if not self._as_published:
+            _quieten(self.network, is_settled=share > _SETTLING_SHARE and step > _SETTLING_STEPS)
+        with SkippingPadding():
+            found = self.network(batch["light"])
+        misses = (found - batch["target"].nan_to_num()) * batch["target"].isfinite()
         if self._as_published:
             return (misses.abs() ** self._recipe.loss_power).mean()
         return misses[:, :3].abs().mean() + _SECOND_WEIGHT * misses[:, 3:].abs().sum() / misses.numel()
@@ -163,6 +169,17 @@ class _Learner(Learner):
         signal, energy = (torch.cat([part[name] for part in validation]).cpu().numpy() for name in ("signal", "energy"))
         uncertainty = constant_uncertainty(torch.cat([self.errors(part) for part in validation]).cpu().numpy())
         return uncertainty | {"kev_per_count": np.array([kev_per_count(signal, energy)])}
+
+
+def _quieten(network: nn.Module, is_settled: bool) -> None:
+    """Dropout, and each batch's own statistics, move the answers by a millimetre: more than is left to learn.
+
+    Fresh events need no dropout, and batch normalisation keeps its running statistics once they have settled.
+    """
+    for module in network.modules():
+        is_normalisation = isinstance(module, nn.BatchNorm1d | nn.BatchNorm2d)
+        if isinstance(module, nn.Dropout) or (is_normalisation and is_settled):
+            module.eval()
 
 
 def _weights(parameters: dict[str, Array]) -> dict[str, Tensor]:
