@@ -107,8 +107,6 @@ def test_few_lines_with_much_scatter_give_the_activity_in_the_water_and_in_the_a
     assert ml.sum() == pytest.approx(water_ml + level * marker_ml, rel=4 / np.sqrt(trues))
     beside = ml[np.hypot(np.hypot(x - 46, y), z) < 10].sum()
     assert beside == pytest.approx(level * marker_ml, rel=4 / np.sqrt(trues * level * marker_ml / water_ml))
-    if 4 / np.sqrt(trues / 2) < inside.mean() - 1 < 0.15:
-        pytest.xfail("a known fault: with so few lines the prior drains the rim, and the inside reads 9 to 13% high")
     assert inside.mean() == pytest.approx(1, abs=4 / np.sqrt(trues / 2))
 
 

@@ -157,7 +157,7 @@ class Frame:
         start = np.where(self.model.coarse_matter, np.float32(1), np.float32(_AIR_START))
         start *= len(self.lines) / np.vdot(start, self._sensitivity)
         start = osem(projector, blocks, scaled, start, _COARSE_UPDATES // 3, subsets)
-        image = PenalisedOsem(projector, blocks, scaled, subsets).refine(start, _COARSE_UPDATES)
+        image = PenalisedOsem(projector, blocks, scaled, subsets, start).refine(_COARSE_UPDATES)
         self.coarse_image = Image(image, self._grid)
 
     def _image_of_strays(self, lines: ListModeData, sensitivity: Array) -> Array:

@@ -89,7 +89,6 @@ class _Solver:
         self._grid, self._subsets = grid, subsets or (1 if iterations else None)
         self._updates = iterations and iterations * (subsets or 1)
         self._choice: Choice | None = None
-        self._lines = 0  # of the frame for which that was made
         self._sensitivity: Array | None = None
         self.info: dict[str, Any] = {}
 
@@ -110,13 +109,12 @@ class _Solver:
             updates = subsets * max(round(self._updates / subsets), 1)
             image, own = osem(projector, blocks, sensitivity, start, updates, subsets), {}
         else:
-            penalised = PenalisedOsem(projector, blocks, sensitivity, subsets)
+            penalised = PenalisedOsem(projector, blocks, sensitivity, subsets, start)
             if self._choice is None:
-                (image, self._choice), self._lines = penalised.choose_and_run(start), len(frame.lines)
+                image, self._choice = penalised.choose_and_run()
             else:
-                noisier = math.sqrt(self._lines / len(frame.lines))
-                image = penalised.run(start, noisier * self._choice.weight, self._choice.updates)
-            updates, own = self._choice.updates, {"prior_weight": self._choice.weight}
+                image = penalised.run(self._choice)
+            updates, own = self._choice.updates, {"prior_weight": self._choice.strength * penalised.noise}
         self.info = (
             self.info or {"iterations": math.ceil(updates / subsets), "subsets": subsets, "updates": updates} | own
         )

@@ -12,18 +12,19 @@ from photopeak._core.arrays import Array
 from photopeak._core.progress import progress
 from photopeak.reconstruction.operators.projector import Block, LineProjector
 from photopeak.reconstruction.pet.osem import osem_updates
-from photopeak.reconstruction.pet.prior import TotalVariation
+from photopeak.reconstruction.pet.prior import TotalVariation, noise_of_update
 
 _HELD_SHARE, _MOST_HELD = 0.1, 100_000
 # A prior far weaker than an update's noise does nothing, and one far stronger erases what the data show.
-_WEIGHTS = 2.0 ** np.arange(1, -3, -1)  # that are tried, in units of that noise
+_STRENGTHS = 3 / 2.0 ** np.arange(4)  # that are tried, in units of that noise
 _UPDATES_PER_CHECK, _MOST_CHECKS = 8, 4
 _UPDATES_PER_EDGES = 12  # after which the prior looks for clear edges again
+_UPDATES_PER_LEAP, _MOMENTUM = 8, 0.75
 _LAST_UPDATES = 72  # a cold region goes on emptying long after the held lines have ceased to notice
 
 
 class Choice(NamedTuple):
-    weight: float
+    strength: float  # the prior's weight, over the noise of an update
     updates: int
 
 
@@ -42,34 +43,33 @@ class _Prediction(NamedTuple):
 
 
 class PenalisedOsem:
-    def __init__(self, projector: LineProjector, blocks: Sequence[Block], sensitivity: Array, subsets: int) -> None:
+    """`noise` is that of an update's factor in a typical voxel of the subject, near the `start`."""
+
+    def __init__(
+        self, projector: LineProjector, blocks: Sequence[Block], sensitivity: Array, subsets: int, start: Array
+    ) -> None:
         self._projector, self._blocks, self._sensitivity, self._subsets = projector, blocks, sensitivity, subsets
-        self._prior = TotalVariation(sensitivity)
+        self._start = start
+        first, second = (projector.back_ratio(start, blocks, half, 2) for half in range(2))
+        self.noise, local_noise = noise_of_update(start, sensitivity, first - second)
+        self._prior = TotalVariation(sensitivity, local_noise)
 
-    def run(self, start: Array, weight: float, updates: int) -> Array:
-        """The last updates take more and more lines each, since the image follows the noise of its last subset."""
-        with progress("Reconstructing", updates) as done:
-            image, made, subsets = start, 0, self._subsets
-            while made < updates:
-                count = updates - made if subsets == 1 else max(updates - made - subsets // 2 - 2, 0)
-                for update, image in zip(range(count), self._updates(start, weight, subsets), strict=False):  # noqa: B007
-                    done(made + update + 1)
-                start, made, subsets = image, made + count, subsets // 2
-        return image
+    def run(self, choice: Choice) -> Array:
+        """With the choice that was made for other lines of the same subject."""
+        return self._finish(self._start, choice.strength, choice.updates)
 
-    def refine(self, start: Array, updates: int) -> Array:
-        """A rough image, with the weight that the noise suggests."""
-        images = self._updates(start, self._noise(start), self._subsets)
+    def refine(self, updates: int) -> Array:
+        """A rough image, with a weight equal to the noise."""
+        images = self._updates(self._start, 1, self._subsets)
         return next(itertools.islice(images, updates - 1, None))
 
-    def choose_and_run(self, start: Array) -> tuple[Array, Choice]:
+    def choose_and_run(self) -> tuple[Array, Choice]:
         """Lower the weight, settling at each, until the held lines are predicted worse; then go on with all."""
-        weights = self._noise(start) * _WEIGHTS
-        with self._held_out() as (held, share), progress("Weighing the prior", len(weights)) as done:
-            image = kept = start * np.float32(1 - share)
-            chosen, best, made = weights[0], -math.inf, 0
-            for stage, weight in enumerate(weights):
-                updates, latest = self._updates(image, weight, self._subsets), self._predict(image, held, share)
+        with self._held_out() as (held, share), progress("Weighing the prior", len(_STRENGTHS)) as done:
+            image = kept = self._start * np.float32(1 - share)
+            chosen, best, made = _STRENGTHS[0], -math.inf, 0
+            for stage, strength in enumerate(_STRENGTHS.tolist()):
+                updates, latest = self._updates(image, strength, self._subsets), self._predict(image, held, share)
                 for _ in range(_MOST_CHECKS):
                     for _ in range(_UPDATES_PER_CHECK):
                         image = next(updates)
@@ -80,26 +80,32 @@ class PenalisedOsem:
                 done(stage + 1)
                 if latest.likelihood < best:
                     break
-                kept, chosen, best = image, weight, latest.likelihood
-        image = self.run(kept / np.float32(1 - share), chosen, _LAST_UPDATES)
-        return image, Choice(float(chosen), made + _LAST_UPDATES)
+                kept, chosen, best = image, strength, latest.likelihood
+        return self._finish(kept / np.float32(1 - share), chosen, _LAST_UPDATES), Choice(chosen, made + _LAST_UPDATES)
 
-    def _updates(self, start: Array, weight: float, subsets: int) -> Iterator[Array]:
+    def _finish(self, start: Array, strength: float, updates: int) -> Array:
+        """The last updates take more and more lines each, since the image follows the noise of its last subset."""
+        with progress("Reconstructing", updates) as done:
+            image, earlier, made, subsets = start, start, 0, self._subsets
+            while made < updates:
+                count = updates - made if subsets == 1 else max(updates - made - subsets // 2 - 2, 0)
+                for image in itertools.islice(self._updates(start, strength, subsets), count):
+                    made += 1
+                    if made % _UPDATES_PER_LEAP == 0 and made <= updates - 2 * _UPDATES_PER_LEAP:
+                        earlier = _leap(image, earlier)
+                    done(made)
+                start, subsets = image, subsets // 2
+        return image
+
+    def _updates(self, start: Array, strength: float, subsets: int) -> Iterator[Array]:
         before = start * (self._sensitivity > 0)
         updates = osem_updates(self._projector, self._blocks, self._sensitivity, start, subsets)
         for made, image in enumerate(updates):
             if made % _UPDATES_PER_EDGES == 0:
                 self._prior.spare_edges(before)
-            self._prior.denoise(image, before, weight)
-            before[...] = image
+            self._prior.denoise(image, before, strength * self.noise)
             yield image
-
-    def _noise(self, image: Array) -> float:
-        """Of an update's factor in a typical voxel of the subject, from the difference between halves of the lines."""
-        first, second = (self._projector.back_ratio(image, self._blocks, half, 2) for half in range(2))
-        seen = self._sensitivity > 0
-        squares = np.sum(image[seen] * (first - second)[seen] ** 2 / self._sensitivity[seen], dtype=float)
-        return max(math.sqrt(squares / (np.sum(image * self._sensitivity, dtype=float) + 1e-30)), 1e-6)
+            before[...] = image
 
     def _predict(self, image: Array, held: list[Block], share: float) -> _Prediction:
         """`image` is of the lines that were not held."""
@@ -126,3 +132,11 @@ class PenalisedOsem:
         yield held, share
         for block, additive in zip(blocks, additives, strict=True):
             block.additive[:] = additive
+
+
+def _leap(image: Array, earlier: Array) -> Array:
+    """Nesterov's momentum, in the logarithm: carry the image on the way that it has come. Returns it as it was."""
+    reached = image.copy()
+    ratio = np.divide(image, earlier, out=np.ones_like(image), where=earlier > 0)
+    image *= np.clip(ratio, 0.5, 2) ** np.float32(_MOMENTUM)
+    return reached
