@@ -16,7 +16,9 @@ from photopeak._core import training as training_loop
 from photopeak.options.positioning import TIMM_NETWORKS
 from photopeak.positioning.networks import pool
 from photopeak.positioning.networks.drcnn import DrCnn
+from photopeak.positioning.networks.muon import Muon
 from photopeak.positioning.networks.picture_networks import _body
+from photopeak.positioning.networks.small_pictures import SkippingPadding
 
 BLOCK = EXAMPLES / "two-blocks.toml"
 
@@ -70,6 +72,37 @@ def test_the_dr_cnns_have_the_papers_layers_and_six_outputs(layers, residual):
 def test_each_timm_network_takes_five_faces(method):
     with torch.device("meta"):
         assert _body(method, 5).eval()(torch.zeros(2, 5, 32, 32)).shape == (2, 3)
+
+
+@pytest.mark.parametrize(
+    ("size", "layer"),
+    [
+        ((1, 1), {"kernel_size": 3, "padding": 1, "bias": False}),
+        ((2, 2), {"kernel_size": 3, "padding": 1, "stride": 2}),
+        ((3, 4), {"kernel_size": 7, "padding": 3, "groups": 4}),
+        ((2, 3), {"kernel_size": (3, 5), "padding": "same", "dilation": (1, 2), "groups": 2}),
+    ],
+)
+def test_skipping_the_padding_gives_the_convolution_and_its_gradients(size, layer):
+    torch.manual_seed(0)
+    convolution, pictures = nn.Conv2d(4, 8, **layer), torch.randn(5, 4, *size, requires_grad=True)
+    with SkippingPadding():
+        short = convolution(pictures)
+    usual, inputs = convolution(pictures), [pictures, *convolution.parameters()]
+    assert "Convolution" not in short.grad_fn.name()
+    torch.testing.assert_close(short, usual)
+    torch.testing.assert_close(*(torch.autograd.grad(y.sin().sum(), inputs) for y in (short, usual)))
+
+
+@pytest.mark.parametrize("shape", [(24, 30), (20, 150), (150, 20)])
+def test_muon_steps_along_the_gradients_singular_vectors_with_lengths_near_one(shape):
+    torch.manual_seed(0)
+    matrix = nn.Parameter(torch.zeros(shape))
+    matrix.grad = torch.randn(shape)
+    left, _, right = torch.linalg.svd(matrix.grad, full_matrices=False)
+    Muon([matrix], lr=1, weight_decay=0).step()
+    lengths = -(left.T @ matrix.detach() @ right.T)
+    assert (lengths - torch.eye(len(lengths))).abs().max() < 0.35  # five iterations leave 0.68 to 1.2
 
 
 def test_a_dr_cnn_learns(monkeypatch, tmp_path, training, held):

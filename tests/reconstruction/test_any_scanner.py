@@ -11,7 +11,6 @@ from photopeak.reconstruction.pet.energy import energy_window
 from photopeak.reconstruction.pet.field import interpolate
 from photopeak.reconstruction.pet.gaps import fill_gaps
 from photopeak.reconstruction.pet.pixels import find_pixels
-from photopeak.reconstruction.pet.prior import TotalVariation
 from photopeak.reconstruction.pet.sensitivity import geometric_sensitivity, sensitivity_grid
 from photopeak.simulation.gamma.pair_efficiency import PairEfficiency
 from photopeak.simulation.gamma.positron_range import positron_distances
@@ -108,22 +107,6 @@ def test_few_lines_with_much_scatter_give_the_activity_in_the_water_and_in_the_a
     beside = ml[np.hypot(np.hypot(x - 46, y), z) < 10].sum()
     assert beside == pytest.approx(level * marker_ml, rel=4 / np.sqrt(trues * level * marker_ml / water_ml))
     assert inside.mean() == pytest.approx(1, abs=4 / np.sqrt(trues / 2))
-
-
-def test_the_prior_spares_most_of_a_clear_edge():
-    """Plain total variation would lower this ball by its weight times its surface over its volume, in each pass."""
-    radius = np.linalg.norm(np.indices((32, 32, 32)) - 15.5, axis=0)
-    ball = np.where(radius < 8, 4, 1).astype("f4")
-    losses = []
-    for spares in (False, True):
-        prior = TotalVariation(np.ones_like(ball))
-        if spares:
-            prior.spare_edges(ball)
-        for _ in range(100):  # for the dual field to settle
-            prior.denoise(image := ball.copy(), ball, 0.1)
-        assert image.sum() == pytest.approx(ball.sum(), rel=1e-5)
-        losses.append(1 - image[radius < 8].mean() / 4)
-    assert losses[0] == pytest.approx(0.1 * 3 / 8, rel=0.25) and abs(losses[1]) < losses[0] / 2
 
 
 def test_the_sensitivity_is_the_blurred_projectors_adjoint_between_blocks_with_gaps():

@@ -27,6 +27,11 @@ def as_type(values: Any, name: str) -> Any:
     return values.astype(dtype, copy=False) if isinstance(values, np.ndarray) else values.to(dtype)
 
 
+def positive_part(values: Any) -> Any:
+    """With an upper bound too NumPy is three times as fast, but PyTorch 2.13 cannot export that."""
+    return values.clip(0.0, np.finfo(values.dtype).max if isinstance(values, np.ndarray) else None)
+
+
 def look_up(table: Array, rows: Any) -> Any:
     """`table[rows]`, of a constant table."""
     return table.take(rows, axis=0) if isinstance(rows, np.ndarray) else like(rows, table)[rows.long()]

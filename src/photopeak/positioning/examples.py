@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from photopeak._core.any_array import as_type, library_of
+from photopeak._core.any_array import as_type, library_of, positive_part
 from photopeak._core.arrays import Array
 from photopeak._core.errors import InputError
 from photopeak.data.events import BACKGROUND, SCATTERED, TRUTH
@@ -10,14 +10,12 @@ from photopeak.data.table import Batch, concatenate, take
 from photopeak.positioning.windows import Windows
 
 FEWEST_EXAMPLES = 100
-_LARGEST = float(np.finfo(np.float32).max)
 LABELS = ["origin", *(prefix + name for prefix in ("", "partner_") for name in TRUTH)]
 
 
 def root_shares(window: Array) -> tuple[Array, Array]:
     """Each slot's root share of the light, whose noise is about equal everywhere; and the total."""
-    # With both bounds NumPy is three times as fast, but PyTorch 2.13 cannot export them.
-    window = as_type(window, "float32").clip(0.0, _LARGEST if isinstance(window, np.ndarray) else None)
+    window = positive_part(as_type(window, "float32"))
     total = library_of(window).einsum("ij->i", window).clip(min=1e-20)
     window *= (window.shape[1] / total)[:, None]
     return library_of(window).sqrt(window), total

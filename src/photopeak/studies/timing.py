@@ -19,20 +19,22 @@ def timing(chain: Chain) -> Section:
     window_kev = bench.window_kev(bench.line_kev)
     found = {}
     if bench.has_one_sensor:  # whose one stamp leaves nothing to estimate
-        found["first"] = photopeak.measure("timing", events, window_kev=window_kev)
+        found[_LABELS["first"]] = photopeak.measure("timing", events, window_kev=window_kev)
     for method in () if bench.has_one_sensor else TIME_METHODS:
         options = {"positioning": chain.model("network", "beam"), "time_method": method}
         model = chain.train(f"timing-{method}", "network", "beam", chain.scale.beam_minutes, **options)
-        found[method] = photopeak.measure("timing", chain.position(model, events, pairs=False), window_kev=window_kev)
+        kept = photopeak.load(model).info["timing"]["method"]
+        label = _LABELS[method] if kept == method else f"{_LABELS[kept]}, which beat the network"
+        found[label] = photopeak.measure("timing", chain.position(model, events, pairs=False), window_kev=window_kev)
     estimators = [
         {
-            "Estimator": _LABELS[method],
+            "Estimator": label,
             "FWHM (ps)": figures["ctr_fwhm_ps"],
             "Standard error (ps)": float(np.ptp(figures["ctr_fwhm_95_ps"])) / _SIGMAS_IN_95,
             "FWTM (ps)": figures["ctr_fwtm_ps"],
             "Within sigma (%)": 100 * figures["within_sigma"] if "within_sigma" in figures else None,
         }
-        for method, figures in found.items()
+        for label, figures in found.items()
     ]
     best = next(iter(found.values()))
     text = (

@@ -6,6 +6,7 @@ treats all matrices of one shape in a single call. A convolution counts as a mat
 
 from collections import defaultdict
 from collections.abc import Iterable
+from functools import reduce
 from typing import Any
 
 import torch
@@ -72,10 +73,9 @@ def _orthogonal(x: Tensor) -> Tensor:
 def _orthogonalising(gram: Tensor) -> Tensor:
     """The product of the iterations' factors. For a wide matrix it is cheaper, but it needs single precision."""
     a, b, c = _NEWTON_SCHULZ
-    for iteration in range(_ITERATIONS):
-        factor = torch.baddbmm(gram, gram, gram, beta=b, alpha=c)
-        factor.diagonal(dim1=1, dim2=2).add_(a)
-        product: Tensor = factor if iteration == 0 else factor @ product
-        if iteration < _ITERATIONS - 1:
-            gram = factor @ gram @ factor
-    return product
+    factors: list[Tensor] = []
+    for _ in range(_ITERATIONS):
+        gram = factors[-1] @ gram @ factors[-1] if factors else gram
+        factors.append(torch.baddbmm(gram, gram, gram, beta=b, alpha=c))
+        factors[-1].diagonal(dim1=1, dim2=2).add_(a)
+    return reduce(torch.matmul, reversed(factors))

@@ -22,7 +22,7 @@ from photopeak.reconstruction.pet.field import interpolation, transform_axes
 
 _EDGE_SHARE = 0.03  # neighbours that differ by less than this share are held by a quadratic, which leaves no terraces
 _CLEAR_SHARE = 0.05  # a smoothed step of this share is half way to being a clear edge
-_NEIGHBOURHOOD_SIGMAS = 4.0  # of the edges' smoothing. It holds some 5,000 lines, whose count needs no prior.
+_NEIGHBOURHOOD_SIGMAS = 4.0  # of the edges' smoothing. It holds some 2,000 lines, whose count needs no prior.
 _MOST_WEIGHT = 1 / 8  # in one update, which keeps the prior from taking most of a voxel
 _STEPS = 2
 _LINES_OF_MEAN = 10  # a neighbourhood with fewer has mostly the mean noise
