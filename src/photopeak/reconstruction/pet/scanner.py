@@ -1,6 +1,5 @@
 """What a reconstruction knows of the scanner: from a description, or from the cylinder that the lines fit."""
 
-import json
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from functools import cached_property, lru_cache
@@ -10,7 +9,6 @@ import numpy as np
 
 from photopeak._core.arrays import Array
 from photopeak._core.cached_tables import cached_table, table_name
-from photopeak._core.code_hash import code_hash
 from photopeak._core.errors import InputError
 from photopeak.data.image import Image
 from photopeak.data.lines import Lines
@@ -33,6 +31,7 @@ class DetectionChance(Protocol):
     """That both photons of a pair are detected. The simulator knows it."""
 
     attenuation_per_mm: float  # of the crystal
+    fingerprint: str  # differs between any two whose chances could
 
     def along_lines(self, endpoints: Array, gantry_deg: float = 0.0) -> Array: ...
 
@@ -121,8 +120,8 @@ class _Described(Scanner):
             )
         self.detector, self.view, self.is_continuous = detector, view, detector.solid.lattice is None
         threshold_kev = max(threshold_kev, (detector.description.acquisition.energy_window_kev or [0.0])[0])
-        self._threshold_kev, self._threads = _THRESHOLD_STEP_KEV * round(threshold_kev / _THRESHOLD_STEP_KEV), threads
-        self._chance = chance_of(detector, self._threshold_kev)
+        self._chance = chance_of(detector, _THRESHOLD_STEP_KEV * round(threshold_kev / _THRESHOLD_STEP_KEV))
+        self._threads = threads
         self._stops = np.array(detector.description.acquisition.gantry_deg or [0.0])
         if "gantry_deg" in sample:
             turned_back = turn_lines(endpoints, -sample["gantry_deg"])
@@ -139,11 +138,7 @@ class _Described(Scanner):
 
     @cached_property
     def sensitivity(self) -> Image:
-        description, view = self.detector.description, self.view
-        # Optics and electronics play no part, so that a sweep over them shares one table.
-        unused = {"name", "wavelengths_nm", "faces", "sensor", "surfaces", "acquisition"}
-        settings = [description.model_dump(mode="json", exclude=unused), self._threshold_kev]
-        name = table_name("pairs", __name__, json.dumps(settings), code_hash(type(self._chance).__module__))
+        view, name = self.view, table_name("pairs", __name__, self._chance.fingerprint)
         values = cached_table(name, lambda: geometric_sensitivity(self._chance.along_lines, view, self._threads))
         still = Image(values, sensitivity_grid(view))
         return averaged_over_stops(still, self._stops) if self._stops.any() else still
