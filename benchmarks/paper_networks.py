@@ -100,7 +100,8 @@ def draw_curves(results, path):
                 examples, errors = np.transpose(result["curve"])
                 axes.plot(result["core_hours"] * examples / examples[-1], errors, ".-", label=name)
         axes.set(title=detector, xlabel="Core-hours", ylabel="Error on held-out events (mm)", ylim=(0, 2.5))
-        axes.legend()
+        if axes.lines:
+            axes.legend()
     figure.savefig(path, dpi=90)
 
 

@@ -17,14 +17,22 @@ from photopeak._core.devices import has_half_precision
 _MOMENTUM = 0.95
 _NEWTON_SCHULZ, _ITERATIONS = (3.4445, -4.7750, 2.0315), 5
 _MUON_RATE, _ADAM_RATE, _WEIGHT_DECAY = 0.02, 0.003, 0.03
+_MOST_SIDE, _SIDE_AT_ADAM_RATE = 512, 128  # making larger matrices orthogonal takes longer than the batch does
 _WARM_UP, _DECAY = 0.02, 0.8  # shares of the run
 
 
 def muon_optimisers(network: nn.Module, matrices: list[Tensor]) -> list[torch.optim.Optimizer]:
     """Muon for these `matrices` of the network, and Adam for the rest of it."""
     others = [p for p in network.parameters() if all(p is not matrix for matrix in matrices)]
-    adam = torch.optim.AdamW(others, _ADAM_RATE, betas=(0.9, 0.99), weight_decay=0, fused=True)
-    return [adam, Muon(matrices, _MUON_RATE, _WEIGHT_DECAY)] if matrices else [adam]
+    groups: list[dict[str, Any]] = [{"params": others}]
+    small = []
+    for matrix in matrices:
+        if (side := min(matrix.flatten(1).shape)) <= _MOST_SIDE:
+            small.append(matrix)
+        else:  # Adam's steps add up over a row, so they shrink with its length
+            groups.append({"params": [matrix], "lr": _ADAM_RATE * _SIDE_AT_ADAM_RATE / side})
+    adam = torch.optim.AdamW(groups, _ADAM_RATE, betas=(0.9, 0.99), weight_decay=0, fused=True)
+    return [adam, Muon(small, _MUON_RATE, _WEIGHT_DECAY)] if small else [adam]
 
 
 def trapezoid(share: float) -> float:

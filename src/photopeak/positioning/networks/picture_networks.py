@@ -44,7 +44,8 @@ _ON_CHIP = _Recipe(3, 1, 256, 3e-4, 0.0, 32)  # its Table 7. These networks shri
 _AT_ONCE = 256
 _SETTLING_SHARE, _SETTLING_STEPS = 0.3, 50  # for batch normalisation, whose running statistics follow the last ten
 _SECOND_WEIGHT = 0.1  # of the second interaction, which `position` does not report
-# Muon's step costs as much as some hundred examples, and a GPU takes hardly longer for these than for fewer.
+_BATCH_NORMS = nn.BatchNorm1d, nn.BatchNorm2d
+# A larger batch has steadier statistics, and a GPU takes hardly longer for it.
 _LARGE_BATCH, _CORE_MINUTES_FOR_LARGE_BATCH = 512, 30
 
 
@@ -96,7 +97,9 @@ def _body(method: str, faces: int) -> nn.Module:
         import timm
     except ImportError:
         raise InputError(f'method: {method} needs timm. Install it with: pip install "timm>=1.0"') from None
-    body: Any = timm.create_model(method, pretrained=False, in_chans=faces, num_classes=3)
+    # A ConvNeXt's blocks would begin all but switched off, which suits only long trainings.
+    start = {"ls_init_value": 1.0} if method.startswith("convnext") else {}
+    body: Any = timm.create_model(method, pretrained=False, in_chans=faces, num_classes=3, **start)
     # timm scales an EfficientNet's last layer for a thousand classes. With three, its first answers miss by 50 mm.
     nn.init.zeros_(body.get_classifier().weight)
     return body
@@ -138,7 +141,8 @@ class _Learner(Learner):
         if not list(network.parameters()):
             raise InputError("method: the network has no parameters to train. Give another.")
         if not self._as_published:
-            if device.type != "cpu" or self._core_minutes >= _CORE_MINUTES_FOR_LARGE_BATCH:
+            has_statistics = any(isinstance(module, _BATCH_NORMS) for module in network.modules())
+            if device.type != "cpu" or (has_statistics and self._core_minutes >= _CORE_MINUTES_FOR_LARGE_BATCH):
                 self.batch_size = _LARGE_BATCH
             # Neither the first layer nor the last, nor a convolution that keeps its channels apart.
             weights = [p for p in network.parameters() if p.ndim > 1]
@@ -177,8 +181,7 @@ def _quieten(network: nn.Module, is_settled: bool) -> None:
     Fresh events need no dropout, and batch normalisation keeps its running statistics once they have settled.
     """
     for module in network.modules():
-        is_normalisation = isinstance(module, nn.BatchNorm1d | nn.BatchNorm2d)
-        if isinstance(module, nn.Dropout) or (is_normalisation and is_settled):
+        if isinstance(module, nn.Dropout) or (isinstance(module, _BATCH_NORMS) and is_settled):
             module.eval()
 
 
