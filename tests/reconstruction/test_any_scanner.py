@@ -54,6 +54,25 @@ def test_the_sensitivity_of_rows_with_gaps_is_the_mean_efficiency_of_all_directi
         assert mean == pytest.approx(drawn.mean(), abs=4 * drawn.std() / np.sqrt(len(drawn)))
 
 
+@pytest.mark.parametrize(("material", "threshold_kev"), [("LYSO", 200), ("NaI", 400)])
+def test_the_efficiency_follows_the_transport_up_to_the_edges_of_two_heads(material, threshold_kev):
+    heads = photopeak.load_detector("block", {"repeat.ring": 2, "crystal.front_mm": 30, "crystal.material": material})
+    events = photopeak.simulate(heads, "point:0,0,0", 600_000, optics="none")
+    lines = photopeak.convert(events, pairs=True, threshold_kev=threshold_kev)
+    ways = np.random.default_rng(0).normal(size=(2_000_000, 3))
+    chances = PairEfficiency(heads, threshold_kev, 1).along_lines(np.hstack([-ways, ways]))
+
+    def by_slant(ways, weights=None):
+        """Beyond 25/46 a line leaves by a side, and beyond 25/30 it misses."""
+        slants = np.abs(ways[:, ::2]).max(axis=1) / np.abs(ways[:, 1])
+        return np.histogram(slants, [0, 0.3, 0.45, 0.55, 0.65], weights=weights)[0]
+
+    found = by_slant(lines["endpoints"][:, 3:] - lines["endpoints"][:, :3])
+    expected = by_slant(ways, chances) * lines.acquisition.decays / len(ways)
+    error = np.sqrt(1 / found + 1 / by_slant(ways))
+    assert np.all(np.abs(found / expected - 1) < 4 * error + 0.01)  # Rayleigh scattering is not followed
+
+
 @pytest.mark.parametrize("method", ["mlem", "fbp"])
 def test_ends_in_the_middles_of_pixels_leave_no_rings(method):
     random = np.random.default_rng(1)
