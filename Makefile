@@ -6,7 +6,7 @@ DEMO_TORCH ?= torch==2.13.0
 .PHONY: compat demo docs test
 
 demo: .venv/installed
-	$(BIN)/photopeak run annpet
+	$(BIN)/photopeak run annpet --minutes 1.1
 
 docs: .venv/installed-dev
 	$(BIN)/mkdocs build
@@ -31,7 +31,7 @@ $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
 .venv/installed: pyproject.toml | $(BIN)/python
-	$(BIN)/pip install --quiet --editable . $(if $(wildcard .venv/installed*),,'$(DEMO_TORCH)')
+	$(BIN)/pip install --quiet --no-compile --editable . $(if $(wildcard .venv/installed*),,'$(DEMO_TORCH)')
 	touch $@
 
 .venv/installed-dev: pyproject.toml | $(BIN)/python

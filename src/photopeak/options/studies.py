@@ -60,6 +60,9 @@ class RunOptions(Options):
     scale: Annotated[
         Any, Option("quick takes minutes and medium about an hour. full is the paper's, for a GPU.", words=str)
     ] = "quick"
+    minutes: Annotated[
+        float | None, Option("Of training, for each of the chain's own networks.", check_positive, usual="the scale's")
+    ] = None
     timing: Annotated[
         bool | None,
         Option("Also report the coincidence time resolution.", usual="at 511 keV, if the timing constants are known"),

@@ -44,10 +44,14 @@ def run(options: RunOptions) -> dict[str, Any]:
     if detector.modules == 1 and detector.solid.lattice and detector.description.scan != ScanSettings():
         from photopeak.studies.papers.imager import run_imager
 
+        if options.minutes:
+            raise InputError("minutes: an imager's study trains no positioning network. Leave it out.")
         return run_imager(detector, is_paper, folder, options)
     if isinstance(scale, str):
         check_choice("scale", scale, SCALES)
         scale = SCALES[scale]
+    if options.minutes:
+        scale = replace(scale, beam_minutes=options.minutes, imaging_minutes=options.minutes)
     recipe, bench = _paper(str(study)) if is_paper else Study(detector.name), Bench(detector)
     why_untimed = _why_untimed(bench, is_paper, options.timing)
     recipe = recipe if why_untimed else replace(recipe, always=(timing,))

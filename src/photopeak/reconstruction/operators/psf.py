@@ -19,8 +19,8 @@ ROW_SIGMAS_MM = np.append(0.0, _LEAST_SIGMA_MM * 2 ** (np.arange(ROWS - 1) / _RO
 # Errors have long tails, since some Compton events look like single deposits. Over their predicted sigma they
 # follow nearly one law: these shares of Gaussians of these widths.
 ERROR_SHARES, ERROR_WIDTHS = np.array([0.5, 0.35, 0.15]), np.array([0.65, 1.5, 3.2])
-# A large sigma comes from doubt between two places, one of which is right, so those errors are smaller than it says.
-ROW_SCALES_MM = ROW_SIGMAS_MM * np.interp(ROW_SIGMAS_MM, [0.3, 0.8, 1.4], [1.0, 0.78, 0.62])
+# A sigma far above the usual comes from doubt between two places, one of which is right. So errors grow more slowly.
+_DOUBT_POWER = 0.7
 _LEAST_WEIGHT = 0.03
 _MOST_LEVELS = 7
 
@@ -41,8 +41,14 @@ def psf_row(line: Array, sigmas: Array) -> int:
     return min(max(int(1.5 + _ROWS_PER_OCTAVE * octaves), 1), ROWS - 1)
 
 
-def psf_weights(voxel_mm: float, used: Array, positron_mm: Array | None, tilt_mm: float) -> Array:
-    """[row, level], fitted to each `used` row's modulation transfer function.
+def error_scales_mm(lines: Array) -> Array:
+    """For each row, what `ERROR_WIDTHS` are multiplied by, given how many `lines` each has."""
+    usual = ROW_SIGMAS_MM[1 + np.searchsorted(lines[1:].cumsum(), lines[1:].sum() / 2)]
+    return np.minimum(ROW_SIGMAS_MM, usual * (ROW_SIGMAS_MM / usual) ** _DOUBT_POWER)
+
+
+def psf_weights(voxel_mm: float, lines: Array, positron_mm: Array | None, tilt_mm: float) -> Array:
+    """[row, level], fitted to the modulation transfer function of each row that has `lines`.
 
     `positron_mm` is a sample of distances from decay to annihilation, and `tilt_mm` the sigma from non-collinearity.
     """
@@ -57,8 +63,9 @@ def psf_weights(voxel_mm: float, used: Array, positron_mm: Array | None, tilt_mm
     if positron_mm is not None:
         physics *= np.sinc(2 * np.outer(frequencies, positron_mm)).mean(axis=1)
     levels, weights = gaussians(level_sigmas(voxel_mm, _MOST_LEVELS)), np.zeros((ROWS, _MOST_LEVELS))
-    for row in np.flatnonzero(used):
-        weights[row] = nnls(levels, physics * (gaussians(ROW_SCALES_MM[row] * ERROR_WIDTHS) @ ERROR_SHARES))[0]
+    scales_mm = error_scales_mm(lines)
+    for row in np.flatnonzero(lines):
+        weights[row] = nnls(levels, physics * (gaussians(scales_mm[row] * ERROR_WIDTHS) @ ERROR_SHARES))[0]
         weights[row] *= weights[row] > _LEAST_WEIGHT * weights[row].sum()
         weights[row] /= weights[row].sum()
     return weights[:, : np.flatnonzero(weights.any(axis=0)).max(initial=0) + 1]

@@ -16,8 +16,8 @@ from photopeak.reconstruction.pet.prior import TotalVariation, noise_of_update
 
 _HELD_SHARE, _MOST_HELD = 0.1, 100_000
 # A prior far weaker than an update's noise does nothing, and one far stronger erases what the data show.
-_STRENGTHS = 3 / 2.0 ** np.arange(4)  # that are tried, in units of that noise
-_UPDATES_PER_CHECK, _MOST_CHECKS = 8, 4
+_STRENGTHS = 3.0, 1.5, 0.75, 0.375  # that are tried, in units of that noise
+_MOST_CHECKS = 8  # at one weight, each before a leap
 _UPDATES_PER_EDGES = 12  # after which the prior looks for clear edges again
 _UPDATES_PER_LEAP, _MOMENTUM = 8, 0.75
 _LAST_UPDATES = 72  # a cold region goes on emptying long after the held lines have ceased to notice
@@ -68,12 +68,13 @@ class PenalisedOsem:
         with self._held_out() as (held, share), progress("Weighing the prior", len(_STRENGTHS)) as done:
             image = kept = self._start * np.float32(1 - share)
             chosen, best, made = _STRENGTHS[0], -math.inf, 0
-            for stage, strength in enumerate(_STRENGTHS.tolist()):
-                updates, latest = self._updates(image, strength, self._subsets), self._predict(image, held, share)
+            for stage, strength in enumerate(_STRENGTHS):
+                updates = self._updates(image, strength, self._subsets, leaps=_MOST_CHECKS)
+                latest = self._predict(image, held, share)
                 for _ in range(_MOST_CHECKS):
-                    for _ in range(_UPDATES_PER_CHECK):
+                    for _ in range(_UPDATES_PER_LEAP):
                         image = next(updates)
-                    made += _UPDATES_PER_CHECK
+                    made += _UPDATES_PER_LEAP
                     earlier, latest = latest, self._predict(image, held, share)
                     if not latest.beats(earlier):
                         break
@@ -86,25 +87,26 @@ class PenalisedOsem:
     def _finish(self, start: Array, strength: float, updates: int) -> Array:
         """The last updates take more and more lines each, since the image follows the noise of its last subset."""
         with progress("Reconstructing", updates) as done:
-            image, earlier, made, subsets = start, start, 0, self._subsets
+            image, made, subsets = start, 0, self._subsets
             while made < updates:
                 count = updates - made if subsets == 1 else max(updates - made - subsets // 2 - 2, 0)
-                for image in itertools.islice(self._updates(start, strength, subsets), count):
-                    made += 1
-                    if made % _UPDATES_PER_LEAP == 0 and made <= updates - 2 * _UPDATES_PER_LEAP:
-                        earlier = _leap(image, earlier)
-                    done(made)
+                leaps = (updates - made) // _UPDATES_PER_LEAP - 2  # the last must have time to settle
+                for image in itertools.islice(self._updates(start, strength, subsets, leaps), count):  # noqa: B007
+                    done(made := made + 1)
                 start, subsets = image, subsets // 2
         return image
 
-    def _updates(self, start: Array, strength: float, subsets: int) -> Iterator[Array]:
-        before = start * (self._sensitivity > 0)
+    def _updates(self, start: Array, strength: float, subsets: int, leaps: int = 0) -> Iterator[Array]:
+        """One array, changed in place. With a wide blur it would take hundreds to converge, but for the `leaps`."""
+        before, earlier = start * (self._sensitivity > 0), start
         updates = osem_updates(self._projector, self._blocks, self._sensitivity, start, subsets)
-        for made, image in enumerate(updates):
-            if made % _UPDATES_PER_EDGES == 0:
+        for made, image in enumerate(updates, 1):
+            if made % _UPDATES_PER_EDGES == 1:
                 self._prior.spare_edges(before)
             self._prior.denoise(image, before, strength * self.noise)
             yield image
+            if made % _UPDATES_PER_LEAP == 0 and made <= leaps * _UPDATES_PER_LEAP:
+                earlier = _leap(image, earlier)
             before[...] = image
 
     def _predict(self, image: Array, held: list[Block], share: float) -> _Prediction:

@@ -76,7 +76,7 @@ class SystemModel:
         known, voxel_mm = self.scanner.sensitivity, grid.voxel_mm[0]
         blurs = [self._psfs(grid, lines)] if self._has_blur(lines) else []
         if lines.per_psf[1:].any() and self.scanner.ends_leave_crystals:  # their errors have blurred the gaps as well
-            blurs.append(psf_weights(voxel_mm, lines.per_psf > 0, None, 0.0))
+            blurs.append(psf_weights(voxel_mm, lines.per_psf, None, 0.0))
         for psfs in blurs:
             sigmas_mm = level_sigmas(voxel_mm, psfs.shape[1])
             known = blurred(known, np.sqrt(sigmas_mm**2 - sigmas_mm[0] ** 2), lines.per_psf @ psfs / len(lines))
@@ -134,7 +134,7 @@ class SystemModel:
     def _psfs(self, grid: Grid, lines: ListModeData) -> Array:
         positrons = self.positrons.distances_mm() if self.positrons else None
         tilt_mm = self.positrons.non_collinearity_rad * self.scanner.radius_mm / 2 if self.positrons else 0.0
-        return psf_weights(grid.voxel_mm[0], lines.per_psf > 0, positrons, tilt_mm)
+        return psf_weights(grid.voxel_mm[0], lines.per_psf, positrons, tilt_mm)
 
     @cached_property
     def coarse_grid(self) -> Grid:

@@ -90,7 +90,9 @@ def _modules_near(modules: Array, line: Array, near: Array) -> tuple[int, int]:
 
 
 @kernel
-def _along_lines(crystals: Crystals, factors: Array, endpoints: Array, near: Array, terms: Array, result: Array) -> None:
+def _along_lines(
+    crystals: Crystals, factors: Array, endpoints: Array, near: Array, terms: Array, result: Array
+) -> None:
     ahead, behind, seen_along_z = 0, 0, (math.nan, math.nan, math.nan, math.nan)
     for k in range(len(endpoints)):
         a, b, c = np.float64(endpoints[k, 0]), np.float64(endpoints[k, 1]), np.float64(endpoints[k, 2])

@@ -20,7 +20,7 @@ from photopeak.studies.section import Rows, Section
 
 _LABELS = METHOD_LABELS | {"true": "True positions"}
 _BINS_MM = 0.5, 0.25, 0.125  # the first is the paper's
-_FEWEST_FOR_THE_FINEST = 20_000  # lines; fewer would show mostly their noise
+_FEWEST_FOR_FINER_BINS = 20_000  # lines; fewer would show mostly their noise
 _MAIN_POINT = 5.0, 0.0, 0.0
 _NOISE_BQ = 1e5
 
@@ -43,7 +43,7 @@ def resolution(chain: Chain) -> Section:
         count = int(scale.lines * (1 if point == _MAIN_POINT else scale.other_share))
         found = chain.lines({"kind": "points", "points_mm": [point]}, count, models)
         place = {"Offset (mm)": int(point[0]), "z (mm)": int(point[2])}
-        for bin_mm in _BINS_MM if count >= _FEWEST_FOR_THE_FINEST else _BINS_MM[:2]:
+        for bin_mm in _BINS_MM if count >= _FEWEST_FOR_FINER_BINS else _BINS_MM[:1]:
             wanted = found if bin_mm == _BINS_MM[0] or point == _MAIN_POINT else ["network"]
             images = {name: _fbp(chain, found[name], point, bin_mm) for name in wanted}
             for name, image in images.items():
