@@ -7,7 +7,7 @@ from photopeak.data.image import Grid
 from photopeak.data.sinogram import Segment, Sinogram
 from photopeak.reconstruction.mlem import mlem
 from photopeak.reconstruction.operators.projector import Block, LineProjector, line_integrals
-from photopeak.reconstruction.operators.psf import ERROR_SHARES, ERROR_WIDTHS, ROW_SIGMAS_MM, ROWS, psf_weights
+from photopeak.reconstruction.operators.psf import ERROR_SHARES, ERROR_WIDTHS, ROWS, error_scales_mm, psf_weights
 from photopeak.reconstruction.pet.fbp import fbp
 
 GRID = Grid((40, 51, 30), np.array([1.0, 0.7, 1.3]), np.array([-20.0, -17, -19]))
@@ -111,16 +111,23 @@ def test_64_threads_filter_and_backproject_onto_one_image():
     assert np.array_equal(alone, shared) and peak < 8 * alone.nbytes
 
 
+def test_the_blur_of_a_scanner_eight_times_as_coarse_is_eight_times_as_wide():
+    counts, rows = np.bincount([20, 24, 24, 36], minlength=ROWS), np.array([20, 24, 36])
+    fine, coarse = error_scales_mm(counts), error_scales_mm(np.roll(counts, 18))  # six rows to an octave
+    assert coarse[rows + 18] == pytest.approx(8 * fine[rows]) and fine[36] < 4 * fine[24]
+
+
 def test_each_line_is_blurred_by_its_own_errors_and_the_positrons():
     grid, rows, own = Grid((91,) * 3, np.full(3, 0.2), np.full(3, -9.0)), [22, 32], 0.4
     positrons = np.linalg.norm(np.random.default_rng(0).normal(0, 0.3, (2000, 3)), axis=1)
-    weights = psf_weights(0.2, np.bincount([*rows, rows[-1]], minlength=ROWS), positrons, 0.0)
+    counts = np.bincount(rows, minlength=ROWS)
+    weights = psf_weights(0.2, counts, positrons, 0.0)
     lines, through, direction = random_lines(4000, 1.2)
     miss = np.linalg.norm(np.cross(through, direction), axis=1)
     for row in rows:
         block = Block.of(lines)._replace(psfs=np.full(len(lines), row, "u1"))
         (found,) = LineProjector(grid, 1, weights).forward(gaussian(grid, [0, 0, 0], own), [block])
-        variances = own**2 + 0.3**2 + (ROW_SIGMAS_MM[row] * ERROR_WIDTHS) ** 2
+        variances = own**2 + 0.3**2 + (error_scales_mm(counts)[row] * ERROR_WIDTHS) ** 2
         expected = (
             np.sqrt(2 * np.pi) * own**3 * np.exp(-(miss[:, None] ** 2) / 2 / variances) @ (ERROR_SHARES / variances)
         )

@@ -31,6 +31,11 @@ def first_table(section):
     return next(iter(section["tables"].values()))
 
 
+def test_an_imagers_study_refuses_a_time_for_networks(tmp_path):
+    with pytest.raises(photopeak.InputError, match="trains no positioning network"):
+        photopeak.run("imager4pi", output=tmp_path, minutes=1)
+
+
 def test_the_annpet_study_makes_the_papers_images_and_resumes(tmp_path, dim_light, monkeypatch):
     study = dataclasses.replace(
         annpet.ANNPET,
@@ -66,7 +71,8 @@ def test_the_annpet_study_makes_the_papers_images_and_resumes(tmp_path, dim_ligh
 
 def test_a_lone_block_gets_a_report_in_which_its_name_stays_text(tmp_path, heads):
     heads |= {"name": "<b>$a^$</b>", "modules": [{}]}
-    results = photopeak.run(heads, output=tmp_path, scale=TINY)
+    results = photopeak.run(heads, output=tmp_path, scale=dataclasses.replace(TINY, beam_minutes=0.1), minutes=0.05)
+    assert results["scale"]["beam_minutes"] == 0.05
     page = (tmp_path / "report.html").read_text("utf-8")
     assert "imaging" not in results and "Published" not in page
     assert "&lt;b&gt;$a^$&lt;/b&gt;" in page and "<b>$a" not in page

@@ -64,10 +64,10 @@ class PenalisedOsem:
         return next(itertools.islice(images, updates - 1, None))
 
     def choose_and_run(self) -> tuple[Array, Choice]:
-        """Lower the weight, settling at each, until the held lines are predicted worse; then go on with all."""
+        """Lower the weight, settling at each, while held lines are predicted clearly better; then go on with all."""
         with self._held_out() as (held, share), progress("Weighing the prior", len(_STRENGTHS)) as done:
             image = kept = self._start * np.float32(1 - share)
-            chosen, best, made = _STRENGTHS[0], -math.inf, 0
+            chosen, best, made = _STRENGTHS[0], None, 0
             for stage, strength in enumerate(_STRENGTHS):
                 updates = self._updates(image, strength, self._subsets, leaps=_MOST_CHECKS)
                 latest = self._predict(image, held, share)
@@ -79,9 +79,9 @@ class PenalisedOsem:
                     if not latest.beats(earlier):
                         break
                 done(stage + 1)
-                if latest.likelihood < best:
+                if best and not latest.beats(best):
                     break
-                kept, chosen, best = image, strength, latest.likelihood
+                kept, chosen, best = image, strength, latest
         return self._finish(kept / np.float32(1 - share), chosen, _LAST_UPDATES), Choice(chosen, made + _LAST_UPDATES)
 
     def _finish(self, start: Array, strength: float, updates: int) -> Array:
