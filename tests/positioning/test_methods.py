@@ -13,6 +13,7 @@ from torch import nn
 import photopeak
 from photopeak import InputError
 from photopeak._core import training as training_loop
+from photopeak.data.events import ABSORBED
 from photopeak.options.positioning import TIMM_NETWORKS
 from photopeak.positioning.networks import pool
 from photopeak.positioning.networks.drcnn import DrCnn
@@ -110,6 +111,16 @@ def test_a_dr_cnn_learns(monkeypatch, tmp_path, training, held):
     few, path = training.select(np.arange(len(training)) < 2200), tmp_path / "model.safetensors"
     photopeak.train(BLOCK, few, method="drcnn10", steps=60, minutes=100, output=path)
     assert error(path, held) < 0.8 * guessing(held)
+
+
+def test_a_papers_network_looks_where_its_beam_struck_though_the_far_side_of_the_ring_is_a_little_brighter():
+    events = photopeak.simulate("annpet", "beam", 600, set={"materials.LYSO.photons_per_mev": 3000})
+    model = photopeak.train("annpet", events, method="drcnn5", steps=3, minutes=100)
+    absorbed = events.select(events["event_class"] == ABSORBED)
+    own, true = absorbed["light"].astype("f4"), absorbed["first_position"]
+    light = own + 1.2 * np.roll(own, own.shape[1] // 2, axis=1)
+    assert np.abs(model.windows.to_local(true, model.anchors(light))[:, 2]).max() < 15  # depths, in mm
+    assert np.abs(model.windows.to_local(true, model.windows.brightest(light))[:, 2]).mean() > 50
 
 
 @pytest.mark.parametrize(

@@ -18,6 +18,7 @@ from photopeak.detector.symmetry import channel_images, match_rows, mirror_signs
 
 _REACH_IN_THICKNESSES = 2.5  # beyond the cone of direct light, and beyond most Compton scatters
 _SMALL_REACH_IN_THICKNESSES = 1.5  # that cone alone, for a dense crystal on optical grease
+_LIT_SHARE = 0.1  # a column is lit if it anchors this share of the busiest column's events
 _LIT_ADVANTAGE = 3.0  # too little to raise a ripple of reflected light above a real peak
 _HALF_WIDTHS = 3, 8  # the least and the most sensors on each side of the centre
 
@@ -120,6 +121,11 @@ class Windows:
         near = from_each_row(light.reshape(-1, count, rows), stretch).reshape(-1, (2 * reach + 1) * rows)
         place = near.argmax(axis=1)
         return from_each_row(stretch, place[:, None] // rows)[:, 0] * rows + place % rows
+
+    def lit_by(self, anchors: Array) -> Array:
+        """Which channels lie in the columns that a source of such anchors lights."""
+        counts = np.bincount(self.columns[anchors].ravel(), minlength=self.columns.max() + 1)
+        return (counts >= _LIT_SHARE * counts.max())[self.columns]
 
     def cut(self, light: Array, anchors: Array) -> Array:
         """[event, slot]: the light in each event's window."""

@@ -42,6 +42,7 @@ class _Recipe(NamedTuple):
 _ANNPET = _Recipe(6, 2, 128, 1e-4, 0.1, 0)
 _ON_CHIP = _Recipe(3, 1, 256, 3e-4, 0.0, 32)  # its Table 7. These networks shrink a picture 32 times.
 _AT_ONCE = 256
+_LIT = "lit_channels"
 _SETTLING_SHARE, _SETTLING_STEPS = 0.3, 50  # for batch normalisation, whose running statistics follow the last ten
 _SECOND_WEIGHT = 0.1  # of the second interaction, which `position` does not report
 _BATCH_NORMS = nn.BatchNorm1d, nn.BatchNorm2d
@@ -126,12 +127,14 @@ class _Learner(Learner):
         found = {
             "light": self._pictures.cut(light, anchors),
             "target": target,
+            "anchor": anchors,
             "signal": windows.signal(light, anchors),
         }
         return found | {name: labels[name] for name in ("energy", "repeats") if name in labels}
 
     def prepare(self, pool: Pool, device: torch.device) -> list[torch.optim.Optimizer]:
         network, sample = self.network.to(device), pool.draw(10_000)
+        self._lit = self._windows.lit_by(sample["anchor"].cpu().numpy())
         if self._start is None:
             network.light_scale[:] = sample["light"].square().mean().sqrt()
             network.middle[:] = sample["target"].nanmean(dim=0).nan_to_num()
@@ -172,7 +175,7 @@ class _Learner(Learner):
     def calibrate(self, validation: list[Examples]) -> dict[str, Array]:
         signal, energy = (torch.cat([part[name] for part in validation]).cpu().numpy() for name in ("signal", "energy"))
         uncertainty = constant_uncertainty(torch.cat([self.errors(part) for part in validation]).cpu().numpy())
-        return uncertainty | {"kev_per_count": np.array([kev_per_count(signal, energy)])}
+        return uncertainty | {"kev_per_count": np.array([kev_per_count(signal, energy)]), _LIT: self._lit.astype("f4")}
 
 
 def _quieten(network: nn.Module, is_settled: bool) -> None:
@@ -186,7 +189,7 @@ def _quieten(network: nn.Module, is_settled: bool) -> None:
 
 
 def _weights(parameters: dict[str, Array]) -> dict[str, Tensor]:
-    others = "sigma", "kev", TIMING
+    others = "sigma", "kev", _LIT, TIMING
     return {name: torch.tensor(value) for name, value in parameters.items() if not name.startswith(others)}
 
 
@@ -217,6 +220,10 @@ class PictureNetwork(Estimator):
         with torch_device(device, 1) as chosen:
             self._network.to(chosen)
             yield
+
+    def anchors(self, light: Array) -> Array:
+        """The AnnPET paper's network is given the facet that was struck first. What the source lights hints at it."""
+        return self.windows.brightest(light, lit=self.parameters[_LIT] > 0 if _LIT in self.parameters else None)
 
     def local(self, light: Array, anchors: Array) -> Batch:
         values = torch.from_numpy(self._pictures.cut(light, anchors)).to(self._network.middle.device)

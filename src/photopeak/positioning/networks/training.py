@@ -25,7 +25,6 @@ _SMALL = 48, 2  # the width and the blocks, for online use
 _HALF_PRECISION_GAIN = 2.2  # so many times more steps fit into a core-minute
 _EXAMPLES_PER_CORE_MINUTE = 20_000  # with fewer, a larger network would only learn them by heart
 _FINE_TUNING_RATE = 0.2
-_LIT_SHARE = 0.1  # a column is lit if it anchors this share of the busiest column's events
 _UNTOLD_SHARE = 0.15  # of examples, which train the answer for unlit columns
 
 
@@ -74,11 +73,9 @@ class NetworkLearner(Learner):
         signal = windows.above_pedestal(sample["total"].cpu().numpy(), sample["anchor"].cpu().numpy())
         network.start[2] = sample["offset"][:, 2].nanmedian().nan_to_num()
         network.start[6] = np.log(kev_per_count(signal, signal * sample["log_gain"].exp().cpu().numpy()))
-        anchors = anchor_orders[:, sample["anchor"]].cpu().numpy()
-        counts = np.bincount(windows.columns[anchors].ravel(), minlength=windows.columns.max() + 1)
-        lit = counts >= _LIT_SHARE * counts.max()
+        lit = windows.lit_by(anchor_orders[:, sample["anchor"]].cpu().numpy())
         if not lit.all():
-            network.told_column[:] = torch.from_numpy((windows.columns + 1) * lit[windows.columns])
+            network.told_column[:] = torch.from_numpy((windows.columns + 1) * lit)
 
     def rate(self, share: float) -> float:
         top = self._top_rate if self._run.start is None else _FINE_TUNING_RATE
