@@ -22,6 +22,7 @@ _HEIGHTS_PER_RADIUS, _OFFSETS_PER_RADIUS = 100, 12
 _SLOW_OFFSETS, _SLOW_VIEWS = 17, (13, 61)
 _SLOW_LINES, _SLOW_LINES_PER_COUNT = 3_000_000, 10  # beyond that, the counts' own noise hides any gain
 _SLOPES = 2, 32  # the fewest and the most in a segment
+_LEVEL_SLOPES = 18  # level lines slip through a gap between rows, which steeper ones see blurred by the depth
 _LIFT = 0.1
 _GOLDEN = (math.sqrt(5) - 1) / 2
 
@@ -54,8 +55,11 @@ class BinEfficiency:
 
     def slow_part(self, segment: Segment) -> Array:
         """Of each plane, for `of_bins`."""
-        nodes, turns = self._slow, np.arange(self._slopes)
-        differences = segment.lowest - 0.5 + (segment.highest - segment.lowest + 1) * (turns + 0.5) / self._slopes
+        span = segment.highest - segment.lowest + 1
+        from_level = abs(segment.lowest + segment.highest) / 2 / span  # in segments
+        count = max(self._slopes, round(_LEVEL_SLOPES / (1 + from_level / 2)))
+        nodes, turns = self._slow, np.arange(count)
+        differences = segment.lowest - 0.5 + span * (turns + 0.5) / count
         shifts = turns * _GOLDEN % 1
         heights = nodes.heights + self._step_mm * (shifts - shifts.mean())[:, None]
         lines = zip(differences, heights, strict=True)

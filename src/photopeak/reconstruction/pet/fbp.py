@@ -87,7 +87,7 @@ class _Plan:
         self._ring = Ring(f32(sinogram.bin_mm), f32(sinogram.radius_mm), f32(most_share))
         self._turning_shape = len(offsets), samples, LANES * math.ceil(2 * len(self.frequencies) / LANES)
         self._padded = _fast_length(2 * len(offsets))
-        self._filter = (self.planes * self._colsher()).astype(c64)  # complex, or each product would convert it
+        self._filter = (self.planes * self._short_filter()).astype(c64)  # complex, or each product would convert it
 
     def _to_common_planes(self, segment: Segment) -> Array | None:
         if self._sinogram.plane_mm(segment) == self.spacing:
@@ -95,9 +95,15 @@ class _Plan:
         heights = self._sinogram.heights_mm(segment)
         return interpolation(heights, np.arange(heights[0], heights[-1] + self.spacing / 2, self.spacing))
 
-    def _colsher(self) -> Array:
+    def _short_filter(self) -> Array:
+        """From the middle of a longer impulse response, whose tails would else wrap round and raise the image by 1%."""
+        half = self._padded // 2
+        response = fft.ifft(self._colsher(2 * self._padded).astype(f32)).real
+        return fft.fft(np.concatenate([response[..., : self._padded - half], response[..., -half:]], axis=-1)).real
+
+    def _colsher(self, size: int) -> Array:
         """[frequency along z, segment, frequency across], times the solid angle of a view of the segment."""
-        sinogram, size = self._sinogram, self._padded
+        sinogram = self._sinogram
         # The ramp from its impulse response (Ramachandran and Lakshminarayanan), which keeps the mean right.
         lag = np.minimum(np.arange(size), size - np.arange(size))
         response = np.where(lag == 0, 0.25, -(lag % 2) / (np.pi * np.maximum(lag, 1)) ** 2)
