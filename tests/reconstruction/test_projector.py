@@ -111,10 +111,9 @@ def test_64_threads_filter_and_backproject_onto_one_image():
     assert np.array_equal(alone, shared) and peak < 8 * alone.nbytes
 
 
-def test_the_blur_of_a_scanner_eight_times_as_coarse_is_eight_times_as_wide():
-    counts, rows = np.bincount([20, 24, 24, 36], minlength=ROWS), np.array([20, 24, 36])
-    fine, coarse = error_scales_mm(counts), error_scales_mm(np.roll(counts, 18))  # six rows to an octave
-    assert coarse[rows + 18] == pytest.approx(8 * fine[rows]) and fine[36] < 4 * fine[24]
+def test_a_sigma_counts_for_less_among_far_sharper_lines_than_among_its_like():
+    among_sharp, alone = (error_scales_mm(np.bincount(rows, minlength=ROWS)) for rows in ([24, 24, 36], [36]))
+    assert among_sharp[24] == alone[24] < among_sharp[36] < 0.7 * alone[36]
 
 
 def test_each_line_is_blurred_by_its_own_errors_and_the_positrons():

@@ -21,7 +21,9 @@ ROW_SIGMAS_MM = np.append(0.0, _LEAST_SIGMA_MM * 2 ** (np.arange(ROWS - 1) / _RO
 ERROR_SHARES, ERROR_WIDTHS = np.array([0.5, 0.35, 0.15]), np.array([0.65, 1.5, 3.2])
 # A sigma far above the usual comes from doubt between two places, one of which is right. So errors grow more slowly.
 _DOUBT_POWER = 0.7
-_MODELLED_SHARE = 0.85  # of the errors, since sigmas are inexact, and too wide a blur makes edges overshoot
+# Wide errors are cut short by the crystal's sides, and attenuation changes across them. Modelled in full, they would
+# make edges overshoot. So the scale levels off towards this.
+_MOST_SCALE_MM = 6.0
 _LEAST_WEIGHT = 0.03
 _MOST_LEVELS = 7
 
@@ -45,7 +47,8 @@ def psf_row(line: Array, sigmas: Array) -> int:
 def error_scales_mm(lines: Array) -> Array:
     """For each row, what `ERROR_WIDTHS` are multiplied by, given how many `lines` each has."""
     usual = ROW_SIGMAS_MM[1 + np.searchsorted(lines[1:].cumsum(), lines[1:].sum() / 2)]
-    return _MODELLED_SHARE * np.minimum(ROW_SIGMAS_MM, usual * (ROW_SIGMAS_MM / usual) ** _DOUBT_POWER)
+    scales = np.minimum(ROW_SIGMAS_MM, usual * (ROW_SIGMAS_MM / usual) ** _DOUBT_POWER)
+    return scales / (1 + scales / _MOST_SCALE_MM)
 
 
 def psf_weights(voxel_mm: float, lines: Array, positron_mm: Array | None, tilt_mm: float) -> Array:

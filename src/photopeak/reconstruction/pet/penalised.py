@@ -15,8 +15,9 @@ from photopeak.reconstruction.pet.osem import osem_updates
 from photopeak.reconstruction.pet.prior import TotalVariation, noise_of_update
 
 _HELD_SHARE, _MOST_HELD = 0.1, 100_000
-# A prior far weaker than an update's noise does nothing, and one far stronger erases what the data show.
-_STRENGTHS = 3.0, 1.5, 0.75, 0.375  # that are tried, in units of that noise
+# That are tried, in units of an update's noise. A stronger prior erases what the data show. A weaker one lets the noise
+# through, and predicts better only where the image makes up for a fault of the model.
+_STRENGTHS = 3.0, 2.0
 _MOST_CHECKS = 8  # at one weight, each before a leap
 _UPDATES_PER_EDGES = 12  # after which the prior looks for clear edges again
 _UPDATES_PER_LEAP, _MOMENTUM = 8, 0.75
