@@ -99,7 +99,7 @@ def _body(method: str, faces: int) -> nn.Module:
     except ImportError:
         raise InputError(f'method: {method} needs timm. Install it with: pip install "timm>=1.0"') from None
     # A ConvNeXt's blocks would begin all but switched off, which suits only long trainings.
-    start = {"ls_init_value": 1.0} if method.startswith("convnext") else {}
+    start: dict[str, Any] = {"ls_init_value": 1.0} if method.startswith("convnext") else {}
     body: Any = timm.create_model(method, pretrained=False, in_chans=faces, num_classes=3, **start)
     # timm scales an EfficientNet's last layer for a thousand classes. With three, its first answers miss by 50 mm.
     nn.init.zeros_(body.get_classifier().weight)

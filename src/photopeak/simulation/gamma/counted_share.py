@@ -35,7 +35,7 @@ def fit_counted_share(detector: Detector, crystals: Crystals, threshold_kev: flo
         terms = np.zeros((len(struck), TERMS))
         _describe_pairs(crystals, modules, points, np.where(struck["is_partner"][:, None], -headings, headings), terms)
         squares, products = squares + terms.T @ terms, products + terms.T @ is_counted
-        if (photons := photons + np.count_nonzero(terms[:, 0])) >= _PHOTONS:
+        if (photons := photons + int(np.count_nonzero(terms[:, 0]))) >= _PHOTONS:
             break
     return np.linalg.solve(squares, products)
 
