@@ -44,9 +44,14 @@ def psf_row(line: Array, sigmas: Array) -> int:
     return min(max(int(1.5 + _ROWS_PER_OCTAVE * octaves), 1), ROWS - 1)
 
 
+def quantile_sigma_mm(lines: Array, share: float) -> float:
+    """The sigma that this share of those with an uncertainty keep within, given how many `lines` each row has."""
+    return float(ROW_SIGMAS_MM[1 + np.searchsorted(lines[1:].cumsum(), share * lines[1:].sum())])
+
+
 def error_scales_mm(lines: Array) -> Array:
     """For each row, what `ERROR_WIDTHS` are multiplied by, given how many `lines` each has."""
-    usual = ROW_SIGMAS_MM[1 + np.searchsorted(lines[1:].cumsum(), lines[1:].sum() / 2)]
+    usual = quantile_sigma_mm(lines, 0.5)
     scales = np.minimum(ROW_SIGMAS_MM, usual * (ROW_SIGMAS_MM / usual) ** _DOUBT_POWER)
     return scales / (1 + scales / _MOST_SCALE_MM)
 

@@ -8,7 +8,7 @@ import numpy as np
 from photopeak._core.arrays import Array
 from photopeak.data.image import Grid, Image
 from photopeak.options.reconstruct import ReconstructOptions
-from photopeak.reconstruction.operators.psf import ROW_SIGMAS_MM
+from photopeak.reconstruction.operators.psf import quantile_sigma_mm
 from photopeak.reconstruction.pet.field import (
     check_size,
     field_box,
@@ -74,7 +74,7 @@ def _usual_voxel(frame: Frame, box: Array, field: Array | None, frames: int) -> 
     scanner, lines, volume = frame.model.scanner, frame.lines, np.ptp(box, axis=0).prod()
     usual = usual_voxel_mm(scanner.view)
     if lines.per_psf[1:].sum() > len(lines) / 2:
-        sharp = ROW_SIGMAS_MM[1 + np.searchsorted(lines.per_psf[1:].cumsum(), lines.per_psf[1:].sum() / 4)]
+        sharp = quantile_sigma_mm(lines.per_psf, 0.25)
         voxels = np.clip(len(lines) / 2, *_FINE_VOXELS)
         least = max(min(0.8 * max(sharp, usual / 4), usual), np.cbrt(volume / voxels))
     else:
