@@ -142,6 +142,19 @@ def test_each_timm_family_learns(monkeypatch, tmp_path, training, held, method, 
     assert error(path, held) < 0.7 * guessing(held)
 
 
+def test_a_users_own_network_may_convolve_a_small_picture_by_itself(training, held):
+    class Own(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.kernel = nn.Parameter(torch.zeros(3, 1, 7, 7))
+
+        def forward(self, pictures):
+            return nn.functional.conv2d(pictures, self.kernel, padding=1).view(len(pictures), 3, -1).mean(dim=2)
+
+    model = photopeak.train(BLOCK, training, method=Own(), steps=3, minutes=100)
+    assert np.isfinite(error(model, held))
+
+
 def test_a_users_own_network(tmp_path, training, held):
     own, path = (
         nn.Sequential(nn.Flatten(), nn.Linear(36, 64), nn.ReLU(), nn.Linear(64, 3)),

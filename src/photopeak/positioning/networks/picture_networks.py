@@ -6,7 +6,7 @@ they give way to the default network's: absolute errors, Muon, and a learning ra
 
 import copy
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -114,6 +114,8 @@ class _Learner(Learner):
         self._pictures, self.batch_size = Pictures(windows, self._recipe.least_side), self._recipe.batch_size
         self._as_published = run.as_published or method == OWN_METHOD
         self._core_minutes = run.core_minutes
+        # A user's network may call the convolution with other arguments, or view its result.
+        self._convolving = nullcontext if method == OWN_METHOD else SkippingPadding
         with torch.random.fork_rng([]):
             torch.default_generator.manual_seed(run.seed)
             self.network = _Scaled(method, self._pictures, run.module)
@@ -159,7 +161,7 @@ class _Learner(Learner):
     def loss(self, batch: Examples, step: int, share: float) -> Tensor:
         if not self._as_published:
             _quieten(self.network, is_settled=share > _SETTLING_SHARE and step > _SETTLING_STEPS)
-        with SkippingPadding():
+        with self._convolving():
             found = self.network(batch["light"])
         misses = (found - batch["target"].nan_to_num()) * batch["target"].isfinite()
         if self._as_published:
