@@ -111,6 +111,17 @@ def test_neither_saturation_nor_a_stronger_peak_passes_for_the_energy_resolution
     assert agrees(entry, 10.0)
 
 
+def test_a_slabs_energy_is_corrected_along_it_too(tmp_path):
+    random = np.random.default_rng(0)
+    places = random.uniform(-9, 9, (20_000, 3))
+    kev = random.normal(511, 51.1 / 2.355, len(places))
+    light = kev * (1 + places[:, 2] / 20)
+    columns = {"light": light[:, None], "deposit_kev": np.full(len(kev), 511.0)}
+    bench = bench_of(EXAMPLES / "slabs.toml", {"sensor.noise": False})
+    entry = energy_entry(bench, photopeak.Events(columns), {"position": places, "energy_kev": kev}, tmp_path / "a.png")
+    assert agrees(entry, 10.0) and "no clear peak" in entry.how
+
+
 def test_a_probes_report_says_what_it_cannot_measure(tmp_path):
     results = photopeak.run(EXAMPLES / "nai-probe.toml", output=tmp_path, scale=Scale(2000, 0, 0, 0))
     entries = {entry["key"]: entry for entry in results["datasheet"]["entries"]}
@@ -128,6 +139,7 @@ def test_a_constant_is_nominal_until_it_is_changed_or_has_a_source():
     usual = nominal({"materials.LYSO.absorption_length_mm": 400})
     assert {"materials.LYSO.absorption_length_mm", "surfaces.teflon.reflectivity", "timing.sptr_ps"} <= usual.keys()
     assert not {"materials.LYSO.photons_per_mev", "sensor.pde", "surfaces.ground_teflon.reflectivity"} & usual.keys()
+    assert usual["timing.group_index"] > 1.8
     own = nominal({"materials.LYSO.absorption_length_mm": 300, "timing.sptr_ps": 99, "sensor.part": "MicroFJ-30035"})
     assert "sensor.pde" in own and not {"materials.LYSO.absorption_length_mm", "timing.sptr_ps"} & own.keys()
     assert SOURCED.keys() <= library()["materials"].keys() | library()["parts"].keys()

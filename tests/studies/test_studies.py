@@ -4,13 +4,14 @@ import csv
 import dataclasses
 import json
 import re
+from types import SimpleNamespace
 
 import pytest
 
 import photopeak
-from photopeak.studies import run, sweep
+from photopeak.studies import chain, run, sweep
 from photopeak.studies.papers import annpet, annpet_experiments, onchip_images, phantoms
-from photopeak.studies.scales import Scale
+from photopeak.studies.scales import SCALES, Scale
 
 pytestmark = pytest.mark.usefixtures("brief_training")
 TINY = Scale(test_events=3000, beam_minutes=0.05, imaging_minutes=0.05, point_events=6000)
@@ -76,6 +77,14 @@ def test_a_lone_block_gets_a_report_in_which_its_name_stays_text(tmp_path, heads
     page = (tmp_path / "report.html").read_text("utf-8")
     assert "imaging" not in results and "Published" not in page
     assert "&lt;b&gt;$a^$&lt;/b&gt;" in page and "<b>$a" not in page
+
+
+@pytest.mark.parametrize(("pilot_seconds", "expected"), [(0.01, 100_000), (0.8, 30_000), (100, 10_000)])
+def test_a_slow_detector_gets_as_many_test_events_as_there_is_time_for(monkeypatch, pilot_seconds, expected):
+    monkeypatch.setattr(chain.Chain, "simulate", lambda *_, **__: None)
+    monkeypatch.setattr(chain, "time", SimpleNamespace(perf_counter=iter([0, pilot_seconds]).__next__))
+    steps = chain.Chain(None, None, "beam", (), None, SCALES["quick"], seed=0, threads=2, device="cpu")
+    assert [steps.affordable(100_000), steps.affordable(500)] == [expected, 500]
 
 
 def test_the_onchip_study(tmp_path, dim_light, monkeypatch):

@@ -7,6 +7,7 @@ from photopeak.detector.library import library, named_materials
 from photopeak.detector.model import Detector
 from photopeak.detector.schema import Sensor
 from photopeak.detector.timing import Timing
+from photopeak.detector.timing_constants import channel_timing, crystal_timing
 
 # What the comments of library.toml give a source for. All else in it is nominal, so a new entry is until it is named.
 _CRYSTAL = "density_g_cm3", "refractive_index", "photons_per_mev", "decay_ns"
@@ -36,8 +37,7 @@ _OF_TIMING = "rise_ps", "decays", "group_index", "cutoff_nm", "sptr_ps"
 def nominal_constants(detector: Detector, is_timed: bool) -> dict[str, Any]:
     """Those that the simulation uses, with their values, by the keys that `--set` takes.
 
-    A value that the description changes is its author's. One that it only repeats stays nominal. Timing constants
-    have None, since they follow from several of the library's.
+    A value that the description changes is its author's. One that it only repeats stays nominal.
     """
     description, tables = detector.description, detector.tables()
     unused = set(_NO_CONSTANTS)
@@ -58,8 +58,13 @@ def nominal_constants(detector: Detector, is_timed: bool) -> dict[str, Any]:
             if key not in unused and key not in SOURCED.get(name, ()) and _is_same(own.get(key), value):
                 found[f"{prefix}.{key}"] = value
     found.pop(f"materials.{description.sensor.coupling}.density_g_cm3", None)  # gamma rays do not meet that layer
-    stated = description.timing or Timing()
-    return found | {f"timing.{key}": None for key in _OF_TIMING if is_timed and getattr(stated, key) is None}
+    return found | _nominal_timing(detector) if is_timed else found
+
+
+def _nominal_timing(detector: Detector) -> dict[str, Any]:
+    stated = detector.description.timing or Timing()
+    used = vars(crystal_timing(detector)) | vars(channel_timing(detector))
+    return {f"timing.{key}": used[key] for key in _OF_TIMING if getattr(stated, key) is None and used[key] is not None}
 
 
 def _library_entry(section: str, name: str) -> Iterator[tuple[str, Any]]:

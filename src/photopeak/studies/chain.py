@@ -2,9 +2,10 @@
 
 import itertools
 import json
+import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +26,8 @@ from photopeak.studies.workspace import Workspace
 
 _EVENTS_AT_ONCE = 200_000
 _FEWEST_LINES_FOR_A_TABLE = 10_000
+_FEWEST_TEST_EVENTS = 10_000  # which give a width to about 5%
+_PILOT_EVENTS = 200
 
 
 @dataclass(frozen=True)
@@ -43,6 +46,21 @@ class Chain:
         shared: dict[str, Any] = {"seed": self.seed, "threads": self.threads, "device": self.device}
         return photopeak.simulate(detector or self.detector, self._source(source), events, **shared | options)
 
+    def affordable(self, events: int) -> int:
+        """As many of those as the scale has time to trace. Wrapped pixels take far longer than a black block."""
+        if events <= _FEWEST_TEST_EVENTS or self.scale.tracing_minutes is None:
+            return events
+        within_time = round(60 * self.scale.tracing_minutes * self._traced_per_second, -3)
+        return min(events, max(int(within_time), _FEWEST_TEST_EVENTS))
+
+    @cached_property
+    def _traced_per_second(self) -> float:
+        pilot = partial(self.simulate, "beam", threads=1, device="cpu")
+        pilot(1)  # compiles the kernels
+        start = time.perf_counter()
+        pilot(_PILOT_EVENTS)
+        return self.threads * _PILOT_EVENTS / (time.perf_counter() - start)
+
     def _source(self, source: SourceLike) -> SourceLike:
         return self.beam if source == "beam" else source
 
@@ -52,11 +70,11 @@ class Chain:
     def reconstruct(self, lines: Lines | Path, **options: Any) -> Any:
         return photopeak.reconstruct(lines, threads=self.threads, device=self.device, **options)
 
-    def train(self, name: str, method: str, source: str, minutes: float, **options: Any) -> Path:
+    def train(self, name: str, method: str, source: str, minutes: float, label: str = "", **options: Any) -> Path:
         options |= {"seed": self.seed, "threads": self.threads, "device": self.device}
         options |= {"method": method, "source": self._source(source), "minutes": minutes}
         train = partial(photopeak.train, self.detector, **options)
-        return self.space.step(f"{name}.safetensors", f"Training {method} on --source {source}", train)
+        return self.space.step(f"{name}.safetensors", label or f"Training {method} on --source {source}", train)
 
     def model(self, method: str, source: str = "fov") -> Path:
         """Images need a model of the field of view: one trained on a perpendicular beam is biased for oblique rays."""
@@ -103,15 +121,19 @@ class Chain:
         return {name: Lines(concatenate(batches), acquisition=acquisition) for name, batches in parts.items()}
 
     def run_positioning(self) -> None:
-        simulate = partial(self.simulate, "beam", self.scale.test_events)
+        def simulate(output: Path) -> None:
+            self.simulate("beam", self.affordable(self.scale.test_events), output=output)
+
         events = self.space.step("beam-events.h5", "Simulating test events", simulate)
         for method in self.methods:
             position = partial(self.position, self.model(method, "beam"), events, pairs=False)
             self.space.step(f"{method}-positions.h5", f"Positioning by {method}", position)
 
     def run_imaging(self, points: list[tuple[float, float, float]], optics: str) -> None:
-        source = {"kind": "points", "points_mm": points}
-        simulate = partial(self.simulate, source, self.scale.point_events, optics=optics)
+        def simulate(output: Path) -> None:
+            count = self.affordable(self.scale.point_events) if optics == "trace" else self.scale.point_events
+            self.simulate({"kind": "points", "points_mm": points}, count, optics=optics, output=output)
+
         events = self.space.step("point-events.h5", "Simulating point sources", simulate)
         for method in self.methods:
             position = partial(self.position, self.model(method), events)

@@ -14,7 +14,7 @@ _SIGMAS_IN_95 = 2 * 1.96
 
 
 def timing(chain: Chain) -> Section:
-    events = chain.simulate("beam", min(chain.scale.test_events, _MOST_TEST_EVENTS), timing=True)
+    events = chain.simulate("beam", chain.affordable(min(chain.scale.test_events, _MOST_TEST_EVENTS)), timing=True)
     bench = Bench(chain.detector)
     window_kev = bench.window_kev(bench.line_kev)
     found = {}
@@ -22,7 +22,8 @@ def timing(chain: Chain) -> Section:
         found[_LABELS["first"]] = photopeak.measure("timing", events, window_kev=window_kev)
     for method in () if bench.has_one_sensor else TIME_METHODS:
         options = {"positioning": chain.model("network", "beam"), "time_method": method}
-        model = chain.train(f"timing-{method}", "network", "beam", chain.scale.beam_minutes, **options)
+        step = f"Fitting times by the {_LABELS[method].lower()}"
+        model = chain.train(f"timing-{method}", "network", "beam", chain.scale.beam_minutes, step, **options)
         kept = photopeak.load(model).info["timing"]["method"]
         label = _LABELS[method] if kept == method else f"{_LABELS[kept]}, which beat the network"
         found[label] = photopeak.measure("timing", chain.position(model, events, pairs=False), window_kev=window_kev)

@@ -90,22 +90,23 @@ def energy_entry(bench: Bench, events: Events, positions: Batch | None, picture:
         slope = np.polyfit(photons, charge[is_whole], 1)[0] * photons.mean() / charge[is_whole].mean()
         how += ", corrected for saturation"
 
-    def width(column: str, signals: Array, output: Path | None) -> tuple[float, float] | None:
-        """In percent, with its error, of the fitted peak that lies where the whole deposits do."""
+    def width(column: str, signals: Array, output: Path | None, least_share: float = 0) -> tuple[float, float] | None:
+        """In percent, with its error, of the peak that lies where the whole deposits do and holds that share."""
         spectrum = Events({column: signals[is_kept]}, acquisition=Acquisition(phantom=events.acquisition.phantom))
         low, high = np.nanquantile(signals[is_whole], [0.1, 0.9])
         for peak in photopeak.measure("spectrum", spectrum, output=output, force=True)["peaks"]:
-            if low < peak["centre"] < high:
+            if low < peak["centre"] < high and peak["counts"] >= least_share * is_whole.sum():
                 return 100 * peak["fwhm"] / slope, 100 * peak["fwhm_error"] / slope
         return None
 
     if positions is None:
         found = width("light", charge[:, None], picture)
-    elif bench.is_pixelated(0) or bench.is_pixelated(1):
+    elif bench.is_pixelated(0) and bench.is_pixelated(1):  # a slab's light also changes along it
         gains = _crystal_gains(bench, charge, positions["position"], is_whole)
         found, how = width("light", (charge / gains)[:, None], picture), f"{how}, with a gain for each crystal"
     else:
-        found, plain = width("energy_kev", positions["energy_kev"], picture), width("light", charge[:, None], None)
+        found = width("energy_kev", positions["energy_kev"], picture)
+        plain = width("light", charge[:, None], None, least_share=0.5)
         how += ", with the network's gain for each position. The summed light has "
         how += f"{plus_minus(*plain)} %" if plain else "no clear peak"
     if found is None:
