@@ -11,7 +11,7 @@ from photopeak.options.simulation import NewOptions
 
 @command(NewOptions)
 def new(options: NewOptions) -> str:
-    """A preset's commented description, to edit."""
+    """The TOML text of a preset's commented description, to edit."""
     check_choice("preset", options.preset, PRESETS)
     text = PRESETS[options.preset].read_text("utf-8")
     if options.output is not None:

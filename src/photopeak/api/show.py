@@ -41,7 +41,10 @@ class Shown:
 
 @command(ShowOptions)
 def show(options: ShowOptions) -> Shown:
-    """A summary and a picture of a detector, of one of our files, or of what such a file holds."""
+    """A summary and a picture of a detector, of one of our files, or of what such a file holds.
+
+    Returns the `summary` as a dict, the Matplotlib `figure`, and the path of the saved `picture`.
+    """
     path, subject = picture_path(options.output, options.force), options.subject
     if _names_data(subject):
         name, subject = Path(subject).name, read_stored(Path(subject), FileSettings())

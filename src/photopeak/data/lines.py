@@ -1,6 +1,6 @@
 """Lines of response: one row for each coincidence."""
 
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 
@@ -30,8 +30,8 @@ class Lines(Table):
         "gantry_deg": Column((), "deg", "how far the modules were turned about z; the endpoints include the turn"),
     }
 
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        super().__init__(*args, **kwargs)
+    def _check_columns(self) -> None:
+        super()._check_columns()
         if "endpoints" not in self:
             raise InputError(f"{self.origin} has no endpoints. Add x1_mm, y1_mm, z1_mm, x2_mm, y2_mm, z2_mm.")
 

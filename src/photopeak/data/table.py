@@ -43,7 +43,10 @@ class Table:
         self._columns = {name: c if hasattr(c, "dtype") else np.asarray(c) for name, c in columns.items()}
         self.origin = origin or self.KIND  # what messages call it
         self.info, self.acquisition = described(info or {}, acquisition, self.origin)
-        if not columns:
+        self._check_columns()
+
+    def _check_columns(self) -> None:
+        if not self._columns:
             raise InputError(f"{self.origin} has no columns. Use: {', '.join(self.COLUMNS)}.")
         for name, column in self._columns.items():
             self._check_column(name, column)

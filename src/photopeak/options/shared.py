@@ -64,7 +64,13 @@ Map = Annotated[str | Path | None, input_option("A channel map: a table with the
 Positions = Annotated[
     str | Path | None, input_option("A table of each file's beam position.", usual="from names such as x-12.5_z3")
 ]
-Seed = Annotated[int, Option("The same seed gives the same result on any number of threads.", whole(0, 2**63 - 1))]
+Seed = Annotated[
+    int,
+    Option(
+        "The same seed gives the same result on any number of threads, unless time ends a training.",
+        whole(0, 2**63 - 1),
+    ),
+]
 Threads = Annotated[int | None, Option("How many cores to use.", whole(most=1024), usual="all")]
 Device = Annotated[str, Option("auto, cpu or cuda. auto takes a GPU if there is one.", one_of(("auto", "cpu", "cuda")))]
 SchedulerAddress = Annotated[
