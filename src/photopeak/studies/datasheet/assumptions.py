@@ -51,5 +51,5 @@ def beam_assumption(bench: Bench, examples: int | None) -> str:
     low, high = bench.window_kev(bench.line_kev)
     return (
         f"{said} Positions are of events from {low:g} to {high:g} keV, against their true first interaction. The "
-        f"network learnt from {examples:,} other events with exact labels, and a longer training does a little better."
+        f"network learnt from {examples:,} other events with exact labels, and would do better with more."
     )
