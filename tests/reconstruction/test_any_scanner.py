@@ -1,11 +1,14 @@
 """Images from scanners and scans that are not the papers'. benchmarks/pet_accuracy.py is the large version."""
 
+from unittest import mock
+
 import numpy as np
 import pytest
 
 import photopeak
 from photopeak import Lines, pet_problem
 from photopeak.data.acquisition import Acquisition
+from photopeak.data.true_lines import true_lines
 from photopeak.detector.isotopes import ISOTOPES
 from photopeak.reconstruction.pet.energy import energy_window
 from photopeak.reconstruction.pet.field import interpolate
@@ -14,6 +17,7 @@ from photopeak.reconstruction.pet.pixels import find_pixels
 from photopeak.reconstruction.pet.sensitivity import geometric_sensitivity, sensitivity_grid
 from photopeak.simulation.gamma.pair_efficiency import PairEfficiency
 from photopeak.simulation.gamma.positron_range import positron_distances
+from photopeak.workflows.pet import scatter
 
 
 def ring_lines(starts, random, pixel_mm=None):
@@ -185,6 +189,32 @@ def test_the_activity_is_the_same_in_any_energy_window(uncut, low, high, sigma):
     lines = Lines({"endpoints": ends[kept], "energies_kev": kev[kept]})
     image = photopeak.reconstruct(lines, "block", seconds=1, voxel_mm=2, iterations=5)
     assert image.values.sum() * 0.008 == pytest.approx(decays, rel=0.05)
+
+
+def test_a_wide_energy_blur_leaves_the_activity_as_it_is():
+    """Small blocks pass many photons on to a neighbour, where a deposit below the threshold must not spoil the pair."""
+    ring = photopeak.load_detector("block", {"repeat.ring": 16, "crystal.width_mm": 24})
+    events = photopeak.simulate(ring, "point:6,-4,2", 200_000, optics="none")
+    columns, random = events.read(slice(None)), np.random.default_rng(4)
+    kev = columns["deposit_kev"]
+    measured = np.maximum(random.normal(kev, 60 * np.sqrt(kev / 511)), 0)
+    lines = Lines(true_lines(columns | {"deposit_kev": measured}, ring, 200)[0])
+    image = photopeak.reconstruct(lines, ring, seconds=1, voxel_mm=2, iterations=5)
+    assert image.values.sum() * 0.008 == pytest.approx(events.acquisition.decays, rel=5 / np.sqrt(len(lines) / 2))
+
+
+def test_a_faint_region_within_a_bright_shell_adds_its_scatter(monkeypatch):
+    shell = {"shape": "cylinder", "radius_mm": 52, "length_mm": 40, "material": "water", "concentration": 5}
+    source = {"kind": "phantom", "volumes": [shell, shell | {"radius_mm": 40, "concentration": 1}]}
+    lines = photopeak.convert(photopeak.simulate("block", source, 400_000, optics="none"), pairs=True)
+    simulate = mock.Mock(wraps=scatter.simulate_scatter)
+    monkeypatch.setattr(scatter, "simulate_scatter", simulate)
+    pet_problem(lines, voxel_mm=4)
+    activity = simulate.call_args.args[5]
+    x, y, _ = np.broadcast_arrays(*np.ix_(*activity.grid.axes))
+    share = activity.values[np.hypot(x, y) < 30].sum() / activity.values.sum()
+    # The noise is that of the shell's lines which cross the middle, and not of the middle's own few.
+    assert share == pytest.approx(30**2 / (5 * 52**2 - 4 * 40**2), abs=6 / np.sqrt(len(lines)))
 
 
 def test_frames_of_a_decaying_source_all_give_the_activity_at_the_start(uncut):

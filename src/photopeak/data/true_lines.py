@@ -1,5 +1,7 @@
 """The lines that a perfect positioning would find in simulated events: between the true first interactions."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from photopeak._core.arrays import Array
@@ -11,10 +13,18 @@ TRUE, SCATTERED, RANDOM = range(3)
 _UNRELATED_ROWS = 1000  # any event so far back is independent of this one
 
 
-def true_lines(events: Batch, detector: Detector, threshold_kev: float) -> tuple[Batch, Array]:
-    """The lines, and which of the three kinds each is."""
+def true_lines(
+    events: Batch, detector: Detector, threshold_kev: float, accepts: Callable[[Array], Array] | None = None
+) -> tuple[Batch, Array]:
+    """The lines, and which of the three kinds each is.
+
+    `accepts` says which deposits pass a further window. It acts before the pairing, so that a third deposit outside
+    it does not spoil a pair.
+    """
     singles = true_singles(events)
     singles = take(singles, is_line_end(singles, threshold_kev))
+    if accepts:
+        singles = take(singles, accepts(singles["energy_kev"]))
     singles = take(singles, np.argsort(singles["event_id"], stable=True))
     lines = pair_singles(singles, detector.placement)[0]
     ends = np.searchsorted(singles["event_id"], lines["event_id"]) + np.array([[0], [1]])

@@ -67,10 +67,13 @@ class Frame:
             if has_scatter and subject[model.coarse_matter].sum() > subject.sum() / 2:
                 subject *= model.coarse_matter  # what the air seems to hold is still mostly scatter
             events_per_line = events / self._simulate(subject, events, _RATE_ROUNDS)
-            if has_scatter:  # again, from an image without the scatter, and with as many lines as were measured
-                self._take_out_strays()
-                events = int(np.clip(events_per_line * len(lines), events, _MOST_EVENTS))
-                self._simulate(self.coarse_image.values * self.active, events, 1)
+            if has_scatter:
+                # Where the image is too high, too much scatter is simulated, and the next image is too low. That swing
+                # dies away. Only the last round needs as many lines as were measured.
+                for count in (events, int(np.clip(events_per_line * len(lines), events, _MOST_EVENTS))):
+                    self._take_out_strays()
+                    # A faint region in the subject is not active, but it scatters.
+                    self._simulate(self.coarse_image.values * (self.active | model.coarse_matter), count, 1)
         if len(lines) and (self._scatter.any() or self._randoms.any()):
             self._take_out_strays()
 

@@ -1,5 +1,7 @@
 """What geometry cannot tell, from simulating a rough image: scatter, randoms, and the pairs that are lost."""
 
+from functools import partial
+
 import numpy as np
 
 from photopeak._core.arrays import Array
@@ -19,7 +21,6 @@ from photopeak.simulation.simulator import Simulator
 from photopeak.simulation.sources.compiling import compile_source
 from photopeak.workflows.pet.maps import WATER_PER_MM
 
-_BLUR_REACH = 3.0  # sigmas below the window, from which a deposit may be measured to lie in it
 _NEAR_VOXELS = 2.0  # of the rough image: a line that misses by less is only blurred
 _SEED = 511_511_511  # not one that a user would give `simulate`
 
@@ -56,9 +57,8 @@ def simulate_scatter(
     if activity_bq and simulator.decays_per_s:  # which counts the crystals' own decays too
         decays *= activity_bq * pairs_per_decay / simulator.decays_per_s
 
-    lines, kinds = true_lines(found, detector, max(window.low_kev - _BLUR_REACH * window.sigma_kev, 0))
-    is_kept = window.accepts(lines["energies_kev"].ravel(), np.random.default_rng(_SEED)).reshape(-1, 2).all(axis=1)
-    endpoints, kinds, numbers = lines["endpoints"][is_kept], kinds[is_kept], lines["event_id"][is_kept]
+    lines, kinds = true_lines(found, detector, 0, partial(window.accepts, random=np.random.default_rng(_SEED)))
+    endpoints, numbers = lines["endpoints"], lines["event_id"]
     # A third gamma ray, or one that lights two modules, makes a line that misses its decay as scatter does.
     compiled, reach_mm = compile_source(detector, source, images), _NEAR_VOXELS * activity.grid.voxel_mm[0]
     if source.isotope:
