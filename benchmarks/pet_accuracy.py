@@ -1,11 +1,12 @@
 """Water cylinders in scanners drawn from a seed, reconstructed with default settings.
 
-    python benchmarks/pet_accuracy.py uniform|inserts [KIND ...] [--lines N] [--seed N] [--methods mlem fbp] [-o FOLDER]
+    python benchmarks/pet_accuracy.py CASE [KIND ...] [--lines N] [--seed N] [--methods mlem fbp] [-o FOLDER]
 
 uniform   the mean over the true Bq/ml, the worst of six rings, sectors and planes, with its standard error, and the
           whole field's sum over the true activity
 inserts   the middles of hot rods over their truth, and of a cold rod over its surroundings. Widths are in resolutions:
           the ends are blurred so that a line passes its decay with a FWHM of a 25th of the cylinder's diameter
+shell     a core with a quarter of the activity round it, as in a brain: each over its truth. The cylinder is wider
 
 The folder gets a picture of each image, and keeps the lines for the next run.
 """
@@ -26,6 +27,7 @@ _PARTS = 6  # of each of the three kinds
 _INNER = 0.8  # of the cylinder's radius and length, within which it is judged
 _RESOLUTIONS_ACROSS = 25
 _HOT, _HOT_WIDTHS, _COLD_WIDTH = 4.0, (1.5, 2, 3, 4, 6), 5
+_CORE_RADIUS, _CORE_LEVEL = 2 / 3, 0.25  # of the cylinder's
 _FWHM_PER_SIGMA = 1.29  # of a line whose two ends have the long-tailed errors of a network
 
 
@@ -93,15 +95,24 @@ def contrasts(image: Image, body: Cylinder, rods: list[Cylinder], truth: float) 
     return f"hot, by width {figures}   cold {cold.core(image, cold.radius / 2) / warm:.2f}   warm {warm / truth:.2f}"
 
 
+def core_and_shell(image: Image, body: Cylinder, truth: float) -> str:
+    out, _, height = body.places(image)
+    values, out = (x[np.abs(height) < _INNER / 2] for x in (image.values / truth, out))
+    core, shell = values[out < _INNER * _CORE_RADIUS], values[np.abs(out - (1 + _CORE_RADIUS) / 2) < 0.08]
+    return f"core {core.mean() / _CORE_LEVEL:.2f}   shell {shell.mean():.2f}"
+
+
 def run(kind: str, given: argparse.Namespace) -> None:
     random = np.random.default_rng([given.seed, list(BORES_MM).index(kind)])
     detector = draw_scanner(kind, random)
     view = detector.field_of_view
-    radius, length = min(0.5 * view.radius_mm, 100), 1.4 * view.z_high_mm
+    radius, length = min((0.7 if given.case == "shell" else 0.5) * view.radius_mm, 100), 1.4 * view.z_high_mm
     body = Cylinder(np.append(random.uniform(-0.25, 0.25, 2) * radius, 0.05 * length), radius, length)
     resolution_mm = PIXEL_MM * 0.75 if kind == "pixels" else 2 * radius / _RESOLUTIONS_ACROSS
     rods = list(rods_in(body, resolution_mm)) if given.case == "inserts" else []
     levels = [_HOT] * len(_HOT_WIDTHS) + [0] if rods else []
+    if given.case == "shell":
+        rods, levels = [body._replace(radius=_CORE_RADIUS * radius)], [_CORE_LEVEL]
     volumes = [body.volume(material="water", concentration=1)]
     volumes += [rod.volume(concentration=level) for rod, level in zip(rods, levels, strict=True)]
 
@@ -111,12 +122,15 @@ def run(kind: str, given: argparse.Namespace) -> None:
     lines = simulated_lines(detector, source, given.lines, given.seed, given.threads, kept)
     if kind == "pixels":
         lines = in_pixels(lines, detector)
-    elif rods:
+    elif given.case == "inserts":
         lines = blurred(lines, resolution_mm, random, None if given.into_gaps else detector)
     truth = lines.acquisition.decays / (body.ml + sum(r.ml * (x - 1) for r, x in zip(rods, levels, strict=True)))
-    for method in given.methods or (["mlem"] if rods else ["mlem", "fbp"]):
+    for method in given.methods or (["mlem"] if given.case == "inserts" else ["mlem", "fbp"]):
         image = photopeak.reconstruct(lines, method=method, seconds=1, threads=given.threads)
-        figures = contrasts(image, body, rods, truth) if rods else uniformity(image, body, truth)
+        if given.case == "inserts":
+            figures = contrasts(image, body, rods, truth)
+        else:
+            figures = (core_and_shell if rods else uniformity)(image, body, truth)
         figures += (
             f"   sum {image.values.sum(dtype=float) * image.grid.voxel_mm3 / 1000 / lines.acquisition.decays:.3f}"
         )
@@ -127,7 +141,7 @@ def run(kind: str, given: argparse.Namespace) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("case", choices=["uniform", "inserts"])
+    parser.add_argument("case", choices=["uniform", "inserts", "shell"])
     parser.add_argument("kinds", nargs="*", default=list(BORES_MM))
     parser.add_argument("--lines", type=int, default=1_000_000)
     parser.add_argument("--seed", type=int, default=0)
