@@ -68,12 +68,7 @@ class Frame:
                 subject *= model.coarse_matter  # what the air seems to hold is still mostly scatter
             events_per_line = events / self._simulate(subject, events, _RATE_ROUNDS)
             if has_scatter:
-                # Where the image is too high, too much scatter is simulated, and the next image is too low. That swing
-                # dies away. Only the last round needs as many lines as were measured.
-                for count in (events, int(np.clip(events_per_line * len(lines), events, _MOST_EVENTS))):
-                    self._take_out_strays()
-                    # A faint region in the subject is not active, but it scatters.
-                    self._simulate(self.coarse_image.values * (self.active | model.coarse_matter), count, 1)
+                self._settle_scatter(events, int(np.clip(events_per_line * len(lines), events, _MOST_EVENTS)))
         if len(lines) and (self._scatter.any() or self._randoms.any()):
             self._take_out_strays()
 
@@ -148,6 +143,22 @@ class Frame:
         projector, sample, scaled, subsets = self._coarse_sample(lines, sensitivity)
         start = np.full(self._grid.shape, len(lines) / sensitivity.sum(), np.float32)
         return osem(projector, [sample], scaled, start, _COARSE_UPDATES, subsets)
+
+    def _settle_scatter(self, events: int, last_events: int) -> None:
+        """Simulate twice more, from images without the scatter. Only the last round needs many events.
+
+        Where an image is too high, too much scatter is simulated, and the next image is too low: by up to half as
+        much, if most lines are scatter. A mean of two images that counts the later one twice cancels that swing.
+        """
+
+        def next_source() -> Array:
+            self._take_out_strays()
+            # A faint region of the subject is not active, but it scatters too.
+            return self.coarse_image.values * (self.active | self.model.coarse_matter)
+
+        earlier = next_source()
+        self._simulate(earlier, events, 1)
+        self._simulate((earlier + 2 * next_source()) / 3, last_events, 1)
 
     def _take_out_strays(self) -> None:
         """Make the coarse image again, of the lines that are neither scatter nor randoms.
