@@ -45,7 +45,7 @@ def test_the_annpet_study_makes_the_papers_images_and_resumes(tmp_path, dim_ligh
     )
     monkeypatch.setattr(annpet, "ANNPET", study)
     monkeypatch.setattr(annpet_experiments, "_BINS_MM", (1.0, 0.5))
-    monkeypatch.setattr(annpet_experiments, "_FEWEST_FOR_FINER_BINS", 4000)
+    monkeypatch.setattr(annpet_experiments, "_FEWEST_LINES", (0, 4000))
     scale = dataclasses.replace(TINY, lines=4000)
     results = photopeak.run("annpet", output=tmp_path, scale=scale)
     sections = results["sections"]

@@ -20,7 +20,7 @@ from photopeak.studies.section import Rows, Section
 
 _LABELS = METHOD_LABELS | {"true": "True positions"}
 _BINS_MM = 0.5, 0.25, 0.125  # the first is the paper's
-_FEWEST_FOR_FINER_BINS = 20_000  # lines; fewer would show mostly their noise
+_FEWEST_LINES = 0, 20_000, 80_000  # for each of those; fewer would show mostly their noise
 _MAIN_POINT = 5.0, 0.0, 0.0
 _NOISE_BQ = 1e5
 
@@ -28,6 +28,10 @@ _NOISE_BQ = 1e5
 def _fbp(chain: Chain, lines: Lines, point: tuple[float, ...], bin_mm: float) -> Image:
     field = np.add.outer(point, [-1, 1] * np.array(min(6, 24 * bin_mm))).ravel().tolist()
     return chain.reconstruct(lines, method="fbp", bin_mm=bin_mm, field_mm=field, mu_map="none")
+
+
+def _bins_mm(lines: int) -> list[float]:
+    return [size for size, fewest in zip(_BINS_MM, _FEWEST_LINES, strict=True) if lines >= fewest]
 
 
 def _widths(image: Image) -> dict[str, Any]:
@@ -43,7 +47,7 @@ def resolution(chain: Chain) -> Section:
         count = int(scale.lines * (1 if point == _MAIN_POINT else scale.other_share))
         found = chain.lines({"kind": "points", "points_mm": [point]}, count, models)
         place = {"Offset (mm)": int(point[0]), "z (mm)": int(point[2])}
-        for bin_mm in _BINS_MM if count >= _FEWEST_FOR_FINER_BINS else _BINS_MM[:1]:
+        for bin_mm in _bins_mm(count):
             wanted = found if bin_mm == _BINS_MM[0] or point == _MAIN_POINT else ["network"]
             images = {name: _fbp(chain, found[name], point, bin_mm) for name in wanted}
             for name, image in images.items():
@@ -55,7 +59,8 @@ def resolution(chain: Chain) -> Section:
     water = {"shape": "sphere", "centre_mm": _MAIN_POINT, "radius_mm": 3, "material": "water"}
     source = {"kind": "points", "points_mm": [_MAIN_POINT], "isotope": "F-18", "volumes": [water]}
     lines = chain.lines(source, scale.lines)["network"]
-    positrons = [{"Bin (mm)": f"{size:g}"} | _widths(_fbp(chain, lines, _MAIN_POINT, size)) for size in _BINS_MM]
+    sizes = _bins_mm(scale.lines)
+    positrons = [{"Bin (mm)": f"{size:g}"} | _widths(_fbp(chain, lines, _MAIN_POINT, size)) for size in sizes]
 
     def against_offset(table: Rows, z: int) -> Any:
         curves: dict[str, dict[str, Any]] = {axis.title(): {} for axis in AXES}
