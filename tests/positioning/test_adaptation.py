@@ -76,6 +76,17 @@ def test_gains_need_neither_an_even_flood_nor_a_low_threshold(flood, channels, t
     assert survey.dead.tolist() == [14] and gain_error(matched) < 0.15 / 3
 
 
+@pytest.mark.parametrize(("pitch_mm", "first_mm"), [(4.2, 0.0), (4.2, 0.9), (5.0, 0.0)])
+def test_gains_are_found_from_beams_on_the_sensors_borders_or_beside_their_middles(flood, channels, pitch_mm, first_mm):
+    from_beams = (flood["first_position"][:, ::2] - first_mm + pitch_mm / 2) % pitch_mm - pitch_mm / 2
+    in_beams = np.all(np.abs(from_beams) < 0.75, axis=1)
+    measured, twin_light = readings(flood["light"][in_beams]), flood["light"].astype("f4")[:, ::-1]
+    survey = survey_flood(channels, measured, 511, "scan", is_scan=True)
+    matched = equalise(survey.conditioning, measured, 511, twin_light, is_fitted=True, is_scan=True)
+    # Four zones and two slopes are not fitted, which leaves that many of 35 parts of the gains' variance.
+    assert gain_error(matched) < 0.15 * np.hypot(np.sqrt(6 / 35), 1 / 3)
+
+
 @pytest.mark.parametrize(
     ("change", "words"),
     [

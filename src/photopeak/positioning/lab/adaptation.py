@@ -73,7 +73,7 @@ class Adaptation:
         self._can_learn = self._is_flood and can_model(detector) and not detector.description.layout_only
         self._is_multiplexed = detector.readout.matrix is not None
         # Only the light response can confirm a curve.
-        survey = survey_flood(setup.channels, self._sample, setup.kev, origin, may_bend=self._can_learn)
+        survey = survey_flood(setup.channels, self._sample, setup.kev, origin, self._can_learn, not self._is_flood)
         self._conditioning = self._surveyed = survey.conditioning
         self._corrections = Corrections.none()
         self._twin_flood: Batch | None = None
@@ -98,14 +98,17 @@ class Adaptation:
             self._sample, self.info["gain_drift"] = self._readings[:_MOST_FOR_GAINS], float(np.ptp(gains))
 
     def fit_twin(self, trace: Trace, seconds: float) -> Twin:
-        twin, self._conditioning = fit_twin(self._conditioning, self._sample, self._setup.kev, trace, seconds)
+        twin, self._conditioning = fit_twin(
+            self._conditioning, self._sample, self._setup.kev, trace, seconds, not self._is_flood
+        )
         return twin
 
     def train_on_twin(self, events: TwinEvents, deadline: float, start: Estimator | None) -> None:
         setup, twin = self._setup, events.twin
         self._events, light = events, with_noise(setup.multiplex(events.flood["light"]), twin.noise_pe, 0)
+        compared = light[: 2 * _MOST_FOR_GAINS]
         self._conditioning = equalise(
-            self._conditioning, self._sample, setup.kev, light[: 2 * _MOST_FOR_GAINS], 6, True
+            self._conditioning, self._sample, setup.kev, compared, 6, is_fitted=True, is_scan=not self._is_flood
         )
         self._scale = np.float32(twin_scale(self._conditioning, light, setup.kev))
         self._twin_flood = events.flood | {"light": self._conditioning.censored(light * self._scale)}

@@ -1,7 +1,8 @@
 """Find a module's pedestals, dead and hot channels, thresholds and gains from events without labels.
 
 Gains compare each channel with what the events' anchors lead one to expect of it. So they do not depend on
-how evenly the source lit the crystal.
+how evenly the source lit the crystal. Beams are another matter: they strike only some places under each sensor, and
+the light near the anchor follows those places.
 """
 
 from dataclasses import replace
@@ -26,6 +27,8 @@ _DAMPING = 0.8
 _FEWEST_CLIPPED, _FEWEST_IN_A_PEAK = 5, 50  # events
 _SEEN_FOR_OFFSETS = 0.7  # the share of a photopeak event's channels that must trigger: offsets show in the dim ones
 _SPREAD = 0.35  # of a channel's light, between events of one anchor and energy
+# In a scan, the anchor and its neighbours count only where the light reaches no further.
+_NEAR_PITCHES, _NEAR_TRUST = 1.5, 0.01
 
 
 class Survey(NamedTuple):
@@ -35,8 +38,10 @@ class Survey(NamedTuple):
     correlation: Array  # of each channel with its neighbours
 
 
-def survey_flood(channels: Neighbourhood, readings: Array, kev: float, origin: str, may_bend: bool = False) -> Survey:
-    """With `may_bend`, the readings need not be linear in the light."""
+def survey_flood(
+    channels: Neighbourhood, readings: Array, kev: float, origin: str, may_bend: bool = False, is_scan: bool = False
+) -> Survey:
+    """With `may_bend`, the readings need not be linear in the light. Those of a scan may stand in for a flood's."""
     if len(readings) < FEWEST_EVENTS:
         raise InputError(f"{origin} has {len(readings):,} events, and a calibration needs {FEWEST_EVENTS:,}. Add more.")
     dead, hot, correlation = _find_faulty(channels, readings, origin)
@@ -60,7 +65,8 @@ def survey_flood(channels: Neighbourhood, readings: Array, kev: float, origin: s
         raise InputError(f"{origin}: hardly any event has light. Check that signals are positive.")
     if may_bend and can_bend(conditioning):
         conditioning = roughly_straightened(conditioning.with_peak_at(kev, readings), readings, kev)
-    return Survey(equalise(conditioning, readings, kev), np.flatnonzero(dead), np.flatnonzero(hot), correlation)
+    conditioning = equalise(conditioning, readings, kev, is_scan=is_scan)
+    return Survey(conditioning, np.flatnonzero(dead), np.flatnonzero(hot), correlation)
 
 
 def _find_faulty(channels: Neighbourhood, readings: Array, origin: str) -> tuple[Array, Array, Array]:
@@ -159,12 +165,18 @@ def equalise(
     twin: Array | None = None,
     iterations: int = 8,
     is_fitted: bool = False,
+    is_scan: bool = False,
 ) -> ChannelCalibration:
     """Gains with which the patterns fall off alike round every anchor, or match a `twin`'s light.
 
-    Only a twin that `is_fitted` can tell optics from pedestals, and from gains that differ between zones.
+    Only a twin that `is_fitted` can tell optics from pedestals, and from gains that differ between zones. A scan can
+    tell neither, nor a slope in the gains from beams that stand to one side of the sensors' middles.
     """
-    channels, live, zone = conditioning.channels, conditioning.live, conditioning.channels.zone
+    channels, live, is_fitted = conditioning.channels, conditioning.live, is_fitted and not is_scan
+    untold = np.eye(channels.zone.max() + 1)[channels.zone]  # [channel, mode] of the gains
+    if is_scan:
+        untold = np.column_stack([untold, channels.windows.detector.readout.positions])
+    trust = np.where(channels.pitches < _NEAR_PITCHES, _NEAR_TRUST, 1) if is_scan else 1
     for _ in range(iterations):
         conditioning = conditioning.with_peak_at(kev, readings)
         cut = conditioning.least_light
@@ -178,10 +190,11 @@ def equalise(
             light = imitate(conditioning, twin, kev)
             model = sum_by_anchor(channels, light, cut, kev, _flux_weights(channels, light, found, kev))
         seen = found.hits[-1].sum() / max(found.events[-1] @ (channels.belongs @ live.astype(float)), 1)
-        gain, offset = _regress(conditioning, found, model, cut, with_offset=is_fitted and seen > _SEEN_FOR_OFFSETS)
+        with_offset = is_fitted and seen > _SEEN_FOR_OFFSETS
+        gain, offset = _regress(conditioning, found, model, cut, trust, with_offset)
         change = np.log(np.clip(1 + gain, 0.25, 4))
         if not is_fitted:
-            change -= (np.bincount(zone, change * live) / np.maximum(np.bincount(zone, live), 1))[zone]
+            change -= untold @ np.linalg.lstsq(untold[live], change[live])[0]
         if (row := channels.piece_row).any():  # the shapes of patterns tell little of what the rows' gains are
             change -= (np.bincount(row, change * live) / np.maximum(np.bincount(row, live), 1))[row]
             change += _row_peaks(channels, measured, kev) - (0 if light is None else _row_peaks(channels, light, kev))
@@ -252,9 +265,12 @@ def _by_distance(channels: Neighbourhood, found: Sums) -> Sums:
 
 
 def _regress(
-    conditioning: ChannelCalibration, found: Sums, model: Sums, cut: Array, with_offset: bool
+    conditioning: ChannelCalibration, found: Sums, model: Sums, cut: Array, trust: Array | int, with_offset: bool
 ) -> tuple[Array, Array]:
-    """For each channel, the relative gain and the offset that take the model's light to the light found."""
+    """For each channel, the relative gain and the offset that take the model's light to the light found.
+
+    `trust` [anchor, channel] multiplies the weights.
+    """
     channels, live = conditioning.channels, conditioning.live
     events, simulated = (np.maximum(sums.events, 1)[..., None] for sums in (found, model))
     present = model.hits / simulated
@@ -263,7 +279,7 @@ def _regress(
     excess = found.above / events - model.above / simulated - brighter * expected
     typical = np.sum(found.total) / np.sum(found.events) / channels.belongs.sum(axis=1).mean()
     # Bright channels vary with the depth, and dim ones by counting.
-    weight = found.events[..., None] / (1 + events / simulated) * channels.belongs * present
+    weight = found.events[..., None] / (1 + events / simulated) * channels.belongs * present * trust
     weight /= _SPREAD**2 * (expected**2 + typical * expected) + 1e-12
 
     def dot(a: Array, b: Array, axis: int | tuple[int, int] = (0, 1)) -> Array:

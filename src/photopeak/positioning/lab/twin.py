@@ -8,6 +8,7 @@ their covariance from event to event, which discounts whatever depends on where 
 import time
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -155,8 +156,11 @@ class Comparison:
 class _Fit:
     """Its values are the optics', the variance of the electronics' noise, a pedestal, and each zone's gain."""
 
-    def __init__(self, conditioning: ChannelCalibration, readings: Array, kev: float, trace: Trace) -> None:
+    def __init__(
+        self, conditioning: ChannelCalibration, readings: Array, kev: float, trace: Trace, is_scan: bool
+    ) -> None:
         self.conditioning, self._readings, self._kev, self._trace = conditioning, readings, kev, trace
+        self._equalise = partial(equalise, is_scan=is_scan)
         channels = conditioning.channels
         detector = channels.windows.detector
         self.optics = uncertain_parameters(detector.description)
@@ -208,7 +212,7 @@ class _Fit:
         mirrored = with_noise(np.concatenate([light[:, m] for m in self._mirrors]), self.noise_pe(values), stream)
         if not values.any() and np.any(self.conditioning.least_light > 0):
             self._find_pedestal(mirrored)
-        self.conditioning = equalise(self.conditioning, self._readings, self._kev, mirrored, iterations=3)
+        self.conditioning = self._equalise(self.conditioning, self._readings, self._kev, mirrored, iterations=3)
         comparison = Comparison(self.conditioning, self._readings, self._kev)
         gaps, counts = comparison.gaps(mirrored)
         if for_each_slope:  # noise flattens the steps, so slopes are averaged over the rounds
@@ -226,7 +230,7 @@ class _Fit:
         """Behind a threshold it can lie far from the first guess, and the optics would be bent to make up for it."""
         unit = np.eye(len(self.values))[self._noise + 1]
         for _ in range(_PEDESTAL_STEPS):
-            self.conditioning = equalise(self.conditioning, self._readings, self._kev, light, iterations=2)
+            self.conditioning = self._equalise(self.conditioning, self._readings, self._kev, light, iterations=2)
             comparison = Comparison(self.conditioning, self._readings, self._kev)
             gaps, counts = comparison.gaps(light)
             lower = Comparison(self._changed(-0.3 * unit), self._readings, self._kev).gaps(light)[0]
@@ -259,10 +263,10 @@ class _Fit:
 
 
 def fit_twin(
-    conditioning: ChannelCalibration, readings: Array, kev: float, trace: Trace, seconds: float
+    conditioning: ChannelCalibration, readings: Array, kev: float, trace: Trace, seconds: float, is_scan: bool
 ) -> tuple[Twin, ChannelCalibration]:
     """The twin, and the conditioning with gains and pedestals to match it. It takes about `seconds`."""
-    fit = _Fit(conditioning, readings[:_MOST_MEASURED], kev, trace)
+    fit = _Fit(conditioning, readings[:_MOST_MEASURED], kev, trace, is_scan)
     with progress("Fitting the twin", len(_ROUNDS)) as done:
         for stream, share in enumerate(_ROUNDS):
             events = share * seconds * fit.traced / (time.monotonic() - fit.start)
