@@ -5,6 +5,7 @@ import photopeak
 from photopeak import Events, InputError, Lines
 from photopeak.metrics.position_error import miss_distances
 from photopeak.positioning.windows import Windows
+from photopeak.workflows.training import trained_model
 
 
 def trained(detector, source, events, steps):
@@ -158,3 +159,11 @@ def test_a_photon_that_scatters_between_modules_is_no_pair(tmp_path, heads, suff
     photopeak.simulate(heads, {"kind": "pencil", "centre_mm": [0, 0, 8]}, 1000, output=path)
     found = photopeak.position(model, path)
     assert isinstance(found, Events) and len(found) == 1000 and found["module"].any()
+
+
+def test_a_network_still_learns_after_a_wait_for_kernels_and_tables(monkeypatch):
+    def after_an_hour(detector, labelled, floods, options, start, output):
+        return trained_model(detector, labelled, floods, options, start - 3600, output)
+
+    monkeypatch.setattr("photopeak.api.train.trained_model", after_an_hour)
+    assert photopeak.train("anger", minutes=30, examples=1000, steps=20).info["steps"] == 20

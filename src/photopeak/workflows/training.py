@@ -2,6 +2,7 @@
 
 import glob
 import hashlib
+import itertools
 import json
 import time
 from collections.abc import Iterable
@@ -36,6 +37,7 @@ _CHECKPOINT = ".checkpoint"
 _FEWEST_EVENTS = 2000
 _WINDOW = THRESHOLD_KEV / 511, 1.25  # of the photopeak
 _WRAP_UP_SECONDS = 1.5
+_LEAST_SHARE = 0.5  # of the time, that is left for learning however long an empty cache took to fill
 
 
 def trained_model(
@@ -131,9 +133,10 @@ class _Training:
             shaping = origin, detector.tables(), self._method, self._windows.read, budget, options.seed
             self._run = replace(self._run, checkpoint=_checkpoint(output, shaping))
         with closing(batches):
-            return self._fit(
-                batches, run.deadline, MIRRORED_SHARE if any(map(_may_have_faults, made_by)) else 1.0, None
-            )
+            first = list(itertools.islice(batches, 1))  # which waits for any table to be built, and kernels compiled
+            deadline = max(run.deadline, time.monotonic() + _LEAST_SHARE * 60 * options.minutes)
+            mirrored = MIRRORED_SHARE if any(map(_may_have_faults, made_by)) else 1.0
+            return self._fit(itertools.chain(first, batches), deadline, mirrored, None)
 
 
 def has_true_times(events: Events) -> bool:
