@@ -2,9 +2,9 @@
 
     python benchmarks/paper_networks.py FOLDER GEANT4_FOLDER [RUN ...]    # annpet.h5 and onchip.h5, from geant4/
 
-That takes 12.5 core-hours. A GPU can take the same steps in minutes: `--pace` times a few steps on one core of this
+That takes 4.6 core-hours. A GPU can take the same steps in minutes: `--pace` times a few steps on one core of this
 machine, and `--device cuda` then takes as many as the budget would buy there.
-FOLDER gets the models, a result for each run, and curves.png. Finished runs are not repeated.
+FOLDER gets the models, a result for each run, and the curves of each detector. Finished runs are not repeated.
 """
 
 import argparse
@@ -32,12 +32,12 @@ class Run(NamedTuple):
 
 
 RUNS = {
-    "drcnn10": Run("annpet", "drcnn10", 3),
-    "resnet18": Run("onchip", "resnet18", 1.5),
-    "convnext_tiny": Run("onchip", "convnext_tiny", 3, ["back", "left", "right"]),
-    "efficientnet_b0": Run("onchip", "efficientnet_b0", 1),
-    "default-annpet": Run("annpet", "network", 3),
-    "default-onchip": Run("onchip", "network", 1),
+    "drcnn10": Run("annpet", "drcnn10", 1.9),
+    "resnet18": Run("onchip", "resnet18", 0.6),
+    "convnext_tiny": Run("onchip", "convnext_tiny", 0.7, ["back", "left", "right"]),
+    "efficientnet_b0": Run("onchip", "efficientnet_b0", 0.2),
+    "default-annpet": Run("annpet", "network", 1),
+    "default-onchip": Run("onchip", "network", 0.2),
 }
 THRESHOLD_KEV = {"annpet": 200, "onchip": 0}  # as in each paper
 LEARNING_SHARE = 0.84  # of a run. `train` gives at most 12% to the simulator, and 4% to checks.
@@ -92,16 +92,15 @@ def result_of(name, arguments):
     return result | {"core_hours": run.core_hours, "geant4": errors}
 
 
-def draw_curves(results, path):
-    figure = Figure(figsize=(9, 3.6), layout="constrained")
-    for axes, detector in zip(figure.subplots(1, 2), THRESHOLD_KEV, strict=True):
-        for name, result in results.items():
-            if RUNS[name].detector == detector:
-                examples, errors = np.transpose(result["curve"])
-                axes.plot(result["core_hours"] * examples / examples[-1], errors, ".-", label=name)
-        axes.set(title=detector, xlabel="Core-hours", ylabel="Error on held-out events (mm)", ylim=(0, 2.5))
-        if axes.lines:
-            axes.legend()
+def draw_curves(results, detector, path):
+    figure = Figure(figsize=(4.5, 3.6), layout="constrained")
+    axes = figure.subplots()
+    for name, result in results.items():
+        if RUNS[name].detector == detector:
+            examples, errors = np.transpose(result["curve"])
+            axes.plot(result["core_hours"] * examples / examples[-1], errors, ".-", label=name)
+    axes.set(title=detector, xlabel="Core-hours", ylabel="Error on held-out events (mm)", ylim=(0, 2.5))
+    axes.legend()
     figure.savefig(path, dpi=90)
 
 
@@ -126,8 +125,8 @@ def main():
             path.write_text(json.dumps(result_of(name, arguments)))
         results[name] = result = json.loads(path.read_text())
         print(f"{name}: {result['steps']:,} steps, {result['examples']:,} examples: {result['geant4']['mae_mm']}")
-    if results:
-        draw_curves(results, arguments.folder / "curves.png")
+    for detector in {RUNS[name].detector for name in results}:
+        draw_curves(results, detector, arguments.folder / f"networks-{detector}.png")
 
 
 if __name__ == "__main__":
