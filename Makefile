@@ -6,7 +6,7 @@ DEMO_TORCH ?= torch==2.13.0
 .PHONY: compat demo docs test
 
 demo: .venv/installed
-	$(BIN)/photopeak run annpet --minutes 1.1
+	$(BIN)/photopeak run annpet --minutes 0.5
 
 docs: .venv/installed-dev
 	$(BIN)/mkdocs build
