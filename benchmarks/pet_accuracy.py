@@ -129,8 +129,10 @@ def run(kind: str, given: argparse.Namespace) -> None:
         image = photopeak.reconstruct(lines, method=method, seconds=1, threads=given.threads)
         if given.case == "inserts":
             figures = contrasts(image, body, rods, truth)
+        elif given.case == "shell":
+            figures = core_and_shell(image, body, truth)
         else:
-            figures = (core_and_shell if rods else uniformity)(image, body, truth)
+            figures = uniformity(image, body, truth)
         figures += (
             f"   sum {image.values.sum(dtype=float) * image.grid.voxel_mm3 / 1000 / lines.acquisition.decays:.3f}"
         )

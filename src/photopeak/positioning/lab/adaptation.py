@@ -73,7 +73,9 @@ class Adaptation:
         self._can_learn = self._is_flood and can_model(detector) and not detector.description.layout_only
         self._is_multiplexed = detector.readout.matrix is not None
         # Only the light response can confirm a curve.
-        survey = survey_flood(setup.channels, self._sample, setup.kev, origin, self._can_learn, not self._is_flood)
+        survey = survey_flood(
+            setup.channels, self._sample, setup.kev, origin, may_bend=self._can_learn, is_scan=not self._is_flood
+        )
         self._conditioning = self._surveyed = survey.conditioning
         self._corrections = Corrections.none()
         self._twin_flood: Batch | None = None
@@ -99,7 +101,7 @@ class Adaptation:
 
     def fit_twin(self, trace: Trace, seconds: float) -> Twin:
         twin, self._conditioning = fit_twin(
-            self._conditioning, self._sample, self._setup.kev, trace, seconds, not self._is_flood
+            self._conditioning, self._sample, self._setup.kev, trace, seconds, is_scan=not self._is_flood
         )
         return twin
 
